@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: serve test lint benchmark demo wheel
+
+# make serve MODELS=path/to/models ARGS="--port 9000"
+serve: $(VENV)/.has-base
+	$(BIN)/bittrue serve $(if $(MODELS),"$(MODELS)") $(ARGS)
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+
+lint: $(VENV)/.has-lint $(VENV)/.has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# make benchmark MODELS=path/to/models
+benchmark: $(VENV)/.has-test
+	$(BIN)/python benchmarks/latency.py $(if $(MODELS),"$(MODELS)") $(ARGS)
+
+demo: $(VENV)/.has-demo
+	$(BIN)/python scripts/train_demo.py
+
+wheel: $(VENV)/.has-test
+	$(BIN)/python -m build --wheel
+
+$(VENV)/.has-base: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("bittrue needs Python 3.11 or newer: set PYTHON to one")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.has-%: $(VENV)/.has-base
+	$(INSTALL) --editable '.[$*]'
+	touch $@
