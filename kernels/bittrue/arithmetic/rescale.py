@@ -1,0 +1,102 @@
+"""Ways to multiply an int32 by a real ratio and round the product to an integer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bittrue.arithmetic.rounding import (
+    clamp,
+    multiply_high,
+    round_away,
+    shift_right_away,
+    to_integer,
+    wrap_int32,
+)
+from bittrue.arithmetic.rules import Formula
+from bittrue.errors import Unsupported
+from bittrue.tensor import Array
+
+
+def split(ratio: ArrayLike) -> tuple[Array, Array]:
+    """Writes each ratio as `multiplier * 2^(exponent - 31)`, with 2^30 <= multiplier < 2^31.
+
+    Zero gives (0, 0).
+    """
+    ratios = np.asarray(ratio, np.float64)
+    if not np.all(ratios < 2.0**30):
+        raise Unsupported(f"the scales give a ratio of {np.max(ratios):g}; it must be below 2^30")
+    fraction, exponent = np.frexp(ratios)
+    multiplier = round_away(fraction * 2.0**31).astype(np.int64)
+    carried = multiplier == 2**31
+    return np.where(carried, 2**30, multiplier), np.asarray(exponent + carried, np.int64)
+
+
+def split_flushing(ratio: ArrayLike) -> tuple[Array, Array]:
+    """`split`, except that a ratio below 2^-32 becomes zero, as in TFLite."""
+    multiplier, exponent = split(ratio)
+    return np.where(exponent < -31, 0, multiplier), np.where(exponent < -31, 0, exponent)
+
+
+def fixed_point(rounding: Callable[..., Array], multiplier: Array, exponent: Array) -> Formula:
+    """A split ratio, as the constants `multiplier, left, right` of a fixed-point rounding."""
+    constants = (multiplier, np.maximum(exponent, 0), np.maximum(-exponent, 0))
+    return Formula(rounding, tuple(np.asarray(each, np.int32) for each in constants))
+
+
+def scaled_product(value: Array, multiplier: Array, left: Array) -> Array:
+    """The first of two roundings. The left shift wraps, as it does in the runtimes' registers."""
+    shifted = wrap_int32(value.astype(np.int64) << left.astype(np.int64))
+    return multiply_high(shifted, multiplier.astype(np.int64))
+
+
+def double_rounding(value: Array, multiplier: Array, left: Array, right: Array) -> Array:
+    """Rounds the product toward +infinity on ties, then the shift away from zero."""
+    return shift_right_away(scaled_product(value, multiplier, left), right.astype(np.int64))
+
+
+def double_rounded(ratio: ArrayLike) -> Formula:
+    return fixed_point(double_rounding, *split_flushing(ratio))
+
+
+def float64_rounding(value: Array, ratio: Array) -> Array:
+    """A float64 product, with ties away from zero."""
+    return to_integer(round_away(value.astype(np.float64) * ratio))
+
+
+def float64_rounded(ratio: ArrayLike) -> Formula:
+    return Formula(float64_rounding, (np.asarray(ratio, np.float64),))
+
+
+@dataclass(frozen=True)
+class Requantize:
+    """Rescales, adds the zero point and clamps. A class, so that a backend can see the parts."""
+
+    rounding: Callable[..., Array]
+    zero_point: int
+    low: int
+    high: int
+
+    def __call__(self, value: Array, *constants: Array) -> Array:
+        # Clamping first keeps the sum within any integer type.
+        rescaled = self.rounding(value, *constants)
+        clamped = clamp(rescaled, self.low - self.zero_point, self.high - self.zero_point)
+        return clamped + self.zero_point
+
+
+def requantize(rescale: Formula, zero_point: int, limits: tuple[int, int]) -> Formula:
+    return Formula(Requantize(rescale.function, zero_point, *limits), rescale.constants)
+
+
+def _double_rounding_offsets(right: Array) -> tuple[Array, ...]:
+    upward = 2**30 + (2**30 << right)
+    return upward, upward - 2**31
+
+
+# With `right` >= 1, these roundings equal `(value * multiplier + offset) >> (31 + right)`, because
+# one floor inside another merges with it. Each gives the offset for a product that is not negative,
+# then for one that is.
+FOLDED_OFFSETS: dict[Callable[..., Array], Callable[[Array], tuple[Array, ...]]] = {
+    double_rounding: _double_rounding_offsets,
+}

@@ -1,0 +1,103 @@
+"""The kinds of rule that a profile's table holds. A rule's kind selects the kernel."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from bittrue.call import Call
+from bittrue.tensor import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """An elementwise function of some operands, followed by its per-channel constants.
+
+    The constants broadcast against the result. They are arguments, not part of a closure, so that
+    generated code can load each channel's own. The result fits the output's datatype, but may
+    come in a wider one.
+    """
+
+    function: Callable[..., Array]
+    constants: tuple[Array, ...] = ()
+
+    def __call__(self, *operands: Array) -> Array:
+        return self.function(*operands, *self.constants)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The base of all rules."""
+
+
+@dataclass(frozen=True)
+class Move(Rule):
+    """Values are only moved, so there is nothing to round."""
+
+
+@dataclass(frozen=True)
+class Elementwise(Rule):
+    """`derive` gives the formula from the inputs' elements to the output's."""
+
+    derive: Callable[[Call], Formula]
+
+
+@dataclass(frozen=True)
+class Accumulate(Rule):
+    """`derive` gives the formula from the int32 `bias + sum((x - zx) * (w - zw))` to a code."""
+
+    derive: Callable[[Call], Formula]
+
+
+@dataclass(frozen=True)
+class Pool(Rule):
+    """`derive` gives the formula from a window's raw codes to a code.
+
+    It receives their int32 sum or maximum, and the number of cells inside the image.
+    """
+
+    derive: Callable[[Call], Formula]
+
+
+@dataclass(frozen=True)
+class Reduce(Rule):
+    """`derive(call, count)` gives the formula from the int32 `sum(x - zx)` to a code."""
+
+    derive: Callable[[Call, int], Formula]
+
+
+@dataclass(frozen=True, eq=False)
+class SoftmaxSteps:
+    """Both tables are indexed by how far a code lies below the largest of its row.
+
+    `normalize(exponential, *reciprocal(sum of the row's terms))` gives the code. The sum is taken
+    in the type of `terms`, from the first element to the last.
+    """
+
+    exponentials: Array
+    terms: Array
+    reciprocal: Callable[[Array], tuple[Array, ...]]
+    normalize: Callable[..., Array]
+
+
+@dataclass(frozen=True)
+class TabulatedSoftmax(Rule):
+    derive: Callable[[Call], SoftmaxSteps]
+
+
+Datatypes: TypeAlias = tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """Whose arithmetic to follow: a rule for each operator and combination of datatypes."""
+
+    name: str
+    follows: str
+    # The release that the results were compared with. None: they rest on its source alone.
+    checked_against: str | None
+    rules: Mapping[str, Mapping[Datatypes, Rule]]
+
+
+INT8_UNARY = ("int8", "int8")
+INT8_BINARY = ("int8", "int8", "int8")
+UINT8_BINARY = ("uint8", "uint8", "uint8")

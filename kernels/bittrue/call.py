@@ -1,0 +1,120 @@
+"""One use of an operator, as shape rules, rounding rules and kernels see it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bittrue.errors import InvalidInput, Unsupported
+from bittrue.tensor import Array, DType, Quantization, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """An input or output. Asking for what it lacks raises an error that names it."""
+
+    label: str
+    dtype: DType
+    shape: Shape
+    quantization: Quantization | None = None
+    data: Array | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def constant(self) -> Array:
+        if self.data is None:
+            raise Unsupported(f"{self.label} must be a constant, not a computed tensor")
+        return self.data
+
+    @property
+    def type_range(self) -> tuple[int, int]:
+        info = np.iinfo(self.dtype)
+        return int(info.min), int(info.max)
+
+    @property
+    def scale(self) -> np.float32:
+        """The scale of a tensor that has just one."""
+        return np.float32(self._per_tensor().scales[0])
+
+    @property
+    def zero_point(self) -> int:
+        """The zero point of a tensor that has just one."""
+        return self._per_tensor().zero_points[0]
+
+    @property
+    def scales(self) -> Array:
+        """One float32 scale or one per channel, shaped to broadcast against the tensor."""
+        return self._along_axis(np.array(self._quantized().scales, np.float32))
+
+    @property
+    def zero_points(self) -> Array:
+        """The int32 zero points, shaped like `scales`."""
+        return self._along_axis(np.array(self._quantized().zero_points, np.int32))
+
+    def invalid(self, complaint: str) -> InvalidInput:
+        return InvalidInput(f"{self.label} {complaint}")
+
+    def require_rank(self, rank: int, layout: str) -> None:
+        if len(self.shape) != rank:
+            raise self.invalid(f"has shape {list(self.shape)}; it must have rank {rank} ({layout})")
+
+    def _quantized(self) -> Quantization:
+        if self.quantization is None:
+            raise self.invalid(f"is {self.dtype} and needs a quantization (scale and zero point)")
+        return self.quantization
+
+    def _per_tensor(self) -> Quantization:
+        quantization = self._quantized()
+        if quantization.axis is not None:
+            count = len(quantization.scales)
+            raise Unsupported(f"{self.label} has {count} scales; this kernel takes one")
+        return quantization
+
+    def _along_axis(self, values: Array) -> Array:
+        axis = self._quantized().axis
+        if axis is None:
+            return values.reshape(())
+        trailing_axes = len(self.shape) - 1 - axis % len(self.shape)
+        return values.reshape(-1, *[1] * trailing_axes)
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Omitted optional inputs, which are always the last ones, are left out of `inputs`."""
+
+    op: str
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    # An instance of the operator's own attribute schema.
+    attributes: Any
+
+    @property
+    def input(self) -> Operand:
+        return self.inputs[0]
+
+    @property
+    def output(self) -> Operand:
+        return self.outputs[0]
+
+    @property
+    def activation(self) -> str:
+        return str(getattr(self.attributes, "activation", "NONE"))
+
+    def with_input_shapes(self, shapes: Sequence[Shape]) -> "Call":
+        return replace(self, inputs=_reshaped(self.inputs, shapes))
+
+    def with_output_shapes(self, shapes: Sequence[Shape]) -> "Call":
+        return replace(self, outputs=_reshaped(self.outputs, shapes))
+
+
+def _reshaped(operands: Sequence[Operand], shapes: Sequence[Shape]) -> tuple[Operand, ...]:
+    return tuple(replace(each, shape=shape) for each, shape in zip(operands, shapes, strict=True))

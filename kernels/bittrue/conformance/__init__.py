@@ -1,0 +1,1 @@
+"""Compares a caller's results with ours."""

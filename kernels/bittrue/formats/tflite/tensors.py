@@ -1,0 +1,115 @@
+"""Reads the tensors of a .tflite subgraph."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from flatbuffers.number_types import Uint32Flags
+
+from bittrue.errors import InvalidInput, InvalidModel
+from bittrue.formats.tflite.access import Access, item, raw_field
+from bittrue.formats.tflite.schema import DTYPES, TYPE_NAMES
+from bittrue.limits import MAX_RANK
+from bittrue.tensor import Array, Quantization, Shape, TensorSpec, as_array
+
+_EXTERNAL_BUFFER_SLOT = 10
+
+
+@dataclass
+class Tensors:
+    specs: list[TensorSpec] = field(default_factory=list)
+    constants: dict[int, Array] = field(default_factory=dict)
+    # What no kernel can take about a tensor. It matters only if the graph uses the tensor.
+    unsupported: dict[int, str] = field(default_factory=dict)
+
+
+def read_tensors(access: Access, model: Any, subgraph: Any) -> Tensors:
+    buffers, tables = access.tables(model, "Buffers"), access.tables(subgraph, "Tensors")
+    names = _unique([access.text(table.Name()) for table in tables])
+    tensors = Tensors()
+    for index, (table, name) in enumerate(zip(tables, names, strict=True)):
+        owner = f"tensor {name!r:.200}"
+        shape = tuple(access.numbers(table, "Shape"))
+        if reason := _why_unsupported(table, shape):
+            tensors.unsupported[index] = reason
+            tensors.specs.append(TensorSpec("void", name=name, shape=()))
+            continue
+        if min(shape, default=0) < 0:
+            raise InvalidModel(f"{owner} has the shape {list(shape)}, with a negative size")
+        free = [size == -1 for size in access.numbers(table, "ShapeSignature")]
+        signature = [-1 if free[axis : axis + 1] == [True] else n for axis, n in enumerate(shape)]
+        quantization = _quantization(access, table.Quantization(), shape, owner)
+        spec = TensorSpec(DTYPES[table.Type()], quantization, shape, name, signature)
+        tensors.specs.append(spec)
+        # Buffer 0 is the empty one by convention, even in a file that lists no buffers.
+        if table.Buffer():
+            stored = _stored_bytes(access, item(buffers, table.Buffer(), "buffer", owner), owner)
+            if stored.size or 0 in shape:
+                tensors.constants[index] = _values(stored, spec, shape, owner)
+    return tensors
+
+
+def _unique(names: list[str]) -> list[str]:
+    while True:
+        uses = Counter(names)
+        if "" not in uses and len(uses) == len(names):
+            return names
+        names = [
+            name if name and uses[name] == 1 else f"{name}#{index}"
+            for index, name in enumerate(names)
+        ]
+
+
+def _why_unsupported(table: Any, shape: Shape) -> str | None:
+    if table.Type() not in DTYPES:
+        return f"tensors of type {TYPE_NAMES.get(table.Type(), f'number {table.Type()}')}"
+    if len(shape) > MAX_RANK:
+        return f"tensors of rank above {MAX_RANK}"
+    if table.Sparsity() is not None:
+        return "sparse tensors"
+    if table.IsVariable():
+        return "variable tensors"
+    if raw_field(table, _EXTERNAL_BUFFER_SLOT, Uint32Flags):
+        return "tensors stored in another file"
+    quantization = table.Quantization()
+    if quantization is not None and quantization.DetailsType():
+        return f"quantization details of type number {quantization.DetailsType()}"
+    return None
+
+
+def _quantization(access: Access, table: Any, shape: Shape, owner: str) -> Quantization | None:
+    scales = [] if table is None else access.numbers(table, "Scale")
+    if not scales:
+        return None
+    # Old converters gave a depthwise bias the axis of its weights, though it has only one.
+    axis = 0 if len(shape) == 1 else table.QuantizedDimension()
+    try:
+        return Quantization(scales, access.numbers(table, "ZeroPoint") or 0, axis)
+    except InvalidInput as error:
+        raise InvalidModel(f"{owner}: {error}") from None
+
+
+def _stored_bytes(access: Access, buffer: Any, owner: str) -> Array:
+    if buffer.DataLength():
+        inside: Array = buffer.DataAsNumpy()
+        return inside
+    # Large files keep their data after the flatbuffer. Offsets 0 and 1 are placeholders.
+    start, size = (buffer.Offset(), buffer.Size()) if buffer.Offset() > 1 else (0, 0)
+    if start + size > len(access.content):
+        raise InvalidModel(
+            f"{owner} has its data at bytes {start:,} to {start + size:,}, "
+            f"but the file ends at {len(access.content):,}"
+        )
+    return np.frombuffer(access.content, np.uint8, size, start)
+
+
+def _values(stored: Array, spec: TensorSpec, shape: Shape, owner: str) -> Array:
+    needed = math.prod(shape) * spec.dtype.itemsize
+    if stored.size < needed:
+        raise InvalidModel(
+            f"{owner} is {spec.dtype}{list(shape)}, which takes {needed:,} bytes, "
+            f"but its buffer has {stored.size:,}"
+        )
+    return as_array(stored[:needed].view(spec.dtype.newbyteorder("<")).reshape(shape))

@@ -1,0 +1,32 @@
+"""A model as every reader gives it, with nothing left of the file's format."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bittrue.tensor import Array, TensorSpec
+
+
+@dataclass(frozen=True)
+class Node:
+    """One operator. Operands are indexes into `Graph.tensors`; None is an omitted input."""
+
+    op: str
+    inputs: tuple[int | None, ...]
+    outputs: tuple[int, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    # Readers keep a node that they cannot express, so that one error can list them all.
+    unsupported: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in the order in which they run. Tensor names are unique."""
+
+    tensors: tuple[TensorSpec, ...]
+    constants: Mapping[int, Array]
+    nodes: tuple[Node, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    input_aliases: Mapping[str, int] = field(default_factory=dict)
+    output_aliases: Mapping[str, int] = field(default_factory=dict)

@@ -1,0 +1,34 @@
+"""Bounds that are checked before memory is allocated or code is generated."""
+
+import math
+from dataclasses import dataclass
+
+from bittrue.errors import LimitExceeded
+from bittrue.tensor import Shape
+
+MAX_RANK = 8
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`elements` bounds one tensor, and `work` the multiply-adds (or the like) of one node."""
+
+    elements: int
+    work: int
+
+    def check_shape(self, label: str, shape: Shape) -> None:
+        if len(shape) > MAX_RANK:
+            raise LimitExceeded(f"{label} has rank {len(shape)}; the limit is {MAX_RANK}")
+        # An empty axis must not excuse the others: kernels still loop over them.
+        if math.prod(max(size, 1) for size in shape) > self.elements:
+            raise LimitExceeded(
+                f"{label} has shape {list(shape)}; the limit is {self.elements:,} elements"
+            )
+
+    def check_work(self, work: int) -> None:
+        if work > self.work:
+            raise LimitExceeded(f"it would take {work:,} operations; the limit is {self.work:,}")
+
+
+MODEL_LIMITS = Limits(elements=2**28, work=2**38)
+OPERATOR_LIMITS = Limits(elements=2**25, work=2**33)

@@ -1,0 +1,62 @@
+"""Memory that generated code reads and writes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bittrue.native.builder.code import Code, vector_type
+from bittrue.native.builder.index import Index, Position, bounds
+from bittrue.native.builder.vector import Vec
+from bittrue.tensor import DType
+
+
+class OutOfBounds(AssertionError):
+    """A kernel's generator wrote an access that it cannot prove safe. It is never compiled."""
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """`size` elements. Offsets count elements, and need no alignment."""
+
+    code: Code
+    pointer: str
+    dtype: DType
+    size: int
+
+    def load(self, offset: Position, lanes: int = 1) -> Vec:
+        address = self._address(offset, lanes)
+        name = self.code.value(f"load {vector_type(self.dtype, lanes)}, ptr {address}, align 1")
+        return Vec(self.code, self.dtype, lanes, name)
+
+    def store(self, offset: Position, value: Vec) -> None:
+        if value.dtype != self.dtype:
+            raise TypeError(f"storing {value.dtype} in a buffer of {self.dtype}")
+        self.code.statement(f"store {value}, ptr {self._address(offset, value.lanes)}, align 1")
+
+    def look_up(self, key: Vec) -> Vec:
+        """The entry for one unsigned lane. The table must cover the lane's whole type."""
+        lane = self.code.value(f"extractelement {key.astype(np.int64)}, i32 0")
+        return self.load(Index.of(self.code, lane, *_type_range(key.dtype)))
+
+    def window(self, offset: Position, size: int) -> "Buffer":
+        return replace(self, pointer=self._address(offset, size), size=size)
+
+    def view(self, dtype: DTypeLike) -> "Buffer":
+        new = np.dtype(dtype)
+        return replace(self, dtype=new, size=self.size * self.dtype.itemsize // new.itemsize)
+
+    def _address(self, offset: Position, count: int) -> str:
+        low, high = bounds(offset)
+        if low < 0 or high + count > self.size:
+            raise OutOfBounds(f"elements {low} to {high + count} of a buffer of {self.size}")
+        # The constant comes last, where the CPU's addressing adds it for free.
+        steps = [offset.variable_part(), offset.constant] if isinstance(offset, Index) else [offset]
+        pointer, element = self.pointer, f"i{8 * self.dtype.itemsize}"
+        for step in filter(None, steps):
+            pointer = self.code.shared_value(f"getelementptr {element}, ptr {pointer}, i64 {step}")
+        return pointer
+
+
+def _type_range(dtype: DType) -> tuple[int, int]:
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)

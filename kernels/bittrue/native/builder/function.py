@@ -1,0 +1,154 @@
+"""Builds one kernel's function: its operands, constants, scratch memory and loops."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bittrue.call import Call, Operand
+from bittrue.errors import Unsupported
+from bittrue.native.builder.buffer import Buffer
+from bittrue.native.builder.code import Code
+from bittrue.native.builder.index import Index, Position, bounds, least, spell
+from bittrue.native.builder.vector import Vec
+from bittrue.native.memory import aligned_size
+from bittrue.tensor import Array
+
+_MAX_SCRATCH_BYTES = 2**28
+
+
+class Variable:
+    """A vector that changes from one pass of a loop to the next."""
+
+    def __init__(self, initial: Vec) -> None:
+        self._like = initial
+        self._slot = initial.code.stack_slot(initial.type)
+        self.value = initial
+
+    @property
+    def value(self) -> Vec:
+        like = self._like
+        name = like.code.value(f"load {like.type}, ptr {self._slot}")
+        return Vec(like.code, like.dtype, like.lanes, name)
+
+    @value.setter
+    def value(self, new: Vec) -> None:
+        if new.type != self._like.type:
+            raise TypeError(f"assigning {new.type} to a variable of {self._like.type}")
+        new.code.statement(f"store {new}, ptr {self._slot}")
+
+
+class Builder:
+    """The function's parameters are its used inputs, then `output, constants, scratch`, and the
+    range `first, last` of the parts to compute."""
+
+    def __init__(self, call: Call) -> None:
+        self.code = Code()
+        self._call = call
+        self.output = self._operand("%output", call.output)
+        self.used_inputs: set[int] = set()
+        self.constants = bytearray()
+        self.scratch_size = 0
+        self.part_count = 1
+
+    def input(self, position: int = 0) -> Buffer:
+        self.used_inputs.add(position)
+        return self._operand(f"%input{position}", self._call.inputs[position])
+
+    def constant(self, values: Array) -> Buffer:
+        start = aligned_size(len(self.constants))
+        self.constants += bytes(start - len(self.constants)) + values.tobytes()
+        return self._region("%constants", start, values.dtype, values.size)
+
+    def scratch(self, dtype: DTypeLike, size: int) -> Buffer:
+        """Memory of the calling worker. It holds anything at the start of a call."""
+        start = aligned_size(self.scratch_size)
+        self.scratch_size = start + size * np.dtype(dtype).itemsize
+        if self.scratch_size > _MAX_SCRATCH_BYTES:
+            raise Unsupported(
+                f"the native kernel would need {self.scratch_size:,} bytes to work in"
+            )
+        return self._region("%scratch", start, dtype, size)
+
+    def full(self, value: Any, dtype: DTypeLike, lanes: int = 1) -> Vec:
+        return Vec.full(self.code, value, dtype, lanes)
+
+    def as_vector(self, position: Position) -> Vec:
+        """An index as one int32 lane."""
+        if not isinstance(position, Index):
+            return self.full(position, np.int32)
+        name = self.code.value(f"bitcast i64 {spell(position)} to <1 x i64>")
+        return Vec(self.code, np.int64, 1, name).astype(np.int32)
+
+    def parts(self, count: int) -> Iterator[Position]:
+        """The kernel's outer loop, which the runtime may share out among workers."""
+        self.part_count = count
+        if count == 1:
+            return iter([0])
+        return self._counted("%first", "%last", 0, count - 1)
+
+    def loop(self, stop: Position, start: Position = 0) -> Iterator[Position]:
+        passes = stop - start
+        if not isinstance(passes, Index):
+            if passes <= 1:
+                return iter([start] * passes)
+            return (start + step for step in self._counted("0", str(passes), 0, passes - 1))
+        return self._counted(spell(start), spell(stop), bounds(start)[0], bounds(stop)[1] - 1)
+
+    def unrolled(self, count: int, factor: int) -> Iterator[Position]:
+        """`loop(count)`, with `factor` copies of the body in each pass."""
+        for group in self.loop(count // factor):
+            yield from (group * factor + step for step in range(factor))
+        yield from range(count - count % factor, count)
+
+    def tiles(self, count: int, size: int) -> Iterator[Position]:
+        """The starts of tiles that cover `count`. The last one steps back to stay inside."""
+        for tile in self.loop(-(-count // size)):
+            yield least(tile * size, count - size)
+
+    def vectors(self, count: int, lanes: int, unroll: int = 1) -> Iterator[tuple[Position, int]]:
+        """Offsets and widths that cover `count`. The last may repeat some of the one before."""
+        for vector in self.unrolled(count // lanes, unroll):
+            yield vector * lanes, lanes
+        if count % lanes:
+            # A power of two is one instruction wide, where an odd width is several.
+            width = min(1 << (count % lanes - 1).bit_length(), count)
+            yield count - width, width
+
+    def fill(self, target: Buffer, value: Any) -> None:
+        for offset, lanes in self.vectors(target.size, 64 // target.dtype.itemsize):
+            target.store(offset, self.full(value, target.dtype, lanes))
+
+    def within(self, position: Position, count: int) -> str:
+        """The condition `0 <= position < count`."""
+        return self.code.shared_value(f"icmp ult i64 {spell(position)}, {count}")
+
+    def choose(self, condition: str, chosen: Buffer, other: Buffer) -> Buffer:
+        pointer = self.code.value(
+            f"select i1 {condition}, ptr {chosen.pointer}, ptr {other.pointer}"
+        )
+        return replace(chosen, pointer=pointer, size=min(chosen.size, other.size))
+
+    def _counted(self, start: str, stop: str, low: int, high: int) -> Iterator[Position]:
+        code = self.code
+        counter, top, end = code.stack_slot("i64"), code.name(), code.name()
+        code.statement(f"store i64 {start}, ptr {counter}")
+        # With the test at the bottom a pass costs one branch; this one skips an empty loop.
+        always = start.isdigit() and stop.isdigit()
+        with code.branch(None if always else code.value(f"icmp slt i64 {start}, {stop}"), end):
+            code.statement(f"br label %{top}\n{top}:")
+            current = code.value(f"load i64, ptr {counter}")
+            yield Index.of(code, current, low, high)
+            following = code.value(f"add nsw i64 {current}, 1")
+            code.statement(f"store i64 {following}, ptr {counter}")
+            again = code.value(f"icmp ne i64 {following}, {stop}")
+            code.statement(f"br i1 {again}, label %{top}, label %{end}\n{end}:")
+
+    def _operand(self, pointer: str, operand: Operand) -> Buffer:
+        return Buffer(self.code, pointer, operand.dtype, operand.size)
+
+    def _region(self, base: str, start: int, dtype: DTypeLike, size: int) -> Buffer:
+        pointer = self.code.in_prologue(f"getelementptr i8, ptr {base}, i64 {start}")
+        return Buffer(self.code, pointer, np.dtype(dtype), size)

@@ -1,0 +1,188 @@
+"""Vector values. They answer to numpy's operators and functions, with numpy's own types.
+
+That lets a rounding rule written for arrays generate code unchanged. No fast-math flag is ever
+set, so each float operation rounds as it does in numpy.
+"""
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
+
+from bittrue.native.builder.code import Code, scalar_type, vector_type
+from bittrue.tensor import DType
+
+# For signed, unsigned and float operands. "@" marks an intrinsic, None what has no meaning.
+_INSTRUCTIONS: dict[np.ufunc, tuple[str | None, str | None, str | None]] = {
+    np.add: ("add", "add", "fadd"),
+    np.subtract: ("sub", "sub", "fsub"),
+    np.multiply: ("mul", "mul", "fmul"),
+    np.true_divide: (None, None, "fdiv"),
+    np.left_shift: ("shl", "shl", None),
+    np.right_shift: ("ashr", "lshr", None),
+    np.bitwise_and: ("and", "and", None),
+    np.bitwise_or: ("or", "or", None),
+    np.bitwise_xor: ("xor", "xor", None),
+    np.less: ("icmp slt", "icmp ult", "fcmp olt"),
+    np.less_equal: ("icmp sle", "icmp ule", "fcmp ole"),
+    np.greater: ("icmp sgt", "icmp ugt", "fcmp ogt"),
+    np.greater_equal: ("icmp sge", "icmp uge", "fcmp oge"),
+    np.equal: ("icmp eq", "icmp eq", "fcmp oeq"),
+    np.not_equal: ("icmp ne", "icmp ne", "fcmp une"),
+    np.minimum: ("@smin", "@umin", "@minimum"),
+    np.maximum: ("@smax", "@umax", "@maximum"),
+    np.absolute: (None, None, "@fabs"),
+    np.negative: (None, None, "fneg"),
+    np.copysign: (None, None, "@copysign"),
+    np.trunc: (None, None, "@trunc"),
+    np.floor: (None, None, "@floor"),
+    np.rint: (None, None, "@rint"),
+    np.floor_divide: (None, "udiv", None),
+}
+_BOOL = np.dtype(bool)
+
+
+class Vec(NDArrayOperatorsMixin):
+    """A vector of one lane joins any other by repeating, as a numpy scalar does."""
+
+    def __init__(self, code: Code, dtype: DTypeLike, lanes: int, name: str) -> None:
+        self.code, self.dtype, self.lanes, self.name = code, np.dtype(dtype), lanes, name
+        self.type = vector_type(self.dtype, lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a formula must not branch on values: use np.where")
+
+    @classmethod
+    def full(cls, code: Code, value: Any, dtype: DTypeLike, lanes: int) -> "Vec":
+        number = np.asarray(value).astype(dtype).reshape(())
+        if number.dtype.kind == "f":
+            text = "0x" + struct.pack(">d", float(number)).hex()
+        else:
+            text = str(int(number))
+        return cls(code, number.dtype, lanes, f"splat ({scalar_type(number.dtype)} {text})")
+
+    def astype(self, dtype: DTypeLike) -> "Vec":
+        """As in numpy, except that a float outside an integer type's range has no result."""
+        old, new = self.dtype, np.dtype(dtype)
+        if new == _BOOL:
+            return self if old == _BOOL else self != 0
+        if scalar_type(old) == scalar_type(new):
+            return Vec(self.code, new, self.lanes, self.name)
+        widens = old == _BOOL or new.itemsize > old.itemsize
+        if old.kind == "f" and new.kind == "f":
+            cast = "fpext" if widens else "fptrunc"
+        elif old.kind == "f":
+            cast = "fptosi" if new.kind == "i" else "fptoui"
+        elif new.kind == "f":
+            cast = "sitofp" if old.kind == "i" else "uitofp"
+        else:
+            cast = ("sext" if old.kind == "i" else "zext") if widens else "trunc"
+        return self._emit(f"{cast} {self} to {vector_type(new, self.lanes)}", new)
+
+    def view(self, dtype: DTypeLike) -> "Vec":
+        """The same bits as lanes of another type."""
+        new = np.dtype(dtype)
+        lanes = self.lanes * self.dtype.itemsize // new.itemsize
+        return self._emit(f"bitcast {self} to {vector_type(new, lanes)}", new, lanes)
+
+    def take(self, lanes: Sequence[int], other: "Vec | None" = None) -> "Vec":
+        """Picks lanes. Those of `other` are numbered after this vector's own."""
+        if list(lanes) == list(range(self.lanes)):
+            return self
+        mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        second = f"{self.type} zeroinitializer" if other is None else other
+        return self._emit(f"shufflevector {self}, {second}, {mask}", self.dtype, len(lanes))
+
+    def repeated(self, lanes: int) -> "Vec":
+        if self.lanes not in (1, lanes):
+            raise ValueError(f"{self.lanes} lanes do not broadcast to {lanes}")
+        return self if self.lanes == lanes else self.take([0] * lanes)
+
+    def call(self, intrinsic: str, others: Sequence["Vec"], dtype: DTypeLike) -> "Vec":
+        """Calls an intrinsic, with this vector first, whose result has as many bits."""
+        result = np.dtype(dtype)
+        lanes = self.lanes * self.dtype.itemsize // result.itemsize
+        callee, operands = f"{vector_type(result, lanes)} @llvm.{intrinsic}", [self, *others]
+        self.code.declarations.add(f"declare {callee}({', '.join(x.type for x in operands)})")
+        return self._emit(f"call {callee}({', '.join(map(str, operands))})", result, lanes)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **_: Any) -> Any:
+        *dtypes, result = ufunc.resolve_dtypes((*map(_dtype_of, inputs), None))
+        first, *others = self._joined(inputs, dtypes)
+        kind = first.dtype.kind
+        forms = _INSTRUCTIONS.get(ufunc, (None, None, None))
+        instruction = forms["iuf".index("u" if kind == "b" else kind)]
+        if instruction is None:
+            return _COMPOSED[ufunc](first, *others)
+        if instruction.startswith("@"):
+            suffix = f"v{first.lanes}{'f' if kind == 'f' else 'i'}{8 * first.dtype.itemsize}"
+            return first.call(f"{instruction[1:]}.{suffix}", others, result)
+        operands = ", ".join([str(first), *(other.name for other in others)])
+        return first._emit(f"{instruction} {operands}", result)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.where:
+            dtype = np.result_type(*(x.dtype if isinstance(x, Vec) else x for x in args[1:]))
+            condition, chosen, other = self._joined(args, [_BOOL, dtype, dtype])
+            return chosen._emit(f"select {condition}, {chosen}, {other}", dtype)
+        return _COMPOSED[function](*args, **kwargs)
+
+    def _joined(self, values: Sequence[Any], dtypes: Sequence[DType]) -> list["Vec"]:
+        lanes = max(value.lanes for value in values if isinstance(value, Vec))
+        return [
+            value.astype(dtype).repeated(lanes)
+            if isinstance(value, Vec)
+            else Vec.full(self.code, value, dtype, lanes)
+            for value, dtype in zip(values, dtypes, strict=True)
+        ]
+
+    def _emit(self, instruction: str, dtype: DType, lanes: int | None = None) -> "Vec":
+        return Vec(self.code, dtype, lanes or self.lanes, self.code.value(instruction))
+
+
+def _dtype_of(value: Any) -> Any:
+    # Python's own numbers adapt to the other operand; numpy is told so by getting their class.
+    return type(value) if type(value) in (int, float) else value.dtype
+
+
+def _full_like(like: Vec, value: Any) -> Vec:
+    return Vec.full(like.code, value, like.dtype, like.lanes)
+
+
+def _floor_divide(value: Any, divisor: Any) -> Any:
+    quotient = value._emit(f"sdiv {value}, {divisor.name}", value.dtype)
+    rounded_up = (quotient * divisor != value) & ((value ^ divisor) < 0)
+    return quotient - rounded_up.astype(value.dtype)
+
+
+_COMPOSED: dict[Any, Callable[..., Any]] = {
+    np.absolute: lambda value: np.maximum(value, -value),
+    np.negative: lambda value: 0 - value,
+    np.invert: lambda value: value ^ _full_like(value, -1),
+    np.isnan: lambda value: value != value,
+    np.floor_divide: _floor_divide,
+    np.clip: lambda value, low, high: np.minimum(np.maximum(value, low), high),
+    np.full_like: _full_like,
+    np.ones_like: lambda like: _full_like(like, 1),
+    np.zeros_like: lambda like: _full_like(like, 0),
+}
+
+
+def traced(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function that is typed for numpy arrays on vectors, which writes its code."""
+    return function(*arguments)
+
+
+def concatenate(vectors: Sequence[Vec]) -> Vec:
+    """Joins a power of two of equal vectors."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = len(vectors) // 2
+    low, high = concatenate(vectors[:half]), concatenate(vectors[half:])
+    return low.take(range(2 * low.lanes), high)

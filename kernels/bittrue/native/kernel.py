@@ -1,0 +1,40 @@
+"""A native kernel: a prepared reference kernel, and the way to write its loop as vector code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from bittrue.call import Call
+from bittrue.errors import Unsupported
+from bittrue.native.builder import Builder
+from bittrue.native.isa import Isa, current_isa
+from bittrue.native.program import Routine
+from bittrue.registry import Prepare
+
+# Each input is a parameter of the generated function, and adds a loop to it.
+_MAX_INPUTS = 256
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """`write(builder, instruction set, reference kernel, call)` generates the kernel."""
+
+    reference_type: type
+    write: Callable[[Builder, Isa, Any, Call], None]
+
+
+class NativeKernel:
+    """Checks and constants come from the reference kernel, so the two cannot drift apart."""
+
+    def __init__(self, lowering: Lowering, prepare_reference: Prepare, call: Call) -> None:
+        if len(call.inputs) > _MAX_INPUTS:
+            raise Unsupported(f"a native kernel takes at most {_MAX_INPUTS} inputs")
+        self.reference = prepare_reference(call)
+        self._lowering = lowering
+        self._isa = current_isa()
+
+    def resize(self, call: Call) -> Routine:
+        builder = Builder(call)
+        if call.output.size:
+            self._lowering.write(builder, self._isa, self.reference, call)
+        return Routine(builder, call, self._isa)

@@ -1,0 +1,35 @@
+"""Softmax: three passes over each row, with the exponentials from a table."""
+
+import numpy as np
+
+from bittrue.call import Call
+from bittrue.native.builder import Builder, Variable, Vec, traced
+from bittrue.native.isa import Isa
+from bittrue.native.kernel import Lowering
+from bittrue.ops.softmax import Softmax
+
+
+def write_softmax(b: Builder, isa: Isa, kernel: Softmax, call: Call) -> None:
+    steps, length = kernel.steps, call.input.shape[-1]
+    terms, exponential_table = b.constant(steps.terms), b.constant(steps.exponentials)
+    exponentials = b.scratch(steps.exponentials.dtype, length)
+
+    for row in b.parts(call.input.size // length):
+        codes, output = (each.window(row * length, length) for each in (b.input(), b.output))
+        largest = Variable(codes.load(0))
+        for index in b.loop(length):
+            largest.value = traced(np.maximum, largest.value, codes.load(index))
+
+        total = Variable(b.full(0, terms.dtype))
+        for index in b.loop(length):
+            distance: Vec = (largest.value - codes.load(index)).astype(np.uint8)
+            total.value = total.value + terms.look_up(distance)
+            exponentials.store(index, exponential_table.look_up(distance))
+
+        reciprocal = traced(steps.reciprocal, total.value)
+        for index, lanes in b.vectors(length, isa.lanes):
+            shares = traced(steps.normalize, exponentials.load(index, lanes), *reciprocal)
+            output.store(index, shares.astype(output.dtype))
+
+
+LOWERINGS = (Lowering(Softmax, write_softmax),)

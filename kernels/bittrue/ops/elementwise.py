@@ -1,0 +1,135 @@
+"""Operators whose every output element follows from the inputs' elements at that place."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import Field
+
+from bittrue.arithmetic.rules import Elementwise, Formula
+from bittrue.call import Call
+from bittrue.errors import InvalidInput
+from bittrue.ops.attributes import Activated, Attributes, Real
+from bittrue.ops.operator import Operator, Slot, same_shape
+from bittrue.registry import Task
+from bittrue.tensor import Array, Shape
+
+# A part's temporaries stay in the cache, and it is still long enough to hand to a worker.
+_PART_ELEMENTS = 2**16
+
+
+class ElementwiseKernel:
+    def __init__(self, call: Call, rule: Elementwise) -> None:
+        self.formula = rule.derive(call)
+        # A formula may look at its operands' quantization only when it runs: refuse that now.
+        with np.errstate(all="ignore"):
+            self.formula(*(np.zeros((), each.dtype) for each in call.inputs))
+
+    def resize(self, call: Call) -> Task:
+        shape = call.output.shape
+        if call.output.size <= _PART_ELEMENTS:
+            return _Slices(self.formula, axis=0, step=None, parts=1)
+        wanted = -(-call.output.size // _PART_ELEMENTS)
+        long_axes = [axis for axis, size in enumerate(shape) if size >= wanted]
+        axis = long_axes[0] if long_axes else shape.index(max(shape))
+        step = -(-shape[axis] // wanted)
+        return _Slices(self.formula, axis, step, parts=-(-shape[axis] // step))
+
+
+@dataclass(frozen=True)
+class _Slices:
+    """Each part is `step` positions along `axis`, or with no step the whole output."""
+
+    formula: Formula
+    axis: int
+    step: int | None
+    parts: int
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array], parts: range) -> None:
+        (output,) = outputs
+        with np.errstate(all="ignore"):
+            if self.step is None:
+                output[...] = self.formula(*inputs)
+                return
+            operands = [
+                np.broadcast_to(x, output.shape) for x in (*inputs, *self.formula.constants)
+            ]
+            for part in parts:
+                share = (slice(None),) * self.axis
+                share += (slice(part * self.step, (part + 1) * self.step),)
+                output[share] = self.formula.function(*(each[share] for each in operands))
+
+
+def _broadcast_shape(call: Call) -> Shape:
+    first, second = call.inputs
+    rank = max(len(first.shape), len(second.shape))
+    pairs = list(zip(*((1,) * (rank - len(x.shape)) + x.shape for x in call.inputs), strict=True))
+    if any(a != b and 1 not in (a, b) for a, b in pairs):
+        raise InvalidInput(
+            f"{first.label} has shape {list(first.shape)} and {second.label} has shape "
+            f"{list(second.shape)}, which do not broadcast: trailing sizes must be equal or 1"
+        )
+    return tuple(b if a == 1 else a for a, b in pairs)
+
+
+class TanhAttributes(Attributes):
+    fused_multiply_add: bool = Field(
+        True, description="Under mindspore: follow a build that fuses multiply-adds"
+    )
+
+
+class FakeQuantizeAttributes(Attributes):
+    min: Real = Field(description="The real value of code 0")
+    max: Real = Field(description="The real value of code 255")
+
+
+def _unary(
+    name: str,
+    takes: tuple[str, ...],
+    gives: tuple[str, ...] | None = None,
+    attributes: type[Attributes] = Attributes,
+    aliases: Mapping[str, str | None] | None = None,
+) -> Operator:
+    return Operator(
+        name,
+        (Slot("input", takes),),
+        Slot("output", gives or takes, like_input=gives is None),
+        same_shape,
+        {Elementwise: ElementwiseKernel},
+        attributes,
+        aliases=aliases or {},
+    )
+
+
+def _binary(name: str, aliases: Mapping[str, str | None]) -> Operator:
+    return Operator(
+        name,
+        (Slot("a"), Slot("b", like_input=True)),
+        Slot("output", like_input=True),
+        _broadcast_shape,
+        {Elementwise: ElementwiseKernel},
+        Activated,
+        keyed_inputs=2,
+        aliases=aliases,
+    )
+
+
+_CODES = ("int8", "uint8", "int16", "int32")
+
+_CURVE_TYPES = ("int8", "uint8", "int16", "float32")
+
+OPERATORS = (
+    _binary("Add", {"AddFusion": "mindspore", "Addition": "armnn"}),
+    _binary("Sub", {"SubFusion": "mindspore", "Subtraction": "armnn"}),
+    _binary("Mul", {"MulFusion": "mindspore", "Multiplication": "armnn"}),
+    _unary("Quantize", (*_CODES, "float32"), _CODES),
+    _unary("Dequantize", (*_CODES, "float16"), ("float32",), aliases={"Int8ToFloat": "mnn"}),
+    _unary(
+        "FakeQuantize",
+        ("float32",),
+        attributes=FakeQuantizeAttributes,
+        aliases={"FakeQuantization": "armnn"},
+    ),
+    _unary("Tanh", _CURVE_TYPES, attributes=TanhAttributes),
+    _unary("Logistic", _CURVE_TYPES, aliases={"Sigmoid": None}),
+)

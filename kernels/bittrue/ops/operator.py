@@ -1,0 +1,148 @@
+"""What an operator is, whoever's arithmetic it runs in."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+
+from bittrue.arithmetic.rules import Rule
+from bittrue.call import Call, Operand
+from bittrue.errors import InvalidInput
+from bittrue.limits import Limits
+from bittrue.ops.attributes import Attributes
+from bittrue.registry import Kernel
+from bittrue.tensor import Shape
+
+NUMBERS = ("int8", "uint8", "int16", "int32", "int64", "float16", "float32")
+ANY_TYPE = (*NUMBERS, "bool", "uint16", "uint32", "uint64", "float64")
+INDEXES = ("int32", "int64")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An operand's position. `datatypes` are the legal ones; profiles cover some of them."""
+
+    name: str
+    datatypes: tuple[str, ...] = NUMBERS
+    optional: bool = False
+    repeated: bool = False
+    # It must have the datatype of the first input.
+    like_input: bool = False
+    # Converters give a channel of all-zero weights the scale zero.
+    allows_zero_scale: bool = False
+
+
+def _one_per_element(call: Call) -> int:
+    return sum(each.size for each in (*call.inputs, *call.outputs))
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    name: str
+    inputs: tuple[Slot, ...]
+    output: Slot
+    # Checks the inputs' shapes against each other and the attributes.
+    output_shape: Callable[[Call], Shape]
+    # The reference kernel for each kind of rule. It is prepared from a call and the rule.
+    kernels: Mapping[type[Rule], Callable[[Call, Any], Kernel]]
+    attributes: type[Attributes] = Attributes
+    # How many leading inputs have their datatypes in the registry's key.
+    keyed_inputs: int = 1
+    work: Callable[[Call], int] = _one_per_element
+    # An output with no quantization of its own takes the first input's.
+    keeps_quantization: bool = False
+    # One sample's result depends on the others, though the shapes do not show it.
+    mixes_samples: Callable[[Call], bool] = lambda _call: False
+    # Other names. A vendor's own name maps to the profile that it implies.
+    aliases: Mapping[str, str | None] = field(default_factory=dict)
+
+    def slots(self, given: Sequence[bool]) -> list[Slot]:
+        """The slots of the inputs that are present, given which positions hold one."""
+        count = len(given)
+        while count and not given[count - 1]:
+            count -= 1
+        required = sum(not slot.optional for slot in self.inputs)
+        most = math.inf if self.inputs[-1].repeated else len(self.inputs)
+        if not required <= count <= most or not all(given[:count]):
+            names = ", ".join(f"[{s.name}]" if s.optional else s.name for s in self.inputs)
+            more = ", ..." if self.inputs[-1].repeated else ""
+            raise InvalidInput(f"got {sum(given)} inputs; the operands are ({names}{more})")
+        return [self.inputs[min(index, len(self.inputs) - 1)] for index in range(count)]
+
+    def parse_attributes(self, attributes: Mapping[str, Any]) -> Attributes:
+        try:
+            return self.attributes.model_validate(attributes)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if not first["loc"]:
+                raise InvalidInput(f"attributes: {first['msg']}") from None
+            name = str(first["loc"][0])
+            if first["type"] == "extra_forbidden":
+                known = ", ".join(self.attributes.model_fields) or "none"
+                raise InvalidInput(f"unknown attribute {name!r:.80}; known: {known}") from None
+            got = f" is {attributes[name]!r:.80}" if name in attributes else ""
+            raise InvalidInput(f"attribute {name!r:.80}{got}: {first['msg']}") from None
+
+    def datatypes(self, call: Call) -> tuple[str, ...]:
+        return tuple(each.dtype.name for each in (*call.inputs[: self.keyed_inputs], call.output))
+
+    def check_types(self, call: Call) -> None:
+        for slot, operand in self._operands(call):
+            if operand.dtype.name not in slot.datatypes:
+                legal = ", ".join(slot.datatypes)
+                raise operand.invalid(f"is {operand.dtype}; it must be one of {legal}")
+            if slot.like_input and operand.dtype != call.input.dtype:
+                raise operand.invalid(
+                    f"is {operand.dtype}; it must be {call.input.dtype}, like {call.input.label}"
+                )
+
+    def infer(self, call: Call, limits: Limits) -> Call:
+        """Completes a call with its output's shape, and checks all that depends on shapes."""
+        for operand in call.inputs:
+            limits.check_shape(operand.label, operand.shape)
+        call = call.with_output_shapes([self.output_shape(call)])
+        limits.check_shape(call.output.label, call.output.shape)
+        limits.check_work(self.work(call))
+        for slot, operand in self._operands(call):
+            _check_quantization(operand, slot.allows_zero_scale)
+        return call
+
+    def _operands(self, call: Call) -> list[tuple[Slot, Operand]]:
+        slots = self.slots([True] * len(call.inputs))
+        return [*zip(slots, call.inputs, strict=True), (self.output, call.output)]
+
+
+def _check_quantization(operand: Operand, allows_zero_scale: bool) -> None:
+    quantization = operand.quantization
+    if quantization is None or operand.dtype.kind not in "iu":
+        return
+    for scale in quantization.scales:
+        if not (0 < scale < math.inf or (allows_zero_scale and scale == 0)):
+            rule = "not negative" if allows_zero_scale else "positive"
+            raise operand.invalid(f"has scale {scale:g}; a scale must be finite and {rule}")
+    low, high = operand.type_range
+    for zero_point in quantization.zero_points:
+        if not low <= zero_point <= high:
+            raise operand.invalid(
+                f"has zero point {zero_point}; for {operand.dtype} it must be {low} to {high}"
+            )
+    if quantization.axis is not None:
+        channels = operand.shape[resolve_axis(quantization.axis, operand, "quantization axis")]
+        if len(quantization.scales) != channels:
+            raise operand.invalid(
+                f"has {len(quantization.scales)} scales for the {channels} channels on axis "
+                f"{quantization.axis}; give one scale, or one per channel"
+            )
+
+
+def resolve_axis(axis: int, operand: Operand, what: str = "axis") -> int:
+    rank = len(operand.shape)
+    if not -rank <= axis < rank:
+        raise operand.invalid(f"has rank {rank}, so it has no {what} {axis}")
+    return axis % rank
+
+
+def same_shape(call: Call) -> Shape:
+    return call.input.shape

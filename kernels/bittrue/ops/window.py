@@ -1,0 +1,120 @@
+"""The geometry of a window that slides over an NHWC image."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
+
+from bittrue.call import Operand
+from bittrue.ops.attributes import Activated, AnyCase, Count, Positive
+
+# What one pass of a Python loop over taps costs, in multiply-adds.
+TAP_OVERHEAD = 50_000
+
+
+class WindowAttributes(Activated):
+    padding: (
+        Annotated[Literal["SAME", "VALID"], AnyCase]
+        | tuple[tuple[Count, Count], tuple[Count, Count]]
+    ) = Field("VALID", description="SAME, VALID, or [[top, bottom], [left, right]]")
+    strides: tuple[Positive, Positive] = Field((1, 1), description="[height, width]")
+
+    @field_validator("padding", mode="wrap")
+    @classmethod
+    def _name_every_form(cls, value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return parse(value)
+        except ValidationError:
+            raise ValueError("it must be SAME, VALID, or [[top, bottom], [left, right]]") from None
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Tap `t` of output `o` reads position `o * stride + t * dilation - before` of the input."""
+
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    outputs: int
+
+    @property
+    def reach(self) -> int:
+        """How many positions one window spans."""
+        return (self.taps - 1) * self.dilation + 1
+
+    def span(self, outputs: int) -> int:
+        """How many positions, padding included, that many neighbouring windows span."""
+        return (outputs - 1) * self.stride + self.reach
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether any window reaches outside the image."""
+        return self.before > 0 or self.span(self.outputs) > self.size
+
+    @property
+    def useful_taps(self) -> range:
+        """Leaves out the taps that every window has in the padding."""
+        first = -(((self.outputs - 1) * self.stride - self.before) // self.dilation)
+        last = (self.size - 1 + self.before) // self.dilation
+        return range(max(first, 0), min(last + 1, self.taps))
+
+    def overlaps(self) -> Iterator[tuple[int, slice, slice]]:
+        """For each tap: the outputs for which it lies inside the image, and what they read."""
+        for tap in self.useful_taps:
+            offset = tap * self.dilation - self.before
+            first = max(-(offset // self.stride), 0)
+            last = min((self.size - 1 - offset) // self.stride, self.outputs - 1)
+            if first <= last:
+                start, stop = first * self.stride + offset, last * self.stride + offset + 1
+                yield tap, slice(first, last + 1), slice(start, stop, self.stride)
+
+
+@dataclass(frozen=True)
+class Window:
+    rows: Axis
+    columns: Axis
+
+    @classmethod
+    def over(
+        cls,
+        image: Operand,
+        attributes: WindowAttributes,
+        taps: Sequence[int],
+        dilations: Sequence[int] = (1, 1),
+    ) -> "Window":
+        image.require_rank(4, "batch, height, width, channels")
+        if 0 in image.shape[1:]:
+            raise image.invalid(f"has shape {list(image.shape)}; only the batch may be empty")
+        axes = []
+        for index, name in enumerate(("height", "width")):
+            size, stride = image.shape[1 + index], attributes.strides[index]
+            reach = (taps[index] - 1) * dilations[index] + 1
+            if attributes.padding == "SAME":
+                total = max((size - 1) // stride * stride + reach - size, 0)
+                before, after = total // 2, total - total // 2
+            elif attributes.padding == "VALID":
+                before, after = 0, 0
+            else:
+                before, after = attributes.padding[index]
+            if before + size + after < reach:
+                raise image.invalid(
+                    f"has {name} {before + size + after} with its padding, "
+                    f"less than the window's {reach}"
+                )
+            outputs = (before + size + after - reach) // stride + 1
+            axes.append(Axis(size, taps[index], stride, dilations[index], before, outputs))
+        return cls(*axes)
+
+    @property
+    def useful_taps(self) -> int:
+        return len(self.rows.useful_taps) * len(self.columns.useful_taps)
+
+    def overlaps(self) -> Iterator[tuple[int, int, tuple[slice, ...], tuple[slice, ...]]]:
+        """For each tap: its row and column, and indexes into the NHWC output and input."""
+        for row, output_rows, input_rows in self.rows.overlaps():
+            for column, output_columns, input_columns in self.columns.overlaps():
+                written = (slice(None), output_rows, output_columns)
+                yield row, column, written, (slice(None), input_rows, input_columns)

@@ -1,0 +1,1 @@
+"""Turns graphs and single operators into work, and runs it."""

@@ -1,0 +1,104 @@
+"""Everything that can run: operators by name, profiles, and the registry of their kernels."""
+
+import difflib
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from bittrue.arithmetic.profiles import built_in_profiles
+from bittrue.arithmetic.rules import Datatypes, Move, Profile, Rule
+from bittrue.call import Call
+from bittrue.errors import InvalidInput
+from bittrue.native import LOWERINGS
+from bittrue.native.kernel import NativeKernel
+from bittrue.ops import BUILT_IN_OPERATORS
+from bittrue.ops.operator import Operator
+from bittrue.registry import BACKENDS, Choice, Kernel, Key, Registry
+
+_MAX_PROFILE_ENTRIES = 64
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.registry = Registry()
+        self.operators: dict[str, Operator] = {}
+        self.profiles: dict[str, Profile] = {}
+        self._by_spelling: dict[str, tuple[Operator, str | None]] = {}
+
+    def add_operator(self, operator: Operator) -> None:
+        self.operators[operator.name] = operator
+        for name, profile in {operator.name: None, **operator.aliases}.items():
+            self._by_spelling[_spelling(name)] = operator, profile
+
+    def add_profile(self, profile: Profile) -> None:
+        self.profiles[profile.name] = profile
+        for op, rules in profile.rules.items():
+            for datatypes, rule in rules.items():
+                self._add_rule(self.operators[op], datatypes, profile.name, rule)
+        for operator in self.operators.values():
+            if Move in operator.kernels:
+                for dtype in operator.output.datatypes:
+                    self._add_rule(operator, (dtype, dtype), profile.name, Move())
+
+    def find_operator(self, name: str) -> tuple[Operator, str | None]:
+        """The operator, and the profile that a vendor's own name for it implies."""
+        spelling = _spelling(name)
+        if spelling not in self._by_spelling:
+            close = difflib.get_close_matches(spelling[:80], self._by_spelling, n=1)
+            hint = f"did you mean {self._by_spelling[close[0]][0].name}?" if close else ""
+            known = f"the operators are {', '.join(sorted(self.operators))}"
+            raise InvalidInput(f"unknown operator {name!r:.80}; {hint or known}")
+        return self._by_spelling[spelling]
+
+    def parse_profiles(self, text: str) -> tuple[Choice, ...]:
+        """Reads a list such as `Conv2D=xnnpack,armnn,litert`."""
+        entries = text.split(",") if isinstance(text, str) else []
+        entries = [entry for entry in entries if entry.strip()]
+        if not 0 < len(entries) <= _MAX_PROFILE_ENTRIES:
+            raise InvalidInput(
+                f"the profile is {text!r:.80}; it must be a name, or up to "
+                f"{_MAX_PROFILE_ENTRIES} of them separated by commas"
+            )
+        return tuple(dict.fromkeys(map(self._parse_choice, entries)))
+
+    def _parse_choice(self, entry: str) -> Choice:
+        op, tied, name = (part.strip() for part in entry.rpartition("="))
+        for profile in self.profiles:
+            if _spelling(profile) == _spelling(name):
+                return Choice(profile, self.find_operator(op)[0].name if tied else None)
+        known = ", ".join(sorted(self.profiles))
+        raise InvalidInput(f"unknown profile {name!r:.80}; the profiles are {known}")
+
+    def _add_rule(self, operator: Operator, datatypes: Datatypes, profile: str, rule: Rule) -> None:
+        kernel_type = operator.kernels[type(rule)]
+        key = Key(operator.name, datatypes, profile, "reference")
+        self.registry.add(key, partial(_prepare_reference, kernel_type, rule))
+        if kernel_type in LOWERINGS:
+            native = partial(NativeKernel, LOWERINGS[kernel_type], self.registry[key])
+            self.registry.add(key._replace(backend="native"), native)
+
+
+def _prepare_reference(
+    kernel_type: Callable[[Call, Any], Kernel], rule: Rule, call: Call
+) -> Kernel:
+    return kernel_type(call, rule)
+
+
+def _spelling(name: str) -> str:
+    return str(name).strip().lower().replace("_", "").replace("-", "")
+
+
+def parse_backend(name: str) -> str:
+    if _spelling(name) not in BACKENDS:
+        raise InvalidInput(f"unknown backend {name!r:.80}; the backends are {', '.join(BACKENDS)}")
+    return _spelling(name)
+
+
+@cache
+def default_catalog() -> Catalog:
+    catalog = Catalog()
+    for operator in BUILT_IN_OPERATORS:
+        catalog.add_operator(operator)
+    for profile in built_in_profiles():
+        catalog.add_profile(profile)
+    return catalog

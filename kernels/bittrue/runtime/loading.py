@@ -1,0 +1,43 @@
+"""From a file to a model."""
+
+import os
+from pathlib import Path
+
+from bittrue.errors import InvalidInput, InvalidModel
+from bittrue.formats import read_model
+from bittrue.runtime.catalog import default_catalog, parse_backend
+from bittrue.runtime.model import Model
+from bittrue.runtime.pool import WorkerPool
+from bittrue.runtime.step import Selection
+
+
+def load(
+    source: str | os.PathLike[str] | bytes,
+    profile: str | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+) -> Model:
+    """Loads a model from a path or from a file's bytes, and compiles it.
+
+    `profile` says whose arithmetic to follow; the default is the format's own runtime. `backend`
+    and `threads` never change an integer result. `threads` defaults to the usable CPUs.
+    """
+    pool = WorkerPool(threads)
+    graph, default_profile = read_model(read_source(source))
+    return Model(graph, select(default_profile if profile is None else profile, backend), pool)
+
+
+def select(profile: str, backend: str) -> Selection:
+    return Selection(default_catalog().parse_profiles(profile), parse_backend(backend))
+
+
+def read_source(source: str | os.PathLike[str] | bytes) -> bytes:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InvalidInput(f"a model is a path or bytes, not {type(source).__name__}")
+    try:
+        return Path(source).expanduser().read_bytes()
+    except (OSError, ValueError, RuntimeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InvalidModel(f"cannot read {os.fspath(source)!r:.300}: {reason}") from None

@@ -1,0 +1,103 @@
+"""The worker threads."""
+
+import math
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from bittrue.errors import InvalidInput
+
+Result = TypeVar("Result")
+
+MAX_THREADS = 1024
+
+
+class WorkerPool:
+    """Threads start when first needed, sleep when idle, and end when the pool is dropped."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        if threads is not None and not (isinstance(threads, int) and 0 < threads <= MAX_THREADS):
+            raise InvalidInput(f"threads is {threads!r:.80}; it must be 1 to {MAX_THREADS}")
+        self.threads = threads or available_cpus()
+        self._executor = ThreadPoolExecutor(self.threads, thread_name_prefix="bittrue-worker")
+
+    def submit(self, job: Callable[[], Result]) -> Future[Result]:
+        return self._executor.submit(job)
+
+    def spread(self, count: int, chunk: int, work: Callable[[range], None]) -> None:
+        """Calls `work` on consecutive ranges of `chunk` items, until all `count` are done.
+
+        The caller works too, and waits only for chunks that another thread has begun. So a job of
+        this pool may itself spread work, even when every worker is busy.
+        """
+        if count <= chunk or self.threads == 1:
+            for start in range(0, count, max(chunk, 1)):
+                work(range(start, min(start + chunk, count)))
+            return
+        chunks = _Chunks(count, chunk, work)
+        for _ in range(min(self.threads, math.ceil(count / chunk)) - 1):
+            self._offer(chunks)
+        while chunks.run_next():
+            pass
+        chunks.wait()
+
+    def close(self) -> None:
+        """Finishes the jobs already submitted."""
+        self._executor.shutdown()
+
+    def _offer(self, chunks: "_Chunks") -> None:
+        # A helper queues again after each chunk, so that a long batch cannot starve other jobs.
+        def help_once() -> None:
+            if chunks.run_next():
+                self._offer(chunks)
+
+        # A pool that is closing takes no jobs; the caller then does the rest.
+        with suppress(RuntimeError):
+            self._executor.submit(help_once)
+
+
+class _Chunks:
+    def __init__(self, count: int, chunk: int, work: Callable[[range], None]) -> None:
+        self._count, self._chunk, self._work = count, chunk, work
+        self._next = 0
+        self._running = 0
+        self._failure: BaseException | None = None
+        self._changed = threading.Condition()
+
+    def run_next(self) -> bool:
+        with self._changed:
+            if self._next >= self._count or self._failure is not None:
+                return False
+            start, self._next = self._next, min(self._next + self._chunk, self._count)
+            items = range(start, self._next)
+            self._running += 1
+        try:
+            self._work(items)
+        except BaseException as failure:
+            self._failure = self._failure or failure
+        with self._changed:
+            self._running -= 1
+            self._changed.notify()
+        return True
+
+    def wait(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._running == 0)
+        if self._failure is not None:
+            raise self._failure
+
+
+def available_cpus(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+    """The CPUs that this process may run on, or fewer if its container has a smaller quota."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        # Without a quota the files are missing, or say "max" (version 2) or -1 (version 1).
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((cgroups / f).read_text() for f in files).split())
+            if quota > 0 and period > 0:
+                return min(cpus or 1, math.ceil(quota / period))
+    return cpus or 1

@@ -1,0 +1,120 @@
+"""Runs one operator, outside any model."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from bittrue.call import Call, Operand
+from bittrue.errors import Error, InvalidInput
+from bittrue.limits import OPERATOR_LIMITS
+from bittrue.ops.operator import Operator
+from bittrue.runtime.catalog import default_catalog
+from bittrue.runtime.loading import select
+from bittrue.runtime.pool import WorkerPool
+from bittrue.runtime.step import Step
+from bittrue.tensor import Tensor, TensorSpec
+
+_NEUTRAL_PROFILE = "litert"
+
+
+def run_op(
+    op: str,
+    inputs: Sequence[Tensor | None],
+    outputs: Sequence[TensorSpec] | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    profile: str | None = None,
+    backend: str = "reference",
+) -> tuple[Tensor, ...]:
+    """Runs one operator on inputs given by position.
+
+    `outputs` gives each result's datatype and quantization. It can be left out where they follow
+    from the inputs. The default backend compiles nothing, so a new shape costs no time.
+    """
+    step = prepare_op(op, inputs, outputs, attributes, profile, backend)
+    results, _ = run_prepared(step, _shared_pool())
+    names = [spec.name for spec in outputs or ()] or [""]
+    return tuple(
+        Tensor(x.data, x.quantization, name) for x, name in zip(results, names, strict=True)
+    )
+
+
+def prepare_op(
+    op: str,
+    inputs: Sequence[Tensor | None],
+    outputs: Sequence[TensorSpec] | None,
+    attributes: Mapping[str, Any] | None,
+    profile: str | None,
+    backend: str,
+) -> Step:
+    """Checks everything, and bounds the work, before any result is allocated."""
+    operator, vendor_profile = default_catalog().find_operator(op)
+    try:
+        call = _call(operator, inputs, outputs or (), attributes or {})
+        if profile is None:
+            profile = vendor_profile or _neutral_profile(operator, call)
+        step = Step.prepare(operator, call, select(profile, backend), OPERATOR_LIMITS)
+        stated, output = outputs[0].shape if outputs else None, step.call.output
+        if stated not in (None, output.shape):
+            raise output.invalid(
+                f"is given the shape {list(stated or ())}, but the result has {list(output.shape)}"
+            )
+    except Error as error:
+        raise type(error)(f"{operator.name}: {error}") from None
+    return step
+
+
+def run_prepared(step: Step, pool: WorkerPool) -> tuple[list[Tensor], str]:
+    """Returns the results, and the backend that computed them."""
+    sized = step.resize(step.call)
+    results = [Tensor(np.empty(x.shape, x.dtype), x.quantization) for x in step.call.outputs]
+    sized.run([x.constant for x in step.call.inputs], [x.data for x in results], pool)
+    return results, sized.key.backend
+
+
+@cache
+def _shared_pool() -> WorkerPool:
+    return WorkerPool()
+
+
+def _call(
+    operator: Operator,
+    inputs: Sequence[Tensor | None],
+    outputs: Sequence[TensorSpec],
+    attributes: Mapping[str, Any],
+) -> Call:
+    if not isinstance(inputs, Sequence) or not isinstance(outputs, Sequence):
+        raise InvalidInput("inputs and outputs must be lists, with one entry per operand")
+    operands = []
+    for position, slot in enumerate(operator.slots([each is not None for each in inputs])):
+        tensor = inputs[position]
+        if not isinstance(tensor, Tensor):
+            raise InvalidInput(f"input {position} is a {type(tensor).__name__}, not a Tensor")
+        role = f"{tensor.name!r:.200}" if tensor.name else slot.name
+        label, data = f"input {position} ({role})", tensor.data
+        operands.append(Operand(label, data.dtype, data.shape, tensor.quantization, data))
+    output = _output(operator, operands[0], outputs)
+    return Call(operator.name, tuple(operands), (output,), operator.parse_attributes(attributes))
+
+
+def _output(operator: Operator, first: Operand, outputs: Sequence[TensorSpec]) -> Operand:
+    if len(outputs) > 1:
+        raise InvalidInput(f"got {len(outputs)} outputs; the operator has one")
+    legal = operator.output.datatypes
+    spec = outputs[0] if outputs else TensorSpec(legal[0] if len(legal) == 1 else first.dtype)
+    if not isinstance(spec, TensorSpec):
+        raise InvalidInput(f"output 0 is a {type(spec).__name__}, not a TensorSpec")
+    if not outputs and spec.dtype.name not in legal:
+        raise InvalidInput("output 0 is missing; give its datatype and quantization")
+    quantization = spec.quantization
+    if quantization is None and operator.keeps_quantization and first.quantization:
+        # Where the channels end up is the caller's to say.
+        quantization = first.quantization if first.quantization.axis is None else None
+    label = f"output 0 ({spec.name!r:.200})" if spec.name else "output 0"
+    return Operand(label, spec.dtype, (), quantization)
+
+
+def _neutral_profile(operator: Operator, call: Call) -> str:
+    able = default_catalog().registry.profiles(operator.name, operator.datatypes(call))
+    return able[0] if len(able) == 1 else _NEUTRAL_PROFILE
