@@ -1,0 +1,41 @@
+"""Every way in which this machine can compute a result."""
+
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+
+from bittrue.native.isa import Isa, available_isas
+from bittrue.native.isa.avx512_vnni import Avx512Vnni
+
+
+class ModelledVnni(Avx512Vnni):
+    """AVX-512 VNNI's widths, tiles and operand forms, with its instructions spelled out.
+
+    It lets a CPU without the extension run all of that path but the intrinsics themselves.
+    """
+
+    add_pair_products = Isa.add_pair_products
+    pack = Isa.pack
+
+    def add_quad_products(self, total, values, weights):
+        unsigned, signed = values.view(np.uint16), weights.view(np.int16)
+        for value, weight in ((unsigned & 255, signed << 8 >> 8), (unsigned >> 8, signed >> 8)):
+            # An unsigned byte times a signed one fits 16 bits, so a lane holds two products.
+            products = (value.view(np.int16) * weight).view(np.int32)
+            total = total + (products << 16 >> 16) + (products >> 16)
+        return total
+
+
+ISAS = {"avx512-vnni": ModelledVnni()} | available_isas()
+ENGINES = ("reference", *ISAS)
+
+
+@contextmanager
+def using(engine):
+    """Yields the name of the backend to ask for."""
+    if engine == "reference":
+        yield "reference"
+        return
+    with mock.patch("bittrue.native.kernel.current_isa", return_value=ISAS[engine]):
+        yield "native"

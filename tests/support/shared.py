@@ -1,0 +1,50 @@
+"""Public models and data, which are kept beside the checkout. Tests skip without them."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+ROOT = Path(__file__).resolve().parents[2]
+SHARED = Path(os.environ.get("BITTRUE_TEST_SHARED", ROOT.parent / "shared"))
+
+
+def shared(relative):
+    path = SHARED / relative
+    if not path.exists():
+        pytest.skip(f"needs {relative} in {SHARED} (set BITTRUE_TEST_SHARED to look elsewhere)")
+    return path
+
+
+def model_bytes(name):
+    return shared(f"models/{name}/model.tflite").read_bytes()
+
+
+def keyword_samples():
+    """The MLPerf Tiny evaluation set: int8 features [1000, 49, 10, 1], and their labels."""
+    features = np.fromfile(shared("data/eval/kws01/features.bin"), np.int8).reshape(-1, 49, 10, 1)
+    rows = shared("data/eval/kws01/y_labels.csv").read_text().splitlines()
+    return features, np.array([int(row.split(",")[2]) for row in rows])
+
+
+def random_input(spec, seed):
+    rng = np.random.default_rng(seed)
+    if spec.dtype.kind == "f":
+        return rng.normal(-20, 20, spec.shape).astype(spec.dtype)
+    limits = np.iinfo(spec.dtype)
+    return rng.integers(limits.min, limits.max, spec.shape, spec.dtype, endpoint=True)
+
+
+def real_input(spec, number):
+    """A photo for an image model. Any other model gets recorded speech features."""
+    shape = spec.shape
+    channels_first = len(shape) == 4 and shape[1] == 3
+    if channels_first or (len(shape) == 4 and shape[3] == 3):
+        photo = Image.open(shared(f"data/images/{('parrot', 'owl', 'pets')[number % 3]}.jpg"))
+        height, width = shape[2:] if channels_first else shape[1:3]
+        pixels = np.asarray(photo.convert("RGB").resize((width, height)))[None]
+        pixels = pixels.transpose(0, 3, 1, 2) if channels_first else pixels
+        return pixels if spec.dtype == np.uint8 else (pixels - 128).astype(np.int8)
+    return np.resize(keyword_samples()[0][7 * number :], shape).astype(spec.dtype)
