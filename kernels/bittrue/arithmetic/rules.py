@@ -46,6 +46,8 @@ class Accumulate(Rule):
     """`derive` gives the formula from the int32 `bias + sum((x - zx) * (w - zw))` to a code."""
 
     derive: Callable[[Call], Formula]
+    # The input's codes are clamped to these before the sum.
+    input_limits: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)

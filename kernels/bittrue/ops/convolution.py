@@ -49,10 +49,12 @@ class WeightedSum(ReferenceKernel):
             raise weights.invalid(f"has zero point {found}; these weights must be symmetric")
         self.input_zero_point = call.input.zero_point
         self.weight_zero_point = int(weights.zero_points.flat[0])
+        self.input_limits = rule.input_limits
         self.to_code = rule.derive(call)
 
     def compute(self, call: Call, *inputs: Array) -> Array:
-        values = inputs[0].astype(np.float64) - self.input_zero_point
+        codes = inputs[0] if self.input_limits is None else np.clip(inputs[0], *self.input_limits)
+        values = codes.astype(np.float64) - self.input_zero_point
         weights = inputs[1].astype(np.float64) - self.weight_zero_point
         total = self.sum_products(call, values, weights).astype(np.int64)
         if len(inputs) > 2:
