@@ -23,6 +23,20 @@ def round_even(value: Array) -> Array:
     return rounded
 
 
+def fused_multiply_add(first: Array, second: Array, addend: Array) -> Array:
+    """`first * second + addend` for float32 operands, rounded once."""
+    product = first.astype(np.float64) * second.astype(np.float64)
+    total = product + addend
+    # The product is exact, but the sum may have rounded onto a float32 tie. Knuth's two-sum gives
+    # what was lost; rounding to odd keeps a trace of it, which breaks the tie the right way.
+    added = total - product
+    lost = (product - (total - added)) + (addend - added)
+    inexact = np.abs(lost) > 0
+    truncated = total.view(np.int64) - (inexact & ((lost < 0) ^ (total < 0))).astype(np.int64)
+    fused: Array = (truncated | inexact.astype(np.int64)).view(np.float64).astype(np.float32)
+    return fused
+
+
 def to_integer(whole: Array) -> Array:
     """A whole float as int32. It saturates at +-2^30, far beyond any code; NaN gives -2^30."""
     above_floor = np.where(whole > -(2.0**30), whole, np.full_like(whole, -(2.0**30)))
