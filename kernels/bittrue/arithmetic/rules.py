@@ -1,6 +1,6 @@
 """The kinds of rule that a profile's table holds. A rule's kind selects the kernel."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -39,6 +39,8 @@ class Elementwise(Rule):
     """`derive` gives the formula from the inputs' elements to the output's."""
 
     derive: Callable[[Call], Formula]
+    # Runs on every backend with the inputs' values, and raises on those that have no result.
+    check: Callable[[Call, Sequence[Array]], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,25 @@ class Accumulate(Rule):
     derive: Callable[[Call], Formula]
     # The input's codes are clamped to these before the sum.
     input_limits: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Codec:
+    """`decoders` turn each input into float32, and `encode` turns a float32 result into a code."""
+
+    decoders: tuple[Formula, ...]
+    encode: Formula
+
+
+@dataclass(frozen=True)
+class OrderedSum(Rule):
+    """A weighted sum in float32, where the order of the additions matters.
+
+    Rounded products are added one by one: input channel outermost, then row, then column. The
+    bias comes last.
+    """
+
+    derive: Callable[[Call], Codec]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from bittrue.errors import Unsupported
 from bittrue.native.builder import Builder
 from bittrue.native.isa import Isa, current_isa
 from bittrue.native.program import Routine
-from bittrue.registry import Prepare
+from bittrue.registry import Prepare, Task
 
 # Each input is a parameter of the generated function, and adds a loop to it.
 _MAX_INPUTS = 256
@@ -21,6 +21,9 @@ class Lowering:
 
     reference_type: type
     write: Callable[[Builder, Isa, Any, Call], None]
+    # Gets the reference kernel, the call and the routine. Whatever else it returns than that
+    # routine runs on its own, and is not linked with its neighbours.
+    wrap: Callable[[Any, Call, Task], Task] = lambda _kernel, _call, routine: routine
 
 
 class NativeKernel:
@@ -33,8 +36,8 @@ class NativeKernel:
         self._lowering = lowering
         self._isa = current_isa()
 
-    def resize(self, call: Call) -> Routine:
+    def resize(self, call: Call) -> Task:
         builder = Builder(call)
         if call.output.size:
             self._lowering.write(builder, self._isa, self.reference, call)
-        return Routine(builder, call, self._isa)
+        return self._lowering.wrap(self.reference, call, Routine(builder, call, self._isa))

@@ -1,18 +1,29 @@
 """Conv2D, DepthwiseConv2D and FullyConnected: weighted sums with one channel per filter."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 from pydantic import Field
 
-from bittrue.arithmetic.rules import Accumulate
+from bittrue.arithmetic.rules import Accumulate, OrderedSum
 from bittrue.call import Call
-from bittrue.errors import Unsupported
+from bittrue.errors import LimitExceeded, Unsupported
 from bittrue.ops.attributes import Activated, Positive
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
 from bittrue.ops.window import TAP_OVERHEAD, Window, WindowAttributes
+from bittrue.registry import Task
 from bittrue.tensor import Array, Shape
+
+# An ordered sum cannot use a matrix product, so it has a limit of its own, in multiply-adds.
+_MAX_ORDERED_WORK = 2**31
+# What each of its terms costs in Python, however small the output.
+_TERM_OVERHEAD = 2**11
+
+# Each term is the outputs that it belongs to, and its products for them.
+_Terms: TypeAlias = Iterator[tuple[tuple[slice, ...], Array]]
 
 
 class ConvolutionAttributes(WindowAttributes):
@@ -32,21 +43,23 @@ def convolution_window(call: Call) -> Window:
     return Window.over(call.input, call.attributes, taps, call.attributes.dilations)
 
 
+def _check_bias_and_weights(call: Call, may_have_zero_point: bool) -> None:
+    weights = call.inputs[1]
+    if len(call.inputs) > 2 and call.inputs[2].dtype != np.int32:
+        bias = call.inputs[2]
+        raise bias.invalid(f"is {bias.dtype}; with {call.input.dtype} inputs it must be int32")
+    if weights.zero_points.any() and not (may_have_zero_point and weights.scales.size == 1):
+        found = weights.zero_points[weights.zero_points != 0].flat[0]
+        raise weights.invalid(f"has zero point {found}; these weights must be symmetric")
+
+
 class WeightedSum(ReferenceKernel):
     """Sums run in float64, where they are exact and numpy is quick, and then wrap to int32."""
 
     def __init__(self, call: Call, rule: Accumulate) -> None:
         weights = call.inputs[1]
-        if len(call.inputs) > 2 and call.inputs[2].dtype != np.int32:
-            bias = call.inputs[2]
-            raise bias.invalid(f"is {bias.dtype}; with {call.input.dtype} inputs it must be int32")
         # The runtimes read a zero point of int8 weights only in a per-tensor FullyConnected.
-        reads_zero_point = weights.scales.size == 1 and (
-            weights.dtype == np.uint8 or call.op == "FullyConnected"
-        )
-        if weights.zero_points.any() and not reads_zero_point:
-            found = weights.zero_points[weights.zero_points != 0].flat[0]
-            raise weights.invalid(f"has zero point {found}; these weights must be symmetric")
+        _check_bias_and_weights(call, weights.dtype == np.uint8 or call.op == "FullyConnected")
         self.input_zero_point = call.input.zero_point
         self.weight_zero_point = int(weights.zero_points.flat[0])
         self.input_limits = rule.input_limits
@@ -76,9 +89,8 @@ class Convolution(WeightedSum):
 class DepthwiseConvolution(WeightedSum):
     def sum_products(self, call: Call, values: Array, weights: Array) -> Array:
         total = np.zeros(call.output.shape, np.float64)
-        multiplier = weights.shape[3] // values.shape[3]
-        for row, column, written, read in convolution_window(call).overlaps():
-            total[written] += np.repeat(values[read], multiplier, 3) * weights[0, row, column]
+        for written, products in _depthwise_terms(call, values, weights):
+            total[written] += products
         return total
 
 
@@ -86,6 +98,64 @@ class FullyConnected(WeightedSum):
     def sum_products(self, call: Call, values: Array, weights: Array) -> Array:
         total: Array = values.reshape(-1, weights.shape[1]) @ weights.T
         return total.reshape(call.output.shape)
+
+
+class OrderedWeightedSum(ReferenceKernel):
+    """Adds one float32 product at a time to each output."""
+
+    def __init__(self, call: Call, rule: OrderedSum) -> None:
+        _check_bias_and_weights(call, may_have_zero_point=True)
+        self.codec = rule.derive(call)
+
+    def resize(self, call: Call) -> Task:
+        terms = call.inputs[1].size // call.output.shape[-1]
+        work = terms * (call.output.size + _TERM_OVERHEAD)
+        if work > _MAX_ORDERED_WORK:
+            raise LimitExceeded(
+                f"{call.output.label} would take {work:,} operations; the limit for float32 sums "
+                f"in a fixed order is {_MAX_ORDERED_WORK:,}"
+            )
+        return super().resize(call)
+
+    def compute(self, call: Call, *inputs: Array) -> Array:
+        decoders = zip(self.codec.decoders, inputs, strict=True)
+        values, weights, *bias = (decode(codes) for decode, codes in decoders)
+        total = np.zeros(call.output.shape, np.float32)
+        for written, products in self.terms(call, values, weights):
+            total[written] += products
+        if bias:
+            total += bias[0].reshape(-1)
+        return self.codec.encode(total)
+
+    @abstractmethod
+    def terms(self, call: Call, values: Array, weights: Array) -> _Terms: ...
+
+
+class OrderedConvolution(OrderedWeightedSum):
+    def terms(self, call: Call, values: Array, weights: Array) -> _Terms:
+        overlaps = list(convolution_window(call).overlaps())
+        for channel in range(values.shape[3]):
+            plane = np.ascontiguousarray(values[..., channel, None])
+            for row, column, written, read in overlaps:
+                yield written, plane[read] * weights[:, row, column, channel]
+
+
+class OrderedDepthwiseConvolution(OrderedWeightedSum):
+    def terms(self, call: Call, values: Array, weights: Array) -> _Terms:
+        return _depthwise_terms(call, values, weights)
+
+
+class OrderedFullyConnected(OrderedWeightedSum):
+    def terms(self, call: Call, values: Array, weights: Array) -> _Terms:
+        rows = values.reshape(*call.output.shape[:-1], weights.shape[1])
+        for position in range(weights.shape[1]):
+            yield (slice(None),), rows[..., position, None] * weights[:, position]
+
+
+def _depthwise_terms(call: Call, values: Array, weights: Array) -> _Terms:
+    multiplier = weights.shape[3] // values.shape[3]
+    for row, column, written, read in convolution_window(call).overlaps():
+        yield written, np.repeat(values[read], multiplier, 3) * weights[0, row, column]
 
 
 def _output_channels(call: Call, axis: int, layout: tuple[str, ...]) -> int:
@@ -169,7 +239,7 @@ OPERATORS = (
         _INPUTS,
         Slot("output", like_input=True),
         _convolution_shape,
-        {Accumulate: Convolution},
+        {Accumulate: Convolution, OrderedSum: OrderedConvolution},
         ConvolutionAttributes,
         keyed_inputs=2,
         work=_convolution_work,
@@ -179,7 +249,7 @@ OPERATORS = (
         _INPUTS,
         Slot("output", like_input=True),
         _depthwise_shape,
-        {Accumulate: DepthwiseConvolution},
+        {Accumulate: DepthwiseConvolution, OrderedSum: OrderedDepthwiseConvolution},
         DepthwiseAttributes,
         keyed_inputs=2,
         work=_convolution_work,
@@ -189,7 +259,7 @@ OPERATORS = (
         _INPUTS,
         Slot("output"),
         _fully_connected_shape,
-        {Accumulate: FullyConnected},
+        {Accumulate: FullyConnected, OrderedSum: OrderedFullyConnected},
         FullyConnectedAttributes,
         keyed_inputs=2,
         work=lambda call: call.output.size * call.inputs[1].shape[1],

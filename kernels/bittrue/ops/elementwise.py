@@ -1,7 +1,8 @@
 """Operators whose every output element follows from the inputs' elements at that place."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from pydantic import Field
@@ -21,11 +22,19 @@ _PART_ELEMENTS = 2**16
 class ElementwiseKernel:
     def __init__(self, call: Call, rule: Elementwise) -> None:
         self.formula = rule.derive(call)
+        self._check = rule.check
         # A formula may look at its operands' quantization only when it runs: refuse that now.
         with np.errstate(all="ignore"):
             self.formula(*(np.zeros((), each.dtype) for each in call.inputs))
 
     def resize(self, call: Call) -> Task:
+        return self.guarded(call, self._sliced(call))
+
+    def guarded(self, call: Call, task: Task) -> Task:
+        """Puts the rule's check of the inputs' values, if it has one, in front of a task."""
+        return task if self._check is None else _Guarded(partial(self._check, call), task)
+
+    def _sliced(self, call: Call) -> Task:
         shape = call.output.shape
         if call.output.size <= _PART_ELEMENTS:
             return _Slices(self.formula, axis=0, step=None, parts=1)
@@ -34,6 +43,22 @@ class ElementwiseKernel:
         axis = long_axes[0] if long_axes else shape.index(max(shape))
         step = -(-shape[axis] // wanted)
         return _Slices(self.formula, axis, step, parts=-(-shape[axis] // step))
+
+
+@dataclass(frozen=True)
+class _Guarded:
+    check: Callable[[Sequence[Array]], None]
+    task: Task
+
+    @property
+    def parts(self) -> int:
+        return self.task.parts
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array], parts: range) -> None:
+        # One check covers all parts: its error discards what the others have written.
+        if 0 in parts:
+            self.check(inputs)
+        self.task.run(inputs, outputs, parts)
 
 
 @dataclass(frozen=True)

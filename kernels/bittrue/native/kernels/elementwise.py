@@ -53,4 +53,4 @@ def _rows(b: Builder, loops: list[Dimension]) -> Iterator[tuple[Sequence[Positio
         yield advanced(origin, outermost, start), Dimension(length, outermost.strides)
 
 
-LOWERINGS = (Lowering(ElementwiseKernel, write_elementwise),)
+LOWERINGS = (Lowering(ElementwiseKernel, write_elementwise, ElementwiseKernel.guarded),)

@@ -1,0 +1,141 @@
+"""Arm NN's reference backend (CpuRef). It decodes to float32, computes there, and encodes."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from bittrue.arithmetic import real
+from bittrue.arithmetic.activation import code_limits
+from bittrue.arithmetic.rounding import INT32_MAX, INT32_MIN, clamp, round_away
+from bittrue.arithmetic.rules import (
+    INT8_BINARY,
+    UINT8_BINARY,
+    Codec,
+    Elementwise,
+    Formula,
+    OrderedSum,
+    Pool,
+    Profile,
+)
+from bittrue.call import Call, Operand
+from bittrue.errors import InvalidInput, Unsupported
+from bittrue.tensor import Array
+
+# Up to here no sum of products can overflow float32. Beyond, Arm NN may abort on a NaN.
+_MAX_SCALE = 2.0**40
+
+
+def _decoder(operand: Operand) -> Formula:
+    if operand.scales.max() > _MAX_SCALE:
+        raise Unsupported(
+            f"{operand.label} has scale {operand.scales.max():g}; float32 arithmetic may "
+            "overflow unless it is at most 2^40"
+        )
+    return Formula(real.decode, (operand.scales, operand.zero_points))
+
+
+def _encoder(call: Call) -> Formula:
+    """An activation is a layer of its own, on encoded values: that comes to a clamp of codes."""
+    encode, (low, high) = real.quantize_away(call), code_limits(call)
+    return Formula(lambda *values: clamp(encode.function(*values), low, high), encode.constants)
+
+
+def _in_float32(operation: Callable[..., Array]) -> Elementwise:
+    def derive(call: Call) -> Formula:
+        _require_one_scale(*call.inputs, call.output)
+        decoders, encode = [_decoder(each) for each in call.inputs], _encoder(call)
+
+        def compute(*inputs: Array) -> Array:
+            pairs = zip(decoders, inputs, strict=True)
+            return encode(operation(*(decode(codes) for decode, codes in pairs)))
+
+        return Formula(compute)
+
+    return Elementwise(derive)
+
+
+def _require_one_scale(*operands: Operand) -> None:
+    for operand in operands:
+        if operand.scales.ndim:
+            raise Unsupported(
+                f"{operand.label} has {operand.scales.size} scales; Arm NN takes one here"
+            )
+
+
+def _weighted_sum(call: Call) -> Codec:
+    values, weights, *bias = call.inputs
+    _require_one_scale(values, call.output)
+    if call.op == "FullyConnected":
+        _require_one_scale(weights)
+    decoders = [_decoder(values), _decoder(weights)]
+    if bias and bias[0].quantization is not None:
+        decoders.append(Formula(real.decode, (_decoder(bias[0]).constants[0], np.zeros((), "i4"))))
+    elif bias:
+        scales = values.scale * weights.scales.reshape(-1)
+        decoders.append(Formula(lambda codes: codes.reshape(-1).astype(np.float32) * scales))
+    return Codec(tuple(decoders), _encoder(call))
+
+
+def _largest(call: Call) -> Formula:
+    """Decoding keeps the order of codes, so the largest code gives the largest value."""
+    requantize = _REQUANTIZE.derive(call)
+    return Formula(lambda largest, _count: requantize(largest))
+
+
+def _fake_quantize(call: Call) -> Formula:
+    """Gives the code itself, as a float32. The offset is truncated, and may lie outside 0..255."""
+    low, high = np.float32(call.attributes.min), np.float32(call.attributes.max)
+    given = f"attribute 'min' is {low!s} and 'max' is {high!s}"
+    if low >= high:
+        raise InvalidInput(f"{given}; min must be less than max, as float32 values")
+    with np.errstate(all="ignore"):
+        scale, offset = (high - low) / np.float32(255), -low * np.float32(255) / (high - low)
+    if not 0 < scale < np.inf:
+        raise InvalidInput(
+            f"{given}, so the scale (max - min) / 255 is {scale:g} in float32; "
+            "it must be finite and positive"
+        )
+    if not INT32_MIN <= float(offset) <= INT32_MAX:
+        raise InvalidInput(
+            f"{given}, so the offset -min * 255 / (max - min) is {offset:g} in float32; "
+            "it must fit an int32"
+        )
+    # By way of an integer, which has no -0. A sum that lands in 0..255 is exact in float32.
+    whole_offset = np.float32(int(offset))
+    return Formula(lambda value: clamp(round_away(value / scale) + whole_offset, 0, 255))
+
+
+def _refuse_nan(call: Call, inputs: Sequence[Array]) -> None:
+    is_nan = np.isnan(inputs[0])
+    if is_nan.any():
+        index = [int(each) for each in np.unravel_index(is_nan.argmax(), is_nan.shape)]
+        raise call.input.invalid(f"is NaN at index {index}; Arm NN has no code for NaN")
+
+
+_BYTES = ("int8", "uint8")
+_BINARY = (INT8_BINARY, UINT8_BINARY)
+_REQUANTIZE = _in_float32(lambda value: value)
+_WEIGHTED_SUMS = dict.fromkeys(_BINARY, OrderedSum(_weighted_sum))
+
+ARMNN = Profile(
+    name="armnn",
+    follows="Arm NN's reference backend",
+    checked_against="Arm NN 20.08",
+    rules={
+        "Conv2D": _WEIGHTED_SUMS,
+        "DepthwiseConv2D": _WEIGHTED_SUMS,
+        "FullyConnected": _WEIGHTED_SUMS,
+        "Add": dict.fromkeys(_BINARY, _in_float32(np.add)),
+        "Sub": dict.fromkeys(_BINARY, _in_float32(np.subtract)),
+        "Mul": dict.fromkeys(_BINARY, _in_float32(np.multiply)),
+        "MaxPool2D": {(of, of): Pool(_largest) for of in _BYTES},
+        "Quantize": {
+            **{("float32", to): Elementwise(real.quantize_away, _refuse_nan) for to in _BYTES},
+            **{(of, to): _REQUANTIZE for of in _BYTES for to in _BYTES},
+        },
+        "Dequantize": {(of, "float32"): Elementwise(real.dequantize) for of in _BYTES},
+        "FakeQuantize": {("float32", "float32"): Elementwise(_fake_quantize, _refuse_nan)},
+    },
+)
+
+PROFILES = (ARMNN,)

@@ -1,0 +1,87 @@
+"""Samsung ONE: the cpu backend of onert, and neurun, its interpreter of 2019."""
+
+import numpy as np
+
+from bittrue.arithmetic import integer, real
+from bittrue.arithmetic.activation import REAL_LIMITS
+from bittrue.arithmetic.rescale import double_rounded
+from bittrue.arithmetic.rounding import INT32_MAX, INT32_MIN
+from bittrue.arithmetic.rules import INT8_BINARY, UINT8_BINARY, Elementwise, Formula, Pool, Profile
+from bittrue.call import Call
+from bittrue.errors import Unsupported
+from bittrue.tensor import Array
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def _clamped_sum(lowest: float, highest: float) -> Elementwise:
+    """Add in the tensors' own type, where int32 wraps. The activation narrows the limits."""
+
+    def derive(call: Call) -> Formula:
+        limits = np.clip(REAL_LIMITS[call.activation], lowest, highest)
+        low, high = limits.astype(call.output.dtype)
+
+        def add(a: Array, b: Array) -> Array:
+            total = a + b
+            # Comparisons let NaN and -0.0 through, where a maximum might not.
+            return np.where(total < low, low, np.where(total > high, high, total))
+
+        return Formula(add)
+
+    return Elementwise(derive)
+
+
+def _without_broadcasting(rule: Elementwise) -> Elementwise:
+    def derive(call: Call) -> Formula:
+        first, second = call.inputs
+        if first.shape != second.shape:
+            raise Unsupported(
+                f"{first.label} has shape {list(first.shape)} and {second.label} has shape "
+                f"{list(second.shape)}; neurun does not broadcast, but the profile 'one' does"
+            )
+        return rule.derive(call)
+
+    return Elementwise(derive)
+
+
+_INT32, _FLOAT32 = ("int32",) * 3, ("float32",) * 3
+_BYTES = ("int8", "uint8")
+_BINARY = (INT8_BINARY, UINT8_BINARY)
+_INT32_SUM = _clamped_sum(INT32_MIN, INT32_MAX)
+_INT8_FILTER = integer.weighted_sum(integer.float64_ratio, double_rounded)
+_UINT8_FILTER = integer.weighted_sum(integer.float32_product_ratio, double_rounded)
+
+ONE = Profile(
+    name="one",
+    follows="Samsung ONE's onert, on its cpu backend",
+    checked_against="onert 0.2.0.dev250922",
+    rules={
+        "Conv2D": {INT8_BINARY: _INT8_FILTER, UINT8_BINARY: _UINT8_FILTER},
+        "DepthwiseConv2D": {INT8_BINARY: _INT8_FILTER, UINT8_BINARY: _UINT8_FILTER},
+        "FullyConnected": {UINT8_BINARY: _UINT8_FILTER},
+        "Add": {
+            **dict.fromkeys(_BINARY, integer.without_gain(integer.aligned_sum(1))),
+            _INT32: _INT32_SUM,
+            _FLOAT32: _clamped_sum(-np.inf, np.inf),
+        },
+        "Sub": dict.fromkeys(_BINARY, integer.without_gain(integer.aligned_sum(-1))),
+        "Mul": dict.fromkeys(_BINARY, integer.product(integer.float32_ratio, double_rounded)),
+        "AveragePool2D": {(of, of): Pool(integer.average_of_codes) for of in _BYTES},
+        "MaxPool2D": {(of, of): Pool(integer.largest_code) for of in _BYTES},
+        "Dequantize": {(of, "float32"): Elementwise(real.dequantize) for of in _BYTES},
+    },
+)
+
+NEURUN = Profile(
+    name="neurun",
+    follows="Samsung ONE's interpreter of 2019",
+    checked_against=None,
+    rules={
+        "Add": {
+            _INT32: _without_broadcasting(_INT32_SUM),
+            _FLOAT32: _without_broadcasting(_clamped_sum(-_FLOAT32_MAX, _FLOAT32_MAX)),
+        }
+    },
+)
+
+PROFILES = (ONE, NEURUN)
