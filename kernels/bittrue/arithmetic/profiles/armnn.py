@@ -11,11 +11,13 @@ from bittrue.arithmetic.rules import (
     INT8_BINARY,
     UINT8_BINARY,
     Codec,
+    Datatypes,
     Elementwise,
     Formula,
     OrderedSum,
     Pool,
     Profile,
+    Rule,
 )
 from bittrue.call import Call, Operand
 from bittrue.errors import InvalidInput, Unsupported
@@ -23,6 +25,7 @@ from bittrue.tensor import Array
 
 # Up to here no sum of products can overflow float32. Beyond, Arm NN may abort on a NaN.
 _MAX_SCALE = 2.0**40
+_BIAS_SCALE_TOLERANCE = np.float32(1e-6)
 
 
 def _decoder(operand: Operand) -> Formula:
@@ -57,9 +60,7 @@ def _in_float32(operation: Callable[..., Array]) -> Elementwise:
 def _require_one_scale(*operands: Operand) -> None:
     for operand in operands:
         if operand.scales.ndim:
-            raise Unsupported(
-                f"{operand.label} has {operand.scales.size} scales; Arm NN takes one here"
-            )
+            raise Unsupported(f"{operand.label} has {operand.scales.size} scales; Arm NN takes one")
 
 
 def _weighted_sum(call: Call) -> Codec:
@@ -67,13 +68,25 @@ def _weighted_sum(call: Call) -> Codec:
     _require_one_scale(values, call.output)
     if call.op == "FullyConnected":
         _require_one_scale(weights)
-    decoders = [_decoder(values), _decoder(weights)]
-    if bias and bias[0].quantization is not None:
-        decoders.append(Formula(real.decode, (_decoder(bias[0]).constants[0], np.zeros((), "i4"))))
-    elif bias:
-        scales = values.scale * weights.scales.reshape(-1)
-        decoders.append(Formula(lambda codes: codes.reshape(-1).astype(np.float32) * scales))
-    return Codec(tuple(decoders), _encoder(call))
+    decoders = _decoder(values), _decoder(weights)
+    products = values.scale * weights.scales.reshape(-1)
+    return Codec((*decoders, *(_bias_decoder(each, products) for each in bias)), _encoder(call))
+
+
+def _bias_decoder(bias: Operand, products: Array) -> Formula:
+    """The bias's own scale counts. Without one, it is the input's scale times the weights'."""
+    scales = products
+    if bias.quantization is not None:
+        scales, products = np.broadcast_arrays(bias.scales.reshape(-1), products)
+        if (misfits := np.abs(scales - products) > _BIAS_SCALE_TOLERANCE).any():
+            raise Unsupported(
+                f"{bias.label} has scale {scales[misfits][0]:g}; Arm NN needs it within 1e-6 of "
+                f"the input's scale times the weights', {products[misfits][0]:g}"
+            )
+        # To Arm NN, a lone scale of zero marks plain integers.
+        if bias.scales.ndim == 0 and bias.scale == 0:
+            scales = np.ones_like(products)
+    return Formula(lambda codes: real.decode(codes.reshape(-1), scales, np.zeros((), np.int32)))
 
 
 def _largest(call: Call) -> Formula:
@@ -115,7 +128,7 @@ def _refuse_nan(call: Call, inputs: Sequence[Array]) -> None:
 _BYTES = ("int8", "uint8")
 _BINARY = (INT8_BINARY, UINT8_BINARY)
 _REQUANTIZE = _in_float32(lambda value: value)
-_WEIGHTED_SUMS = dict.fromkeys(_BINARY, OrderedSum(_weighted_sum))
+_WEIGHTED_SUMS: dict[Datatypes, Rule] = dict.fromkeys(_BINARY, OrderedSum(_weighted_sum))
 
 ARMNN = Profile(
     name="armnn",

@@ -6,8 +6,18 @@ from bittrue.arithmetic import integer, real
 from bittrue.arithmetic.activation import REAL_LIMITS
 from bittrue.arithmetic.rescale import double_rounded
 from bittrue.arithmetic.rounding import INT32_MAX, INT32_MIN
-from bittrue.arithmetic.rules import INT8_BINARY, UINT8_BINARY, Elementwise, Formula, Pool, Profile
-from bittrue.call import Call
+from bittrue.arithmetic.rules import (
+    INT8_BINARY,
+    UINT8_BINARY,
+    Accumulate,
+    Elementwise,
+    Formula,
+    Pool,
+    Profile,
+    TabulatedSoftmax,
+)
+from bittrue.arithmetic.softmax import float32_softmax
+from bittrue.call import Call, Operand
 from bittrue.errors import Unsupported
 from bittrue.tensor import Array
 
@@ -44,21 +54,42 @@ def _without_broadcasting(rule: Elementwise) -> Elementwise:
     return Elementwise(derive)
 
 
+def _convolution(call: Call) -> Formula:
+    """Only uint8 weights with one scale have the product of the scales rounded to float32."""
+    weights = call.inputs[1]
+    is_rounded = weights.dtype == np.uint8 and weights.scales.size == 1
+    ratio = integer.float32_product_ratio if is_rounded else integer.float64_ratio
+    return integer.weighted_sum(ratio, double_rounded).derive(call)
+
+
+def _fully_connected(call: Call) -> Formula:
+    _refuse_channel_scales(call.inputs[1])
+    return _convolution(call)
+
+
+def _dequantize(call: Call) -> Formula:
+    _refuse_channel_scales(call.input)
+    return real.dequantize(call)
+
+
+def _refuse_channel_scales(operand: Operand) -> None:
+    if (count := operand.scales.size) > 1:
+        raise Unsupported(f"{operand.label} has {count} scales; onert would read only the first")
+
+
 _INT32, _FLOAT32 = ("int32",) * 3, ("float32",) * 3
 _BYTES = ("int8", "uint8")
 _BINARY = (INT8_BINARY, UINT8_BINARY)
 _INT32_SUM = _clamped_sum(INT32_MIN, INT32_MAX)
-_INT8_FILTER = integer.weighted_sum(integer.float64_ratio, double_rounded)
-_UINT8_FILTER = integer.weighted_sum(integer.float32_product_ratio, double_rounded)
 
 ONE = Profile(
     name="one",
     follows="Samsung ONE's onert, on its cpu backend",
     checked_against="onert 0.2.0.dev250922",
     rules={
-        "Conv2D": {INT8_BINARY: _INT8_FILTER, UINT8_BINARY: _UINT8_FILTER},
-        "DepthwiseConv2D": {INT8_BINARY: _INT8_FILTER, UINT8_BINARY: _UINT8_FILTER},
-        "FullyConnected": {UINT8_BINARY: _UINT8_FILTER},
+        "Conv2D": dict.fromkeys(_BINARY, Accumulate(_convolution)),
+        "DepthwiseConv2D": dict.fromkeys(_BINARY, Accumulate(_convolution)),
+        "FullyConnected": {UINT8_BINARY: Accumulate(_fully_connected)},
         "Add": {
             **dict.fromkeys(_BINARY, integer.without_gain(integer.aligned_sum(1))),
             _INT32: _INT32_SUM,
@@ -67,8 +98,9 @@ ONE = Profile(
         "Sub": dict.fromkeys(_BINARY, integer.without_gain(integer.aligned_sum(-1))),
         "Mul": dict.fromkeys(_BINARY, integer.product(integer.float32_ratio, double_rounded)),
         "AveragePool2D": {(of, of): Pool(integer.average_of_codes) for of in _BYTES},
-        "MaxPool2D": {(of, of): Pool(integer.largest_code) for of in _BYTES},
-        "Dequantize": {(of, "float32"): Elementwise(real.dequantize) for of in _BYTES},
+        "MaxPool2D": {("uint8", "uint8"): Pool(integer.largest_code)},
+        "Softmax": {(of, of): TabulatedSoftmax(float32_softmax) for of in _BYTES},
+        "Dequantize": {(of, "float32"): Elementwise(_dequantize) for of in _BYTES},
     },
 )
 
