@@ -182,6 +182,13 @@ def _dequantize(draw):
     return Case("Dequantize", [codes], TensorSpec("float32"))
 
 
+def _curve(draw):
+    codes = Tensor(np.arange(256).astype(draw.dtype), draw.activations((), 0.02).quantization)
+    scale, zero_point = (1 / 128, 0) if draw.op == "Tanh" else (1 / 256, -128)
+    output = TensorSpec(draw.dtype, Quantization(scale, draw.middle + zero_point))
+    return Case(draw.op, [codes], output)
+
+
 def _movement(draw):
     first = draw.activations(draw.shape())
     shape = first.data.shape
@@ -208,6 +215,7 @@ _MAKERS = {
     **dict.fromkeys(("AveragePool2D", "MaxPool2D"), _pool),
     "Mean": _mean,
     "Softmax": _softmax,
+    **dict.fromkeys(("Tanh", "Logistic"), _curve),
     "Quantize": _quantize,
     "Dequantize": _dequantize,
     **dict.fromkeys(("Reshape", "Transpose", "Pad", "Concatenation"), _movement),

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bittrue.arithmetic.rounding import (
-    clamp,
     multiply_high,
     round_away,
+    round_even,
     shift_right_away,
+    shift_right_upward,
     to_integer,
     wrap_int32,
 )
@@ -60,6 +61,24 @@ def double_rounded(ratio: ArrayLike) -> Formula:
     return fixed_point(double_rounding, *split_flushing(ratio))
 
 
+def upward_rounding(value: Array, multiplier: Array, left: Array, right: Array) -> Array:
+    """Rounds the product and then the shift toward +infinity on ties."""
+    return shift_right_upward(scaled_product(value, multiplier, left), right.astype(np.int64))
+
+
+def upward_rounded(ratio: ArrayLike) -> Formula:
+    return fixed_point(upward_rounding, *split_flushing(ratio))
+
+
+def float32_rounding(value: Array, ratio: Array) -> Array:
+    """A float32 product, with ties to even. It stays a float, for `Requantize` to clamp."""
+    return round_even(value.astype(np.float32) * ratio)
+
+
+def float32_rounded(ratio: ArrayLike) -> Formula:
+    return Formula(float32_rounding, (np.asarray(ratio, np.float32),))
+
+
 def float64_rounding(value: Array, ratio: Array) -> Array:
     """A float64 product, with ties away from zero."""
     return to_integer(round_away(value.astype(np.float64) * ratio))
@@ -79,10 +98,12 @@ class Requantize:
     high: int
 
     def __call__(self, value: Array, *constants: Array) -> Array:
-        # Clamping first keeps the sum within any integer type.
+        # Clamping first keeps the sum within any integer type. On floats, a comparison and a
+        # choice are one instruction, where `clamp` needs more to carry a NaN through.
+        low, high = self.low - self.zero_point, self.high - self.zero_point
         rescaled = self.rounding(value, *constants)
-        clamped = clamp(rescaled, self.low - self.zero_point, self.high - self.zero_point)
-        return clamped + self.zero_point
+        raised = np.where(rescaled > low, rescaled, low)
+        return np.where(raised < high, raised, high).astype(np.int32) + self.zero_point
 
 
 def requantize(rescale: Formula, zero_point: int, limits: tuple[int, int]) -> Formula:
@@ -94,9 +115,15 @@ def _double_rounding_offsets(right: Array) -> tuple[Array, ...]:
     return upward, upward - 2**31
 
 
+def _upward_rounding_offsets(right: Array) -> tuple[Array, ...]:
+    upward, _ = _double_rounding_offsets(right)
+    return upward, upward
+
+
 # With `right` >= 1, these roundings equal `(value * multiplier + offset) >> (31 + right)`, because
 # one floor inside another merges with it. Each gives the offset for a product that is not negative,
 # then for one that is.
 FOLDED_OFFSETS: dict[Callable[..., Array], Callable[[Array], tuple[Array, ...]]] = {
     double_rounding: _double_rounding_offsets,
+    upward_rounding: _upward_rounding_offsets,
 }

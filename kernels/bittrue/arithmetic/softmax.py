@@ -1,27 +1,25 @@
-"""TFLite's fixed-point softmax. `Qn` below is an int32 with n integer bits."""
+"""TFLite's two softmaxes on bytes: in fixed point, and in float32."""
+
+from functools import partial
 
 import numpy as np
 
+from bittrue.arithmetic import exponential
 from bittrue.arithmetic.rescale import scaled_product, split
 from bittrue.arithmetic.rounding import (
     INT32_MAX,
     clamp,
     multiply_high,
+    round_away,
     saturate_int32,
     shift_right_away,
+    to_integer,
 )
 from bittrue.arithmetic.rules import SoftmaxSteps
 from bittrue.call import Call
 from bittrue.errors import Unsupported
 from bittrue.tensor import Array
 
-_ONE_THIRD = 715827883
-_EXP_MINUS_ONE_EIGHTH = 1895147668
-# exp(-1/4), exp(-1/2), ... exp(-16), for bits 24 to 30 of a Q5 number.
-_EXP_OF_BITS = (1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242)
-# 48/17 and -32/17 in Q2: the line that starts Newton's iteration for a reciprocal.
-_NEWTON_OFFSET = 1515870810
-_NEWTON_SLOPE = -1010580540
 _SUM_INTEGER_BITS = 12
 
 
@@ -39,32 +37,46 @@ def fixed_point_softmax(call: Call) -> SoftmaxSteps:
     distance = np.arange(256, dtype=np.int64)
     in_reach = distance <= (31 * 2**26) >> int(exponent)
     argument = scaled_product(np.where(in_reach, -distance, 0), multiplier, exponent)
-    exponentials = np.where(in_reach, _exp_of_negative(argument), 0)
+    exponentials = np.where(in_reach, exponential.of_negative(argument, 5), 0)
     terms = shift_right_away(exponentials, _SUM_INTEGER_BITS)
-    return SoftmaxSteps(exponentials.astype(np.int32), terms, _reciprocal, _normalize)
+    normalize = partial(_normalize, *call.output.type_range)
+    return SoftmaxSteps(exponentials.astype(np.int32), terms, _reciprocal, normalize)
+
+
+def float32_softmax(call: Call) -> SoftmaxSteps:
+    """LiteRT's optimized kernel, as built for any CPU but 64-bit Arm."""
+    require_probability_output(call)
+    scale, zero_point = call.output.scale, call.output.zero_point
+    low, high = call.output.type_range
+    with np.errstate(over="ignore"):
+        step = -call.input.scale * np.float32(call.attributes.beta)
+        if np.isinf(step):
+            raise Unsupported(f"beta times the scale of {call.input.label} overflows float32")
+        exponentials = exponential.in_float32(step * np.arange(256, dtype=np.float32))
+    is_signed = call.output.dtype == np.int8
+
+    def reciprocal(total: Array) -> tuple[Array, ...]:
+        return (np.float32(1) / (total * scale),)
+
+    def normalize(term: Array, inverse: Array) -> Array:
+        share = term * inverse
+        if is_signed:
+            return clamp(to_integer(round_away(share)) + zero_point, low, high)
+        # The runtime's uint8 form adds a half in float32, and never reads the zero point.
+        return clamp(to_integer(np.trunc(share + np.float32(0.5))), low, high)
+
+    return SoftmaxSteps(exponentials, exponentials, reciprocal, normalize)
 
 
 def require_probability_output(call: Call) -> None:
+    """LiteRT checks the quantization of an int8 output only."""
     output = call.output
-    if output.zero_point != -128 or abs(float(output.scale) * 256 - 1) > 0.001:
+    is_probability = output.zero_point == -128 and abs(float(output.scale) * 256 - 1) <= 0.001
+    if output.dtype == np.int8 and not is_probability:
         raise output.invalid(
             f"has scale {output.scale:g} and zero point {output.zero_point}; "
             "an int8 softmax needs 1/256 and -128"
         )
-
-
-def _exp_of_negative(value: Array) -> Array:
-    """From Q5 to Q0: a Taylor series within the last quarter, times a factor per higher bit."""
-    within_quarter = (value & (2**24 - 1)) - 2**24
-    x = 32 * within_quarter + 2**28
-    x2 = multiply_high(x, x)
-    x3, x4 = multiply_high(x2, x), multiply_high(x2, x2)
-    higher_terms = shift_right_away(multiply_high(shift_right_away(x4, 2) + x3, _ONE_THIRD) + x2, 1)
-    result = _EXP_MINUS_ONE_EIGHTH + multiply_high(x + higher_terms, _EXP_MINUS_ONE_EIGHTH)
-    quarters = within_quarter - value
-    for bit, factor in enumerate(_EXP_OF_BITS, start=24):
-        result = np.where((quarters >> bit) & 1, multiply_high(result, factor), result)
-    return np.where(value == 0, INT32_MAX, result)
 
 
 def _reciprocal(total: Array) -> tuple[Array, ...]:
@@ -74,14 +86,10 @@ def _reciprocal(total: Array) -> tuple[Array, ...]:
     leading_zeros = np.zeros_like(total)
     for bit in range(31 - _SUM_INTEGER_BITS, 32):
         leading_zeros = leading_zeros + (total < 2**bit).astype(np.int64)
-    half = (total << leading_zeros) >> 1
-    estimate = _NEWTON_OFFSET + multiply_high(half, _NEWTON_SLOPE)
-    for _ in range(3):
-        shortfall = 2**29 - multiply_high(half, estimate)
-        estimate = estimate + saturate_int32(4 * multiply_high(estimate, shortfall))
+    estimate = exponential.reciprocal((total << leading_zeros) >> 1)
     return saturate_int32(2 * estimate), 35 - leading_zeros
 
 
-def _normalize(exponential: Array, reciprocal: Array, shift: Array) -> Array:
-    share = shift_right_away(multiply_high(exponential.astype(np.int64), reciprocal), shift)
-    return clamp(share - 128, -128, 127)
+def _normalize(low: int, high: int, term: Array, reciprocal: Array, shift: Array) -> Array:
+    share = shift_right_away(multiply_high(term.astype(np.int64), reciprocal), shift)
+    return clamp(share + low, low, high)

@@ -1,19 +1,33 @@
 """LiteRT's reference kernels (the BUILTIN_REF resolver)."""
 
-from bittrue.arithmetic import integer, real
+from bittrue.arithmetic import curves, integer, real
 from bittrue.arithmetic.rescale import double_rounded, float64_rounded
 from bittrue.arithmetic.rules import (
     INT8_BINARY,
     INT8_UNARY,
+    UINT8_BINARY,
+    Datatypes,
     Elementwise,
     Pool,
     Profile,
     Reduce,
+    Rule,
     TabulatedSoftmax,
 )
 from bittrue.arithmetic.softmax import fixed_point_softmax
 
-_BYTES = ("int8", "uint8")
+BYTES = ("int8", "uint8")
+
+
+def unary(rule: Rule) -> dict[Datatypes, Rule]:
+    """One rule for int8 and for uint8."""
+    return {INT8_UNARY: rule, ("uint8", "uint8"): rule}
+
+
+def binary(rule: Rule) -> dict[Datatypes, Rule]:
+    return {INT8_BINARY: rule, UINT8_BINARY: rule}
+
+
 _CONVOLUTION = integer.weighted_sum(integer.float64_ratio, double_rounded)
 
 LITERT = Profile(
@@ -21,23 +35,23 @@ LITERT = Profile(
     follows="LiteRT's reference kernels",
     checked_against="LiteRT 2.4.1",
     rules={
-        "Conv2D": {INT8_BINARY: _CONVOLUTION},
-        "DepthwiseConv2D": {INT8_BINARY: _CONVOLUTION},
-        "FullyConnected": {
-            INT8_BINARY: integer.weighted_sum(integer.float64_ratio, float64_rounded)
-        },
-        "Add": {INT8_BINARY: integer.without_gain(integer.aligned_sum(1))},
-        "Sub": {INT8_BINARY: integer.without_gain(integer.aligned_sum(-1))},
-        "Mul": {INT8_BINARY: integer.product(integer.float64_ratio, double_rounded)},
-        "AveragePool2D": {INT8_UNARY: Pool(integer.average_of_codes)},
-        "MaxPool2D": {INT8_UNARY: Pool(integer.largest_code)},
-        "Mean": {INT8_UNARY: Reduce(integer.mean)},
-        "Softmax": {INT8_UNARY: TabulatedSoftmax(fixed_point_softmax)},
+        "Conv2D": binary(_CONVOLUTION),
+        "DepthwiseConv2D": binary(_CONVOLUTION),
+        "FullyConnected": binary(integer.weighted_sum(integer.float64_ratio, float64_rounded)),
+        "Add": binary(integer.without_gain(integer.aligned_sum(1))),
+        "Sub": binary(integer.without_gain(integer.aligned_sum(-1))),
+        "Mul": binary(integer.product(integer.float64_ratio, double_rounded)),
+        "AveragePool2D": unary(Pool(integer.average_of_codes)),
+        "MaxPool2D": unary(Pool(integer.largest_code)),
+        "Mean": unary(Reduce(integer.mean)),
+        "Softmax": unary(TabulatedSoftmax(fixed_point_softmax)),
+        "Tanh": unary(curves.tabulated(curves.litert_tanh)),
+        "Logistic": unary(curves.tabulated(curves.litert_logistic)),
         "Quantize": {
-            **{("float32", to): Elementwise(real.quantize_away) for to in _BYTES},
-            **{(of, to): integer.rescaled(double_rounded) for of in _BYTES for to in _BYTES},
+            **{("float32", to): Elementwise(real.quantize_away) for to in BYTES},
+            **{(of, to): integer.rescaled(double_rounded) for of in BYTES for to in BYTES},
         },
-        "Dequantize": {(of, "float32"): Elementwise(real.dequantize) for of in _BYTES},
+        "Dequantize": {(of, "float32"): Elementwise(real.dequantize) for of in BYTES},
     },
 )
 

@@ -1,0 +1,62 @@
+"""The exponential as the runtimes approximate it, and the reciprocal that goes with it.
+
+`Qn` below is an int32 with n integer bits. The fixed-point functions are gemmlowp's.
+"""
+
+import numpy as np
+
+from bittrue.arithmetic.rounding import (
+    INT32_MAX,
+    multiply_high,
+    round_even,
+    saturate_int32,
+    shift_right_away,
+)
+from bittrue.tensor import Array
+
+_ONE_THIRD = 715827883
+_EXP_MINUS_ONE_EIGHTH = 1895147668
+# exp(-1/4), exp(-1/2), ... exp(-16) in Q0.
+_EXP_OF_BITS = (1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242)
+# 48/17 and -32/17 in Q2: the line that starts Newton's iteration for a reciprocal.
+_NEWTON_OFFSET = 1515870810
+_NEWTON_SLOPE = -1010580540
+# 2^x for |x| <= 1/64, highest power first.
+_POWER_OF_TWO_CUBIC = (0.05550361559341535, 0.2402284522445722, 0.6931471806916203, 1.0)
+
+
+def of_negative(value: Array, integer_bits: int) -> Array:
+    """From Q4 or Q5 to Q0: a Taylor series in the last quarter, times a factor per higher bit."""
+    quarter_bit = 29 - integer_bits
+    within_quarter = (value & (2**quarter_bit - 1)) - 2**quarter_bit
+    x = (within_quarter << integer_bits) + 2**28
+    x2 = multiply_high(x, x)
+    x3, x4 = multiply_high(x2, x), multiply_high(x2, x2)
+    higher_terms = shift_right_away(multiply_high(shift_right_away(x4, 2) + x3, _ONE_THIRD) + x2, 1)
+    result = _EXP_MINUS_ONE_EIGHTH + multiply_high(x + higher_terms, _EXP_MINUS_ONE_EIGHTH)
+    quarters = within_quarter - value
+    for bit, factor in enumerate(_EXP_OF_BITS, start=quarter_bit):
+        result = np.where((quarters >> bit) & 1, multiply_high(result, factor), result)
+    return np.where(value == 0, INT32_MAX, result)
+
+
+def reciprocal(fraction: Array) -> Array:
+    """From a Q0 number between a half and one to Q2, in three steps of Newton's iteration."""
+    estimate = _NEWTON_OFFSET + multiply_high(fraction, _NEWTON_SLOPE)
+    for _ in range(3):
+        shortfall = 2**29 - multiply_high(fraction, estimate)
+        estimate = estimate + saturate_int32(4 * multiply_high(estimate, shortfall))
+    return estimate
+
+
+def in_float32(value: Array) -> Array:
+    """The `expf` of the GNU C library, which is not always the float nearest to the true value.
+
+    It is spelled out so that no result depends on this machine's own library.
+    """
+    # Beyond these limits the result is zero or infinite anyway.
+    power = np.clip(value.astype(np.float64), -110, 110) * np.log2(np.e)
+    nearest_step = round_even(32 * power) / 32
+    result: Array = np.exp2(nearest_step) * np.polyval(_POWER_OF_TWO_CUBIC, power - nearest_step)
+    with np.errstate(over="ignore"):
+        return result.astype(np.float32)
