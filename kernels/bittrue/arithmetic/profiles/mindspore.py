@@ -12,9 +12,11 @@ from bittrue.arithmetic.rules import (
     INT8_BINARY,
     INT8_UNARY,
     UINT8_BINARY,
+    Datatypes,
     Elementwise,
     Formula,
     Profile,
+    Rule,
 )
 from bittrue.call import Call
 from bittrue.errors import Unsupported
@@ -73,7 +75,7 @@ def _ignoring_activation(call: Call) -> tuple[int, int]:
     return call.output.type_range
 
 
-_WEIGHTED_SUM = dict.fromkeys(
+_WEIGHTED_SUM: dict[Datatypes, Rule] = dict.fromkeys(
     (INT8_BINARY, UINT8_BINARY),
     integer.weighted_sum(integer.float32_product_ratio, double_rounded, _activation_limits),
 )

@@ -1,14 +1,153 @@
-"""MNN's CPU backend on x86-64, and its lowering for Huawei's NPU."""
+"""MNN's CPU backend on x86-64 with AVX2, and its lowering for Huawei's NPU."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from bittrue.arithmetic import real
-from bittrue.arithmetic.rounding import clamp
-from bittrue.arithmetic.rules import Elementwise, Formula, Profile
-from bittrue.call import Call
+from bittrue.arithmetic.activation import REAL_LIMITS
+from bittrue.arithmetic.rounding import INT32_MIN, clamp, round_away, to_integer
+from bittrue.arithmetic.rules import (
+    INT8_BINARY,
+    INT8_UNARY,
+    Accumulate,
+    Elementwise,
+    Formula,
+    Pool,
+    Profile,
+)
+from bittrue.call import Call, Operand
+from bittrue.errors import Unsupported
 from bittrue.tensor import Array
 
 _CODE_LIMITS = (-127, 127)
+# On x86 the kernels work on codes that are stored this much higher, as uint8.
+_UNSIGNED_OFFSET = 128
+_SMALLEST_DEPTHWISE_SCALE = np.float32(1e-6)
+_AVERAGE_BITS = 24
+
+
+def _nearest_code(value: Array, low: int, high: int) -> Array:
+    """Adds a signed half and truncates, which carries 0.49999997 up to 1. NaN gives `high`."""
+    value = np.where(value < high, value, np.full_like(value, high))
+    value = np.where(value > low, value, np.full_like(value, low))
+    code: Array = (value + np.copysign(np.full_like(value, 0.5), value)).astype(np.int32)
+    return code
+
+
+def _truncated(value: Array) -> Array:
+    """As x86 converts: whatever int32 cannot hold becomes its lowest value. Still float32."""
+    return np.where(np.abs(value) < 2.0**31, np.trunc(value), np.float32(INT32_MIN))
+
+
+def _reciprocal_scale(operand: Operand) -> np.float32:
+    with np.errstate(over="ignore"):
+        return np.float32(1) / operand.scale
+
+
+def _quantize(call: Call) -> Formula:
+    reciprocal, zero_point = _reciprocal_scale(call.output), call.output.zero_point
+    return Formula(lambda value: _nearest_code(value * reciprocal + zero_point, *_CODE_LIMITS))
+
+
+def _convolution_limits(call: Call) -> tuple[int, int]:
+    """RELU6 is only RELU: the kernels count on the output's scale for the upper limit."""
+    if call.activation == "RELU1":
+        raise Unsupported("attribute 'activation' is 'RELU1'; the runtime has RELU and RELU6 only")
+    low, high = _CODE_LIMITS
+    return low if call.activation == "NONE" else call.output.zero_point, high
+
+
+def _bias(call: Call) -> Array:
+    return call.inputs[2].constant.reshape(-1) if len(call.inputs) > 2 else np.zeros(1, np.int32)
+
+
+def _convolution(call: Call) -> Formula:
+    """The runtime sums `(x + 128) * w`, and takes both zero points off in its float32 bias."""
+    source, weights, output = call.input, call.inputs[1], call.output
+    limits, scales = _convolution_limits(call), weights.scales.reshape(-1)
+    stored_zero = source.zero_point + _UNSIGNED_OFFSET
+    weight_sums = weights.constant.sum(axis=(1, 2, 3), dtype=np.int64)
+    with np.errstate(all="ignore"):
+        ratio = source.scale / output.scale
+        real_bias = _bias(call).astype(np.float32) * (source.scale * scales)
+        zero_share = weight_sums.astype(np.float32) * scales * stored_zero * source.scale
+        code_bias = (real_bias - zero_share) / output.scale + output.zero_point
+    to_stored_sum = (weight_sums * stored_zero - _bias(call)).astype(np.int32)
+
+    def to_code(total: Array, offset: Array, scale: Array, bias: Array) -> Array:
+        return _nearest_code((total + offset).astype(np.float32) * scale * ratio + bias, *limits)
+
+    return Formula(to_code, (to_stored_sum, scales, code_bias))
+
+
+def _depthwise(call: Call) -> Formula:
+    """The bias goes to float32 and back, and takes in both zero points, in the sum's units."""
+    source, weights, output = call.input, call.inputs[1], call.output
+    limits = _convolution_limits(call)
+    scales = np.maximum(weights.scales.reshape(-1), _SMALLEST_DEPTHWISE_SCALE)
+    stored_zero = source.zero_point + _UNSIGNED_OFFSET
+    weight_sums = weights.constant.sum(axis=(0, 1, 2), dtype=np.int64)
+    with np.errstate(all="ignore"):
+        ratios = scales * (source.scale / output.scale)
+        real_bias = _bias(call).astype(np.float32) * _depthwise_bias_scales(call)
+        bias = _truncated(
+            _truncated(real_bias / (source.scale * scales))
+            - weight_sums.astype(np.float32) * stored_zero
+            + _truncated(output.zero_point / ratios)
+        )
+    offsets = (weight_sums * stored_zero - _bias(call) + bias.astype(np.int64)).astype(np.int32)
+
+    def to_code(total: Array, offset: Array, ratio: Array) -> Array:
+        return _nearest_code((total + offset).astype(np.float32) * ratio, *limits)
+
+    return Formula(to_code, (offsets, ratios))
+
+
+def _depthwise_bias_scales(call: Call) -> Array:
+    """Here the converter reads the bias's own scales, where for Conv2D it derives them."""
+    if len(call.inputs) > 2 and call.inputs[2].quantization is not None:
+        return call.inputs[2].scales.reshape(-1)
+    return call.inputs[1].scales.reshape(-1) * call.input.scale
+
+
+def _on_real_values(operation: Callable[[Array, Array], Array]) -> Elementwise:
+    def derive(call: Call) -> Formula:
+        reciprocal, zero_point = _reciprocal_scale(call.output), call.output.zero_point
+        # An activation is an operator of its own, whose result is quantized again.
+        with np.errstate(all="ignore"):
+            low, high = _quantize(call)(np.array(REAL_LIMITS[call.activation], np.float32))
+
+        def combine(*codes: Array) -> Array:
+            a, b = (
+                real.decode(each, np.asarray(x.scale), np.asarray(x.zero_point))
+                for each, x in zip(codes, call.inputs, strict=True)
+            )
+            steps = to_integer(round_away(operation(a, b) * reciprocal))
+            return clamp(steps + zero_point, int(low), int(high))
+
+        return Formula(combine)
+
+    return Elementwise(derive)
+
+
+def _truncated_average(call: Call) -> Formula:
+    """Multiplies the stored codes' sum by a truncated reciprocal, and truncates again."""
+    source, output = call.input, call.output
+    if call.activation != "NONE":
+        raise Unsupported(f"attribute 'activation' is {call.activation!r}; the runtime fuses none")
+    if (source.scale, source.zero_point) != (output.scale, output.zero_point):
+        raise Unsupported(
+            f"{output.label} has scale {output.scale:g} and zero point {output.zero_point}; "
+            f"the runtime's int8 kernel needs those of {source.label}"
+        )
+
+    def average(total: Array, count: Array) -> Array:
+        cells = count.astype(np.int64)
+        scaled: Array = (total + cells * _UNSIGNED_OFFSET) * (2**_AVERAGE_BITS // cells)
+        return (scaled >> _AVERAGE_BITS) - _UNSIGNED_OFFSET
+
+    return Formula(average)
 
 
 def _clip_then_scale(call: Call) -> Formula:
@@ -25,7 +164,16 @@ MNN = Profile(
     name="mnn",
     follows="MNN's CPU backend",
     checked_against="MNN 3.6.1",
-    rules={"Dequantize": {("int8", "float32"): Elementwise(real.dequantize)}},
+    rules={
+        "Conv2D": {INT8_BINARY: Accumulate(_convolution, input_limits=_CODE_LIMITS)},
+        "DepthwiseConv2D": {INT8_BINARY: Accumulate(_depthwise, input_limits=_CODE_LIMITS)},
+        "Add": {INT8_BINARY: _on_real_values(np.add)},
+        "Sub": {INT8_BINARY: _on_real_values(np.subtract)},
+        "Mul": {INT8_BINARY: _on_real_values(np.multiply)},
+        "AveragePool2D": {INT8_UNARY: Pool(_truncated_average)},
+        "Quantize": {("float32", "int8"): Elementwise(_quantize)},
+        "Dequantize": {("int8", "float32"): Elementwise(real.dequantize)},
+    },
 )
 
 MNN_NPU = Profile(
