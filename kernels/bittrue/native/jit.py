@@ -1,5 +1,7 @@
 """Turns LLVM IR into machine code in this process."""
 
+import weakref
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -8,29 +10,42 @@ import llvmlite.binding as llvm
 from bittrue.native.isa import Isa
 
 
+# Engines that nothing uses any more. Closing one waits for LLVM's global lock, which a compilation
+# holds for seconds, so it is left to the next compilation rather than to whoever dropped the code.
+_retired: list[Any] = []
+
+
 class MachineCode:
     """The code lives as long as this object."""
 
     def __init__(self, source: str, isa: Isa) -> None:
+        with suppress(IndexError):
+            while True:
+                _retired.pop().close()
         machine = target_machine(isa)
-        # A context of its own lets LLVM free the module's types and constants with it.
-        self._context = llvm.create_context()
-        self._engine = llvm.create_mcjit_compiler(parse(source, machine, self._context), machine)
+        compiled = llvm.ObjectFileRef.from_data(compile_source(source, machine))
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        self._engine.add_object_file(compiled)
         self._engine.finalize_object()
+        weakref.finalize(self, _retired.append, self._engine).atexit = False
 
     def address(self, function: str) -> int:
         return int(self._engine.get_function_address(function))
 
 
-def parse(source: str, machine: Any, context: Any) -> Any:
+def compile_source(source: str, machine: Any, *, as_assembly: bool = False) -> Any:
     """Kernels are written as they should run, so the only pass puts variables in registers."""
-    module = llvm.parse_assembly(source, context)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return module
+    # A context of its own lets LLVM free the module's types and constants. It must close last.
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        with (
+            llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder,
+            llvm.create_new_module_pass_manager() as passes,
+        ):
+            passes.add_sroa_pass()
+            passes.run(module, builder)
+        return machine.emit_assembly(module) if as_assembly else machine.emit_object(module)
 
 
 def target_machine(isa: Isa) -> Any:

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bittrue.call import Call
-from bittrue.native.builder import Buffer, Builder, Position, Variable, Vec, greatest, least
+from bittrue.native.builder import Buffer, Builder, Position, Variable, Vec, least
 from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.channels import Block, Channels
 from bittrue.native.kernels.epilogue import Epilogue, centered_weights
+from bittrue.native.kernels.rows import Row, Rows
 from bittrue.native.kernels.tiling import choose_tiling
 from bittrue.ops.convolution import Convolution, FullyConnected, WeightedSum, convolution_window
 from bittrue.ops.window import Axis, Window
@@ -60,7 +61,8 @@ class _Geometry:
 def write_convolution(b: Builder, isa: Isa, kernel: WeightedSum, call: Call) -> None:
     geometry, weights = _Geometry.of(call), centered_weights(kernel, call)
     rows, columns = geometry.window.rows, geometry.window.columns
-    dot, value_bytes = isa.dot(weights), isa.dot(weights).value_type.itemsize
+    dot = isa.dot(weights)
+    value_bytes = dot.value_type.itemsize
     tiling = choose_tiling(
         isa,
         dot,
@@ -76,7 +78,7 @@ def write_convolution(b: Builder, isa: Isa, kernel: WeightedSum, call: Call) -> 
     runs = weights.reshape(len(weights), rows.taps * geometry.runs_per_row, -1)
     packed = _PackedWeights(b, runs, dot, channels, compact=read_once)
     epilogue = Epilogue(b, isa, kernel, call, channels, dot, runs.sum((1, 2), np.int64))
-    stager = _Stager(b, isa, dot, geometry, band_rows, kernel.input_zero_point)
+    stager = _Stager(b, isa, dot, kernel, geometry, band_rows)
 
     for part in b.parts(geometry.images * bands):
         image, band = divmod(part, bands)
@@ -149,41 +151,32 @@ class _PackedWeights:
 
 class _Stager:
     def __init__(
-        self, b: Builder, isa: Isa, dot: Dot, geometry: _Geometry, band_rows: int, zero_point: int
+        self, b: Builder, isa: Isa, dot: Dot, kernel: WeightedSum, geometry: _Geometry, height: int
     ) -> None:
         self._b, self._dot, self._geometry = b, dot, geometry
         self._lanes = isa.lanes * dot.depth
         rows, columns = geometry.window.rows, geometry.window.columns
-        self._rows = rows.span(band_rows)
-        self.staged = b.scratch(dot.value_type, self._rows * geometry.pitch + dot.depth - 1)
-        source = b.input()
-        self._padding_row = None
-        if rows.is_padded:
-            self._padding_row = b.scratch(source.dtype, columns.size * geometry.depth)
-            b.fill(self._padding_row, zero_point)
+        self._count = rows.span(height)
+        self._rows = Rows(b, kernel, rows, columns.size * geometry.depth)
+        self.staged = b.scratch(dot.value_type, self._count * geometry.pitch + dot.depth - 1)
         if columns.is_padded:
-            b.fill(self.staged, zero_point + dot.offset(source.dtype))
+            b.fill(self.staged, kernel.input_zero_point + dot.offset(b.input().dtype))
 
     def stage(self, image: Position, top: Position) -> None:
-        b, geometry = self._b, self._geometry
+        geometry = self._geometry
         rows, columns = geometry.window.rows, geometry.window.columns
-        row_size = columns.size * geometry.depth
-        source = b.input().window(image * (rows.size * row_size), rows.size * row_size)
-        first = top * rows.stride - rows.before
+        first, row_size = top * rows.stride - rows.before, columns.size * geometry.depth
         if not rows.is_padded and not columns.is_padded and geometry.pitch == row_size:
-            self._copy(source.window(first * row_size, self._rows * row_size), 0)
+            self._copy(self._rows.at(image, first, self._count), self._count * row_size, 0)
             return
         margin = columns.before * geometry.depth
-        used = min(row_size, geometry.pitch - margin)
-        for row in b.loop(self._rows if used > 0 else 0):
-            codes = source.window(greatest(least(first + row, rows.size - 1), 0) * row_size, used)
-            if self._padding_row:
-                codes = b.choose(b.within(first + row, rows.size), codes, self._padding_row)
-            self._copy(codes, row * geometry.pitch + margin)
+        used = max(min(row_size, geometry.pitch - margin), 0)
+        for row in self._b.loop(self._count):
+            self._copy(self._rows.at(image, first + row), used, row * geometry.pitch + margin)
 
-    def _copy(self, codes: Buffer, start: Position) -> None:
-        for offset, lanes in self._b.vectors(codes.size, self._lanes, unroll=4):
-            self.staged.store(start + offset, self._dot.encode(codes.load(offset, lanes)))
+    def _copy(self, row: Row, count: int, start: Position) -> None:
+        for offset, lanes in self._b.vectors(count, self._lanes, unroll=4):
+            self.staged.store(start + offset, self._dot.encode(row.load(offset, lanes)))
 
 
 LOWERINGS = (Lowering(Convolution, write_convolution), Lowering(FullyConnected, write_convolution))

@@ -12,12 +12,13 @@ import numpy as np
 
 from bittrue.call import Call
 from bittrue.errors import Unsupported
-from bittrue.native.builder import Buffer, Builder, Position, Vec, greatest, least
+from bittrue.native.builder import Builder, Position, Vec, least
 from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.channels import Block, Channels
 from bittrue.native.kernels.epilogue import Epilogue, centered_weights
-from bittrue.ops.convolution import DepthwiseConvolution, convolution_window
+from bittrue.native.kernels.rows import Row, Rows
+from bittrue.ops.convolution import DepthwiseConvolution, WeightedSum, convolution_window
 from bittrue.ops.window import Axis, Window
 from bittrue.tensor import Array
 
@@ -76,7 +77,7 @@ def write_depthwise(b: Builder, isa: Isa, kernel: DepthwiseConvolution, call: Ca
     packed = [
         [b.constant(_pack(weights, taps, dot, channels)) for _, taps in t] for t in band.terms
     ]
-    stager = _Stager(b, dot, call, channels, band, kernel.input_zero_point)
+    stager = _Stager(b, dot, kernel, call, channels, band)
     unroll = columns.taps if columns.taps <= _WIDEST_UNROLLED_FILTER else 1
 
     for part in b.parts(call.input.shape[0] * bands):
@@ -124,26 +125,26 @@ class _Stager:
     """Holds one block's interleaved rows as [group][column][lane], with the padding columns."""
 
     def __init__(
-        self, b: Builder, dot: Dot, call: Call, channels: Channels, band: _Band, zero_point: int
+        self, b: Builder, dot: Dot, kernel: WeightedSum, call: Call, channels: Channels, band: _Band
     ) -> None:
         self._b, self._dot, self._channels, self._band = b, dot, channels, band
-        self._window, self._input_depth = convolution_window(call), call.input.shape[3]
-        columns, dtype = self._window.columns, call.input.dtype
+        self._window, depth = convolution_window(call), call.input.shape[3]
+        self._multiplier = channels.count // depth
+        columns = self._window.columns
+        self._rows = Rows(b, kernel, self._window.rows, columns.size * depth)
         self._width = columns.span(columns.outputs)
         self._block_lanes = max(channels.widths) * channels.lanes
         self._staged = b.scratch(np.int32, len(band.groups) * self._width * self._block_lanes)
-        self._padding_row = b.scratch(dtype, columns.size * self._input_depth)
-        if self._window.rows.is_padded:
-            b.fill(self._padding_row, zero_point)
         if columns.is_padded:
-            b.fill(self._staged.view(dot.value_type), zero_point + dot.offset(dtype))
+            encoded_zero = kernel.input_zero_point + dot.offset(call.input.dtype)
+            b.fill(self._staged.view(dot.value_type), encoded_zero)
 
-    def sources(self, image: Position, top: Position) -> list[list[Buffer]]:
+    def sources(self, image: Position, top: Position) -> list[list[Row]]:
         """The input rows of each group, with one value for each output channel."""
         first = top * self._window.rows.stride - self._window.rows.before
         return [[self._row(image, first + row) for row in group] for group in self._band.groups]
 
-    def stage(self, sources: list[list[Buffer]], block: Block) -> None:
+    def stage(self, sources: list[list[Row]], block: Block) -> None:
         columns, channels = self._window.columns, self._channels
         for column in self._b.loop(min(columns.size, self._width - columns.before)):
             for group, rows in enumerate(sources):
@@ -158,20 +159,15 @@ class _Stager:
     def _offset(self, group: int, column: Position, vector: int) -> Position:
         return (group * self._width + column) * self._block_lanes + vector * self._channels.lanes
 
-    def _row(self, image: Position, row: Position) -> Buffer:
-        b, rows, size = self._b, self._window.rows, self._padding_row.size
-        inside = greatest(least(row, rows.size - 1), 0)
-        codes = b.input().window((image * rows.size + inside) * size, size)
-        if rows.is_padded:
-            codes = b.choose(b.within(row, rows.size), codes, self._padding_row)
-        multiplier = self._channels.count // self._input_depth
+    def _row(self, image: Position, number: Position) -> Row:
+        b, row, multiplier = self._b, self._rows.at(image, number), self._multiplier
         if multiplier == 1:
-            return codes
-        repeated = b.scratch(codes.dtype, size * multiplier)
-        for index in b.loop(size):
+            return row
+        repeated = b.scratch(row.codes.dtype, row.codes.size * multiplier)
+        for index in b.loop(row.codes.size):
             for offset, lanes in b.vectors(multiplier, 32):
-                repeated.store(index * multiplier + offset, codes.load(index).repeated(lanes))
-        return repeated
+                repeated.store(index * multiplier + offset, row.load(index, 1).repeated(lanes))
+        return Row(repeated, None)
 
     def _interleave(self, codes: list[Vec], vectors: int) -> list[Vec]:
         """Zips rows in pairs until a lane is 32 bits wide. Spare lanes and rows hold anything."""

@@ -1,0 +1,51 @@
+"""The rows of a convolution's input, the padding rows among them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bittrue.native.builder import Buffer, Builder, Position, Vec, greatest, least, traced
+from bittrue.ops.convolution import WeightedSum
+from bittrue.ops.window import Axis
+
+
+@dataclass(frozen=True)
+class Row:
+    """`limits` holds the lowest and highest code, for a profile that clamps its inputs."""
+
+    codes: Buffer
+    limits: Buffer | None
+
+    def load(self, offset: Position, lanes: int) -> Vec:
+        codes = self.codes.load(offset, lanes)
+        if self.limits:
+            codes = traced(np.clip, codes, self.limits.load(0), self.limits.load(1))
+        return codes
+
+
+class Rows:
+    """A row outside the image holds the zero point, which no limit applies to."""
+
+    def __init__(self, b: Builder, kernel: WeightedSum, axis: Axis, row_size: int) -> None:
+        self._b, self._axis, self._size = b, axis, row_size
+        dtype = b.input().dtype
+        self._limits = self._no_limits = None
+        if kernel.input_limits is not None:
+            self._limits = b.constant(np.array(kernel.input_limits, dtype))
+            self._no_limits = b.constant(
+                np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+            )
+        self._padding = b.scratch(dtype, row_size * axis.is_padded)
+        b.fill(self._padding, kernel.input_zero_point)
+
+    def at(self, image: Position, row: Position, count: int = 1) -> Row:
+        """`count` rows as one, which takes an axis without padding."""
+        b, axis = self._b, self._axis
+        nearest = greatest(least(row, axis.size - count), 0)
+        codes = b.input().window((image * axis.size + nearest) * self._size, count * self._size)
+        if not axis.is_padded:
+            return Row(codes, self._limits)
+        inside, limits = b.within(row, axis.size), self._limits
+        if limits and self._no_limits:
+            limits = b.choose(inside, limits, self._no_limits)
+        return Row(b.choose(inside, codes, self._padding), limits)
