@@ -6,6 +6,7 @@ The names below are the public interface. Every submodule is private and may cha
 from importlib.metadata import version as _version
 
 from bittrue.errors import Error, InvalidInput, InvalidModel, LimitExceeded, Unsupported
+from bittrue.runtime.extensions import register
 from bittrue.runtime.loading import load
 from bittrue.runtime.model import Model
 from bittrue.runtime.single import run_op
@@ -24,5 +25,6 @@ __all__ = [
     "TensorSpec",
     "Unsupported",
     "load",
+    "register",
     "run_op",
 ]

@@ -20,6 +20,8 @@ class Operand:
     shape: Shape
     quantization: Quantization | None = None
     data: Array | None = None
+    # It belongs to a graph, and is not one of the inputs that the caller supplies.
+    is_inner: bool = False
 
     @property
     def size(self) -> int:

@@ -15,10 +15,11 @@ class Limits:
 
     elements: int
     work: int
+    rank: int = MAX_RANK
 
     def check_shape(self, label: str, shape: Shape) -> None:
-        if len(shape) > MAX_RANK:
-            raise LimitExceeded(f"{label} has rank {len(shape)}; the limit is {MAX_RANK}")
+        if len(shape) > self.rank:
+            raise LimitExceeded(f"{label} has rank {len(shape)}; the limit is {self.rank}")
         # An empty axis must not excuse the others: kernels still loop over them.
         if math.prod(max(size, 1) for size in shape) > self.elements:
             raise LimitExceeded(

@@ -6,12 +6,17 @@ import pytest
 from bittrue import Quantization, Tensor, TensorSpec, Unsupported
 from support.case import Case, assert_every_engine_gives, assert_same, spec, tensor
 from support.random_cases import Draw
-from support.recorded import assert_operator_replays, each_record
+from support.recorded import assert_model_replays, assert_operator_replays, each_record
 
 
 @each_record("mnn_operators")
 def test_operator_equals_the_runtime(record):
     assert_operator_replays(record, "mnn")
+
+
+@each_record("mnn_models")
+def test_model_equals_the_runtime(record):
+    assert_model_replays(record, "mnn")
 
 
 @pytest.mark.parametrize(

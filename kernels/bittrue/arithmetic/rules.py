@@ -48,7 +48,7 @@ class Accumulate(Rule):
     """`derive` gives the formula from the int32 `bias + sum((x - zx) * (w - zw))` to a code."""
 
     derive: Callable[[Call], Formula]
-    # The input's codes are clamped to these before the sum.
+    # Codes that the caller supplies are clamped to these before the sum. Inner tensors are not.
     input_limits: tuple[int, int] | None = None
 
 

@@ -9,7 +9,7 @@ def _upper_case(value: Any) -> Any:
     return value.upper() if isinstance(value, str) else value
 
 
-def _only_numbers(value: Any) -> Any:
+def only_numbers(value: Any) -> Any:
     if isinstance(value, bool | str):
         raise ValueError("a number is needed")
     return value
@@ -17,12 +17,12 @@ def _only_numbers(value: Any) -> Any:
 
 AnyCase = BeforeValidator(_upper_case)
 Activation: TypeAlias = Annotated[Literal["NONE", "RELU", "RELU1", "RELU6"], AnyCase]
-Integer: TypeAlias = Annotated[int, Field(ge=-(2**31), lt=2**31), BeforeValidator(_only_numbers)]
-Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_only_numbers)]
-Positive: TypeAlias = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_only_numbers)]
+Integer: TypeAlias = Annotated[int, Field(ge=-(2**31), lt=2**31), BeforeValidator(only_numbers)]
+Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(only_numbers)]
+Positive: TypeAlias = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(only_numbers)]
 # The bound is the largest float32.
 Real: TypeAlias = Annotated[
-    float, Field(ge=-3.4028235e38, le=3.4028235e38), BeforeValidator(_only_numbers)
+    float, Field(ge=-3.4028235e38, le=3.4028235e38), BeforeValidator(only_numbers)
 ]
 
 

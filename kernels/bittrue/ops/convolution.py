@@ -62,7 +62,7 @@ class WeightedSum(ReferenceKernel):
         _check_bias_and_weights(call, weights.dtype == np.uint8 or call.op == "FullyConnected")
         self.input_zero_point = call.input.zero_point
         self.weight_zero_point = int(weights.zero_points.flat[0])
-        self.input_limits = rule.input_limits
+        self.input_limits = None if call.input.is_inner else rule.input_limits
         self.to_code = rule.derive(call)
 
     def compute(self, call: Call, *inputs: Array) -> Array:

@@ -1,8 +1,11 @@
 """Everything that can run: operators by name, profiles, and the registry of their kernels."""
 
 import difflib
+import logging
+import threading
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
+from importlib.metadata import entry_points
 from typing import Any
 
 from bittrue.arithmetic.profiles import built_in_profiles
@@ -40,12 +43,19 @@ class Catalog:
                 for dtype in operator.output.datatypes:
                     self._add_rule(operator, (dtype, dtype), profile.name, Move())
 
+    def has_operator(self, name: str) -> bool:
+        return _spelling(name) in self._by_spelling
+
+    def find_profile(self, name: str) -> str | None:
+        return next((each for each in self.profiles if _spelling(each) == _spelling(name)), None)
+
     def find_operator(self, name: str) -> tuple[Operator, str | None]:
         """The operator, and the profile that a vendor's own name for it implies."""
         spelling = _spelling(name)
         if spelling not in self._by_spelling:
-            close = difflib.get_close_matches(spelling[:80], self._by_spelling, n=1)
-            hint = f"did you mean {self._by_spelling[close[0]][0].name}?" if close else ""
+            close = difflib.get_close_matches(spelling[:80], self._by_spelling, n=3)
+            names = " or ".join(dict.fromkeys(self._by_spelling[each][0].name for each in close))
+            hint = f"did you mean {names}?" if close else ""
             known = f"the operators are {', '.join(sorted(self.operators))}"
             raise InvalidInput(f"unknown operator {name!r:.80}; {hint or known}")
         return self._by_spelling[spelling]
@@ -63,9 +73,8 @@ class Catalog:
 
     def _parse_choice(self, entry: str) -> Choice:
         op, tied, name = (part.strip() for part in entry.rpartition("="))
-        for profile in self.profiles:
-            if _spelling(profile) == _spelling(name):
-                return Choice(profile, self.find_operator(op)[0].name if tied else None)
+        if profile := self.find_profile(name):
+            return Choice(profile, self.find_operator(op)[0].name if tied else None)
         known = ", ".join(sorted(self.profiles))
         raise InvalidInput(f"unknown profile {name!r:.80}; the profiles are {known}")
 
@@ -94,11 +103,34 @@ def parse_backend(name: str) -> str:
     return _spelling(name)
 
 
-@cache
+_lock = threading.RLock()
+_catalog: Catalog | None = None
+
+
 def default_catalog() -> Catalog:
+    """Built on first use. Installed packages then add their kernels, calling back into here."""
+    global _catalog
+    with _lock:
+        if _catalog is None:
+            _catalog = built_in_catalog()
+            _load_entry_points()
+        return _catalog
+
+
+def built_in_catalog() -> Catalog:
     catalog = Catalog()
     for operator in BUILT_IN_OPERATORS:
         catalog.add_operator(operator)
     for profile in built_in_profiles():
         catalog.add_profile(profile)
     return catalog
+
+
+def _load_entry_points() -> None:
+    for entry in entry_points(group="bittrue.kernels"):
+        try:
+            if callable(loaded := entry.load()):
+                loaded()
+        except Exception:
+            # Somebody else's broken package must not take the built-in kernels down with it.
+            logging.getLogger("bittrue").exception("the kernels of %r failed to load", entry.value)

@@ -1,6 +1,6 @@
 """Matches a caller's arrays with a model's inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,10 @@ class Ports:
             raise InvalidInput(f"unknown {self._side} {name!r:.200}; the model has {known}")
         return self.specs[self._names[name]]
 
+    def require_all(self, given: Container[str]) -> None:
+        if missing := [f"{name!r:.200}" for name in self.specs if name not in given]:
+            raise InvalidInput(f"missing {self._side} {', '.join(missing)}")
+
 
 def bind_inputs(ports: Ports, inputs: Mapping[str, ArrayLike]) -> list[Array]:
     """The arrays in the model's order, each of its input's datatype."""
@@ -35,9 +39,7 @@ def bind_inputs(ports: Ports, inputs: Mapping[str, ArrayLike]) -> list[Array]:
         if spec.name in arrays:
             raise InvalidInput(f"input {spec.name!r:.200} is given twice, once by its alias")
         arrays[spec.name] = _typed(values, spec)
-    if len(arrays) < len(ports.specs):
-        missing = ", ".join(f"{name!r:.200}" for name in ports.specs if name not in arrays)
-        raise InvalidInput(f"missing input {missing}")
+    ports.require_all(arrays)
     return [arrays[name] for name in ports.specs]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from bittrue.errors import InvalidInput, InvalidModel
 from bittrue.formats import read_model
 from bittrue.runtime.catalog import default_catalog, parse_backend
+from bittrue.runtime.executor import Executor
 from bittrue.runtime.model import Model
 from bittrue.runtime.pool import WorkerPool
 from bittrue.runtime.step import Selection
@@ -24,7 +25,8 @@ def load(
     """
     pool = WorkerPool(threads)
     graph, default_profile = read_model(read_source(source))
-    return Model(graph, select(default_profile if profile is None else profile, backend), pool)
+    selection = select(default_profile if profile is None else profile, backend)
+    return Model(Executor(graph, selection, pool))
 
 
 def select(profile: str, backend: str) -> Selection:

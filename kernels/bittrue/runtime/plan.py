@@ -25,6 +25,7 @@ class Plan:
         for index, (node, step) in enumerate(zip(graph.nodes, prepared.steps, strict=True)):
             with naming_node(index, node):
                 self.nodes.append(NodeStage(node, step.resize(calls[index]), graph.constants))
+        self.work = sum(stage.step.work for stage in self.nodes)
         self._stages = self._group_native_nodes()
         last_reader = {index: stage for stage in self._stages for index in stage.reads}
         self._dead_after = [

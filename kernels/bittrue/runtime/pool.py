@@ -4,7 +4,7 @@ import math
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +14,8 @@ from bittrue.errors import InvalidInput
 Result = TypeVar("Result")
 
 MAX_THREADS = 1024
+
+_current_job = threading.local()
 
 
 class WorkerPool:
@@ -25,8 +27,17 @@ class WorkerPool:
         self.threads = threads or available_cpus()
         self._executor = ThreadPoolExecutor(self.threads, thread_name_prefix="bittrue-worker")
 
-    def submit(self, job: Callable[[], Result]) -> Future[Result]:
-        return self._executor.submit(job)
+    def submit(self, job: Callable[[], Result], stop: threading.Event) -> Future[Result]:
+        """Once `stop` is set, a job that spreads work gives up before its next chunk."""
+
+        def run() -> Result:
+            _current_job.stop = stop
+            try:
+                return job()
+            finally:
+                _current_job.stop = None
+
+        return self._executor.submit(run)
 
     def spread(self, count: int, chunk: int, work: Callable[[range], None]) -> None:
         """Calls `work` on consecutive ranges of `chunk` items, until all `count` are done.
@@ -34,9 +45,9 @@ class WorkerPool:
         The caller works too, and waits only for chunks that another thread has begun. So a job of
         this pool may itself spread work, even when every worker is busy.
         """
-        if count <= chunk or self.threads == 1:
-            for start in range(0, count, max(chunk, 1)):
-                work(range(start, min(start + chunk, count)))
+        if count <= chunk:
+            if count:
+                work(range(count))
             return
         chunks = _Chunks(count, chunk, work)
         for _ in range(min(self.threads, math.ceil(count / chunk)) - 1):
@@ -63,6 +74,7 @@ class WorkerPool:
 class _Chunks:
     def __init__(self, count: int, chunk: int, work: Callable[[range], None]) -> None:
         self._count, self._chunk, self._work = count, chunk, work
+        self._stop: threading.Event | None = getattr(_current_job, "stop", None)
         self._next = 0
         self._running = 0
         self._failure: BaseException | None = None
@@ -76,6 +88,8 @@ class _Chunks:
             items = range(start, self._next)
             self._running += 1
         try:
+            if self._stop is not None and self._stop.is_set():
+                raise CancelledError
             self._work(items)
         except BaseException as failure:
             self._failure = self._failure or failure

@@ -93,7 +93,8 @@ def _prepare_node(graph: Graph, node: Node, shapes: dict[int, Shape], selection:
     def operand(role: str, index: int) -> Operand:
         spec = graph.tensors[index]
         label, data = f"{role} {spec.name!r:.200}", graph.constants.get(index)
-        return Operand(label, spec.dtype, shapes.get(index, ()), spec.quantization, data)
+        shape, is_inner = shapes.get(index, ()), index not in graph.inputs
+        return Operand(label, spec.dtype, shape, spec.quantization, data, is_inner)
 
     inputs = []
     for slot, index in zip(slots, present(node.inputs), strict=True):

@@ -8,7 +8,7 @@ import numpy as np
 
 from bittrue.call import Call, Operand
 from bittrue.errors import Error, InvalidInput
-from bittrue.limits import OPERATOR_LIMITS
+from bittrue.limits import OPERATOR_LIMITS, Limits
 from bittrue.ops.operator import Operator
 from bittrue.runtime.catalog import default_catalog
 from bittrue.runtime.loading import select
@@ -47,6 +47,7 @@ def prepare_op(
     attributes: Mapping[str, Any] | None,
     profile: str | None,
     backend: str,
+    limits: Limits = OPERATOR_LIMITS,
 ) -> Step:
     """Checks everything, and bounds the work, before any result is allocated."""
     operator, vendor_profile = default_catalog().find_operator(op)
@@ -54,7 +55,7 @@ def prepare_op(
         call = _call(operator, inputs, outputs or (), attributes or {})
         if profile is None:
             profile = vendor_profile or _neutral_profile(operator, call)
-        step = Step.prepare(operator, call, select(profile, backend), OPERATOR_LIMITS)
+        step = Step.prepare(operator, call, select(profile, backend), limits)
         stated, output = outputs[0].shape if outputs else None, step.call.output
         if stated not in (None, output.shape):
             raise output.invalid(

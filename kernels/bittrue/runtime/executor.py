@@ -1,0 +1,166 @@
+"""Runs a prepared graph on requests of any accepted shape and batch."""
+
+import math
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bittrue.errors import InvalidInput
+from bittrue.graph import Graph
+from bittrue.limits import MODEL_LIMITS
+from bittrue.runtime.batching import runs_by_sample
+from bittrue.runtime.inputs import Ports, bind_inputs, split_batch
+from bittrue.runtime.plan import Plan
+from bittrue.runtime.pool import WorkerPool
+from bittrue.runtime.prepare import prepare_graph, stored_shapes
+from bittrue.runtime.step import Selection
+from bittrue.tensor import Array, Shape, TensorSpec
+
+_MAX_PLANS = 8
+# A chunk of a batch is long enough to hide the hand-off, and short enough to share workers fairly.
+_SHORTEST_CHUNK_SECONDS = 200e-6
+_LONGEST_CHUNK_SECONDS = 5e-3
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a request will take. `seconds` is infinite until a request like it has been timed."""
+
+    samples: int
+    output_elements: int
+    work: int
+    seconds: float
+
+
+class Executor:
+    """Any number of threads may use it at once."""
+
+    def __init__(self, graph: Graph, selection: Selection, pool: WorkerPool) -> None:
+        self._graph, self.selection, self._pool = graph, selection, pool
+        self._prepared = prepare_graph(graph, selection)
+        self.by_sample = runs_by_sample(self._prepared)
+        self._input_tensors = list(dict.fromkeys(graph.inputs))
+        self._stored_shapes = tuple(stored_shapes(graph, self._input_tensors))
+        self._plan = self._new_plan(self._stored_shapes)
+        self._resized: dict[tuple[Shape, ...], Plan] = {}
+        self._resizing = threading.Lock()
+        self.inputs = self._ports("input", graph.inputs, graph.input_aliases)
+        self.outputs = self._ports("output", graph.outputs, graph.output_aliases)
+
+    @cached_property
+    def backend(self) -> str:
+        backends = {stage.step.key.backend for stage in self._plan.nodes}
+        return backends.pop() if len(backends) == 1 else self.selection.backend
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        plan, values, samples = self._begin(inputs)
+        graph = self._graph
+        for index in graph.outputs:
+            spec = graph.tensors[index]
+            if samples > 1:
+                MODEL_LIMITS.check_shape(
+                    f"output {spec.name!r}", (samples, *plan.shapes[index][1:])
+                )
+            given = values.get(index, graph.constants.get(index))
+            values[index] = plan.allocate(index, samples)
+            if given is not None:
+                values[index][...] = given
+
+        def run_chunk(chunk: range) -> None:
+            share = {index: array[chunk.start : chunk.stop] for index, array in values.items()}
+            plan.run(share, len(chunk), self._pool)
+
+        if samples == 1:
+            plan.run(dict(values), 1, self._pool)
+        else:
+            self._pool.spread(samples, self._chunk_size(plan, samples), run_chunk)
+        return {graph.tensors[i].name: self._as_sent(values[i]) for i in graph.outputs}
+
+    def trace(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        plan, values, samples = self._begin(inputs)
+        if samples != 1:
+            raise InvalidInput(f"a trace takes one sample, but the batch has {samples}")
+        plan.trace(values, self._pool)
+        graph = self._graph
+        computed = [index for node in graph.nodes for index in node.outputs]
+        passed_on = {i: graph.constants[i][None] for i in graph.outputs if i in graph.constants}
+        tensors = passed_on | values
+        return {graph.tensors[i].name: tensors[i][0, ...] for i in (*computed, *graph.outputs)}
+
+    def cost(self, input_shapes: Sequence[Shape]) -> Cost:
+        """Checks the shapes, given in the model's order, and compiles nothing."""
+        shapes, samples = split_batch(self.inputs, input_shapes, self.by_sample)
+        if plan := self._plan if shapes == self._stored_shapes else self._resized.get(shapes):
+            tensors, work, seconds = plan.shapes, plan.work, plan.seconds_per_sample
+        else:
+            calls, tensors = self._prepared.infer(self._in_graph_order(shapes))
+            steps = zip(self._prepared.steps, calls, strict=True)
+            work, seconds = sum(step.operator.work(call) for step, call in steps), math.inf
+        elements = sum(math.prod(tensors[index]) for index in self._graph.outputs)
+        return Cost(samples, samples * elements, samples * work, max(samples, 1) * seconds)
+
+    def warm_up(self) -> None:
+        """Touches the weights and takes the first timings."""
+        specs = self.inputs.specs.values()
+        zeros = {spec.name: np.zeros(spec.shape or (), spec.dtype) for spec in specs}
+        # Zeros are not a legal input of every model.
+        with suppress(InvalidInput):
+            for _ in range(2):
+                self.run(zeros)
+
+    def _begin(self, inputs: Mapping[str, ArrayLike]) -> tuple[Plan, dict[int, Array], int]:
+        arrays = bind_inputs(self.inputs, inputs)
+        shapes, samples = split_batch(self.inputs, [x.shape for x in arrays], self.by_sample)
+        values = {
+            index: array.reshape(samples, *shape)
+            for index, array, shape in zip(self._input_tensors, arrays, shapes, strict=True)
+        }
+        return self._plan_for(shapes), values, samples
+
+    def _as_sent(self, samples: Array) -> Array:
+        """Drops the plan's axis of samples, which takes the place of a per-sample leading 1."""
+        return samples[:, 0, ...] if self.by_sample else samples[0, ...]
+
+    def _chunk_size(self, plan: Plan, samples: int) -> int:
+        seconds = max(plan.seconds_per_sample, 1e-9)
+        even_share = math.ceil(samples / self._pool.threads)
+        chunk = min(even_share, int(_LONGEST_CHUNK_SECONDS / seconds))
+        return max(chunk, math.ceil(_SHORTEST_CHUNK_SECONDS / seconds), 1)
+
+    def _plan_for(self, shapes: tuple[Shape, ...]) -> Plan:
+        if shapes == self._stored_shapes:
+            return self._plan
+        if plan := self._resized.get(shapes):
+            return plan
+        with self._resizing:
+            if shapes not in self._resized:
+                self._resized[shapes] = self._new_plan(shapes)
+                if len(self._resized) > _MAX_PLANS:
+                    del self._resized[next(iter(self._resized))]
+            return self._resized[shapes]
+
+    def _new_plan(self, shapes: Sequence[Shape]) -> Plan:
+        return Plan(self._prepared, self._in_graph_order(shapes))
+
+    def _in_graph_order(self, shapes: Sequence[Shape]) -> list[Shape]:
+        """A file may list one tensor as an input twice."""
+        by_tensor = dict(zip(self._input_tensors, shapes, strict=True))
+        return [by_tensor[index] for index in self._graph.inputs]
+
+    def _ports(self, side: str, tensors: Sequence[int], aliases: Mapping[str, int]) -> Ports:
+        specs = []
+        for index in tensors:
+            stored, shape = self._graph.tensors[index], self._plan.shapes[index]
+            free = {axis for axis, size in enumerate(stored.shape_signature or ()) if size == -1}
+            free |= {0} if self.by_sample else set()
+            signature = [-1 if axis in free else size for axis, size in enumerate(shape)]
+            specs.append(
+                TensorSpec(stored.dtype, stored.quantization, shape, stored.name, signature)
+            )
+        names = {alias: self._graph.tensors[index].name for alias, index in aliases.items()}
+        return Ports(side, specs, names)
