@@ -1,0 +1,3 @@
+from bittrue_service.cli import main
+
+main()

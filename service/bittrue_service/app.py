@@ -1,0 +1,70 @@
+"""The FastAPI application."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+import bittrue
+from bittrue_service.errors import error_response, status_of
+from bittrue_service.gate import Gate
+from bittrue_service.openapi import openapi_document
+from bittrue_service.routes import models, operators, repository, server
+from bittrue_service.service import Service
+
+# nginx's status for a request whose client left. Nobody reads it but the log and the metrics.
+_CLIENT_LEFT = 499
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        # The server listens meanwhile, so that liveness answers while models compile.
+        start_up = asyncio.create_task(asyncio.to_thread(service.repository.load_all))
+        yield
+        service.repository.stop_loading()
+        await start_up
+        await asyncio.to_thread(service.pool.close)
+
+    app = FastAPI(
+        title="bittrue",
+        version=bittrue.__version__,
+        summary="Bit-exact inference for quantized neural networks",
+        lifespan=lifespan,
+        # Those two pages load their scripts from outside.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers={
+            bittrue.Error: _refuse,
+            HTTPException: _no_route,
+            ClientDisconnect: _client_left,
+        },
+    )
+    app.state.service = service
+    for routes in (models, operators, server, repository):
+        app.include_router(routes.router)
+    app.add_middleware(Gate, service=service)
+    vars(app)["openapi"] = partial(openapi_document, app, service.settings)
+    return app
+
+
+async def _refuse(request: Request, error: bittrue.Error) -> Response:
+    request.scope["state"]["error"] = str(error)
+    return error_response(status_of(error), str(error))
+
+
+async def _no_route(request: Request, error: HTTPException) -> Response:
+    message = f"{error.detail}: {request.method} {request.scope['path']!r:.200}"
+    return error_response(
+        error.status_code, f"{message}; /openapi.json lists the routes", error.headers
+    )
+
+
+async def _client_left(_request: Request, _error: ClientDisconnect) -> Response:
+    return error_response(_CLIENT_LEFT, "the client closed the connection")

@@ -1,0 +1,78 @@
+"""What every request passes through: its id, the API key, the metrics and the log."""
+
+import hmac
+import logging
+import os
+import re
+import time
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from bittrue_service.errors import error_response
+from bittrue_service.service import Service
+
+HEALTH_PATHS = ("/v2/health/live", "/v2/health/ready")
+
+_REQUEST_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
+_log = logging.getLogger("bittrue")
+
+
+class Gate:
+    """Routes may put `model`, `operator` and `error` in the scope's state for it to record."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+        key = service.settings.api_key
+        self._key = key.get_secret_value().encode() if key else None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        started, headers, status = time.perf_counter(), Headers(scope=scope), 0
+        request_id = headers.get("x-request-id", "")
+        if not _REQUEST_ID.fullmatch(request_id):
+            request_id = os.urandom(12).hex()
+        scope.setdefault("state", {})
+        path = scope["path"] = scope["path"].rstrip("/") or "/"
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+            await send(message)
+
+        try:
+            if path in HEALTH_PATHS or self._admits(headers):
+                await self._app(scope, receive, send_with_id)
+            else:
+                message = "the API key is missing or wrong; send 'Authorization: Bearer KEY'"
+                await error_response(401, message)(scope, receive, send_with_id)
+        except Exception:
+            _log.exception("internal error", extra={"fields": {"request_id": request_id}})
+            if not status:
+                message = f"internal error; the server's log has it under the id {request_id}"
+                await error_response(500, message)(scope, receive, send_with_id)
+        self._record(scope, request_id, status, time.perf_counter() - started)
+
+    def _admits(self, headers: Headers) -> bool:
+        if self._key is None:
+            return True
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        matches = hmac.compare_digest(token.strip().encode("latin-1"), self._key)
+        return scheme.lower() == "bearer" and matches
+
+    def _record(self, scope: Scope, request_id: str, status: int, seconds: float) -> None:
+        state, route = scope["state"], getattr(scope.get("route"), "name", "other")
+        names = {key: state[key] for key in ("model", "operator") if key in state}
+        self._service.metrics.count_request(route, status, seconds, **names)
+        # Probes and scrapes would drown the rest.
+        level = logging.DEBUG if route in ("live", "ready", "metrics") else logging.INFO
+        if _log.isEnabledFor(level):
+            fields = {"request_id": request_id, "method": scope["method"], **names}
+            fields |= {"path": scope["path"][:300], "status": status, "ms": round(seconds * 1e3, 3)}
+            if "error" in state:
+                fields["error"] = state["error"][:1000]
+            _log.log(level, "request", extra={"fields": fields})

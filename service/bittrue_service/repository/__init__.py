@@ -1,0 +1,1 @@
+"""The model repository: its layout on disk, and the models loaded from it."""

@@ -1,0 +1,66 @@
+"""What a load request may send in place of the repository's files. It is kept in memory only."""
+
+import base64
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bittrue import InvalidInput
+from bittrue_service.repository.layout import SUFFIXES
+from bittrue_service.repository.sidecars import LABELS, ModelConfig, decode_text, parse_labels
+from bittrue_service.wire.requests import validate
+
+_MODEL_FILE = re.compile(
+    rf"file:(\d{{1,9}})/[^/]+(?:{'|'.join(map(re.escape, SUFFIXES))})", re.ASCII
+)
+
+
+@dataclass(frozen=True)
+class Overrides:
+    config: ModelConfig | None = None
+    labels: tuple[str, ...] = ()
+    # A model file's content for each version.
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+def parse_overrides(parameters: Mapping[str, Any]) -> Overrides:
+    files, labels = {}, tuple[str, ...]()
+    for key, value in parameters.items():
+        if key == f"file:{LABELS}":
+            labels = parse_labels(decode_text(_decode(key, value)))
+        elif match := _MODEL_FILE.fullmatch(key):
+            files[str(int(match[1]))] = _decode(key, value)
+        elif key.startswith("file:"):
+            raise InvalidInput(
+                f"the parameter {key!r:.80} must be like 'file:1/model.tflite' or 'file:{LABELS}'"
+            )
+    if files and "config" not in parameters:
+        raise InvalidInput("a load that sends files needs the parameter 'config' too; '{}' will do")
+    config = _config(parameters["config"]) if "config" in parameters else None
+    return Overrides(config, labels, files)
+
+
+def _decode(key: str, value: Any) -> bytes:
+    try:
+        return base64.b64decode("".join(value.split()), validate=True)
+    except (ValueError, AttributeError):
+        raise InvalidInput(f"the parameter {key!r:.80} is not base64 text") from None
+
+
+def _config(text: Any) -> ModelConfig:
+    """Takes config.toml's keys, or what the config route returns. Triton's others are ignored."""
+    try:
+        given = json.loads(text)
+        chosen = {key: given[key] for key in ModelConfig.model_fields if key in given.keys()}  # noqa: SIM118
+        if chosen.get("backend") == "bittrue":
+            del chosen["backend"]
+        for key, value in given.get("parameters", {}).items():
+            if key in ("profile", "backend"):
+                chosen[key] = value["string_value"]
+    except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
+        raise InvalidInput(
+            f"the parameter 'config' is {text!r:.80}; it must be a model configuration as JSON text"
+        ) from None
+    return validate(ModelConfig, chosen, "the configuration")

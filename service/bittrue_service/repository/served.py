@@ -1,0 +1,68 @@
+"""One version of a model, loaded and warm."""
+
+import threading
+
+from bittrue import InvalidInput, InvalidModel
+from bittrue.formats import read_model
+from bittrue.runtime.executor import Executor
+from bittrue.runtime.loading import select
+from bittrue.runtime.pool import WorkerPool
+from bittrue.runtime.step import Selection
+from bittrue_service.repository.sidecars import ModelConfig
+from bittrue_service.statistics import Statistics
+
+# Beside the configured one, this many choices of profile and backend stay compiled.
+_MAX_VARIANTS = 4
+
+
+class ServedModel:
+    platform = "tflite_flatbuffer"
+
+    def __init__(
+        self,
+        name: str,
+        version: str,
+        content: bytes,
+        config: ModelConfig,
+        labels: tuple[str, ...],
+        pool: WorkerPool,
+    ) -> None:
+        self.name, self.version, self.config, self.labels = name, version, config, labels
+        self.pool = pool
+        self.statistics = Statistics()
+        self._graph, default_profile = read_model(content)
+        try:
+            selection = select(config.profile or default_profile, config.backend)
+        except InvalidInput as error:
+            raise InvalidModel(f"its configuration: {error}") from None
+        self.default = Executor(self._graph, selection, pool)
+        self.default.warm_up()
+        self._variants: dict[Selection, Executor] = {}
+        self._compiling = threading.Lock()
+
+    def select(self, profile: str | None, backend: str | None) -> Selection:
+        """What a request asks for, with the model's own choice for what it leaves out."""
+        own = self.default.selection
+        if not profile and not backend:
+            return own
+        return select(profile or own.profile, backend or own.backend)
+
+    def if_compiled(self, selection: Selection) -> Executor | None:
+        own = self.default.selection
+        # Asking for `native` by name is no reason to compile again what already is.
+        if selection.choices == own.choices and selection.backend in (
+            own.backend,
+            self.default.backend,
+        ):
+            return self.default
+        return self._variants.get(selection)
+
+    def executor(self, selection: Selection) -> Executor:
+        if executor := self.if_compiled(selection):
+            return executor
+        with self._compiling:
+            if selection not in self._variants:
+                self._variants[selection] = Executor(self._graph, selection, self.pool)
+                if len(self._variants) > _MAX_VARIANTS:
+                    del self._variants[next(iter(self._variants))]
+            return self._variants[selection]

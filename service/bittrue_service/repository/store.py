@@ -1,0 +1,193 @@
+"""The models of one replica: what is loaded, what is not, and why."""
+
+import gc
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from bittrue import Error, InvalidInput, InvalidModel
+from bittrue.runtime.pool import WorkerPool
+from bittrue_service.errors import NotFound, Unavailable
+from bittrue_service.repository.layout import DEMO, SUFFIXES, Source, find_models
+from bittrue_service.repository.overrides import Overrides
+from bittrue_service.repository.served import ServedModel
+from bittrue_service.repository.sidecars import CONFIG, LABELS, read_config, read_labels
+
+_log = logging.getLogger("bittrue")
+_NAMES_IN_A_MESSAGE = 30
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A version that serves, or else the kind and text of the error that its requests get."""
+
+    name: str
+    version: str
+    served: ServedModel | None = None
+    refusal: type[Error] = Unavailable
+    reason: str = ""
+
+    @property
+    def state(self) -> str:
+        if self.served:
+            return "READY"
+        return "LOADING" if self.refusal is Unavailable else "UNAVAILABLE"
+
+    @property
+    def complaint(self) -> str:
+        return f"model {self.name!r} is not ready: {self.reason}"
+
+    def require(self) -> ServedModel:
+        if self.served is None:
+            raise self.refusal(self.complaint)
+        return self.served
+
+
+class Repository:
+    """A model's versions are replaced all at once, and a request keeps the one that it found."""
+
+    def __init__(self, root: Path | None, lone_name: str | None, pool: WorkerPool) -> None:
+        # Links are not resolved: the name that the user typed is the one to serve under.
+        self._root = Path(os.path.normpath((root or DEMO).expanduser().absolute()))
+        self._lone_name, self._pool = lone_name, pool
+        self._sources = find_models(self._root, lone_name)
+        self._models: dict[str, dict[str, Entry]] = {}
+        for source in self._sources:
+            entry = Entry(source.name, source.version, reason="loading")
+            self._models.setdefault(source.name, {})[source.version] = entry
+        self._changing = threading.Lock()
+        self._stopping = False
+        self.started = False
+
+    def index(self) -> list[Entry]:
+        entries = (entry for versions in self._models.values() for entry in versions.values())
+        return sorted(entries, key=lambda entry: (entry.name, int(entry.version)))
+
+    def versions(self, name: str) -> dict[str, Entry]:
+        models = self._models
+        if name in models:
+            return models[name]
+        # A lone model.tflite is named after its folder, but answers to its own name too.
+        is_lone = any(self._root in (x.file, x.file.parent) for x in self._sources[:1])
+        if is_lone and len(models) == 1 and name == self._sources[0].file.stem:
+            return next(iter(models.values()))
+        known = ", ".join(map(repr, sorted(models)[:_NAMES_IN_A_MESSAGE])) or "none"
+        more = ", ..." if len(models) > _NAMES_IN_A_MESSAGE else ""
+        raise NotFound(f"unknown model {name!r:.200}; the models are {known}{more}")
+
+    def entry(self, name: str, version: str | None) -> Entry:
+        """With no version named, the highest that serves, or else the highest."""
+        versions = self.versions(name)
+        if version is None:
+            return max(versions.values(), key=lambda x: (x.served is not None, int(x.version)))
+        if version not in versions:
+            known = ", ".join(versions)
+            raise NotFound(f"model {name!r} has no version {version!r:.80}; it has {known}")
+        return versions[version]
+
+    def load_all(self) -> None:
+        """Start-up. A model that fails is reported, and the others still serve."""
+        if not self._sources:
+            _log.warning("%s holds no model (%s)", self._root, ", ".join(SUFFIXES))
+        with self._changing:
+            for name in list(self._models):
+                if self._stopping:
+                    return
+                sources = [source for source in self._sources if source.name == name]
+                self._publish(name, [self._from_disk(source, Overrides()) for source in sources])
+        self.started = True
+        _log.info("ready")
+
+    def stop_loading(self) -> None:
+        self._stopping = True
+
+    def load(self, name: str, overrides: Overrides) -> None:
+        """Loads or reloads. If a version fails that served, or is new, nothing changes."""
+        with self._changing:
+            if overrides.files:
+                entries = [
+                    self._from_upload(name, version, overrides) for version in overrides.files
+                ]
+            else:
+                entries = [self._from_disk(source, overrides) for source in self._rescan(name)]
+            before = self._models.get(name, {})
+            known_bad = {x.version for x in before.values() if x.served is None}
+            failed = [entry for entry in entries if entry.served is None]
+            if len(failed) < len(entries):
+                failed = [entry for entry in failed if entry.version not in known_bad]
+            serving = any(entry.served for entry in before.values())
+            if not failed or not (serving or overrides.files):
+                self._publish(name, entries)
+            if failed:
+                kept = "; the model loaded before still serves" if serving else ""
+                raise failed[0].refusal(
+                    f"model {name!r:.200} failed to load: {failed[0].reason}{kept}"
+                )
+
+    def unload(self, name: str) -> None:
+        with self._changing:
+            entries = [
+                Entry(entry.name, entry.version, refusal=NotFound, reason="unloaded")
+                for entry in self.versions(name).values()
+            ]
+            self._publish(entries[0].name, entries)
+        gc.collect()
+
+    def _publish(self, name: str, entries: list[Entry]) -> None:
+        # Readers take no lock, so the table is replaced, never changed.
+        self._models = {**self._models, name: {entry.version: entry for entry in entries}}
+
+    def _rescan(self, name: str) -> list[Source]:
+        """The name is only compared with what the folder lists; it never becomes a path."""
+        sources = [x for x in find_models(self._root, self._lone_name) if x.name == name]
+        if not sources:
+            raise NotFound(f"the repository holds no model {name!r:.200}")
+        root = self._root.resolve()
+        for source in sources:
+            beside = [source.folder / each for each in (CONFIG, LABELS)] if source.folder else []
+            if self._root.is_dir() and not all(
+                path.resolve().is_relative_to(root) for path in (source.file, *beside)
+            ):
+                raise InvalidInput(f"model {name!r} has a link that leads outside the repository")
+        return sources
+
+    def _from_disk(self, source: Source, overrides: Overrides) -> Entry:
+        def load() -> ServedModel:
+            if source.problem:
+                raise InvalidModel(source.problem)
+            try:
+                content = source.file.read_bytes()
+            except OSError as error:
+                raise InvalidModel(f"cannot read {source.file.name!r}: {error.strerror}") from None
+            config = overrides.config or read_config(source.folder)
+            labels = overrides.labels or read_labels(source.folder)
+            return ServedModel(source.name, source.version, content, config, labels, self._pool)
+
+        return _attempt(source.name, source.version, load)
+
+    def _from_upload(self, name: str, version: str, overrides: Overrides) -> Entry:
+        content, config = overrides.files[version], overrides.config or read_config(None)
+        return _attempt(
+            name,
+            version,
+            lambda: ServedModel(name, version, content, config, overrides.labels, self._pool),
+        )
+
+
+def _attempt(name: str, version: str, load: Callable[[], ServedModel]) -> Entry:
+    started, fields = time.perf_counter(), {"model": name, "version": version}
+    try:
+        served = load()
+    except Error as error:
+        _log.error("model failed to load", extra={"fields": {**fields, "error": str(error)}})
+        return Entry(name, version, refusal=type(error), reason=str(error))
+    except Exception as error:
+        _log.exception("model failed to load", extra={"fields": fields})
+        return Entry(name, version, refusal=InvalidModel, reason=f"internal error: {error!r}")
+    seconds = round(time.perf_counter() - started, 3)
+    _log.info("model loaded", extra={"fields": {**fields, "seconds": seconds}})
+    return Entry(name, version, served)

@@ -1,0 +1,166 @@
+"""A model's routes. Each also exists with /versions/{version} after the name."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeAlias
+
+from fastapi import APIRouter, Request, Response
+
+from bittrue import Error, TensorSpec
+from bittrue_service.errors import Unavailable
+from bittrue_service.inference import Inference
+from bittrue_service.openapi import documented
+from bittrue_service.repository.served import ServedModel
+from bittrue_service.repository.store import Entry
+from bittrue_service.scheduler import HAND_OFF_SECONDS, Ticket
+from bittrue_service.service import service_of
+from bittrue_service.wire import replies
+from bittrue_service.wire.body import read_body
+from bittrue_service.wire.datatypes import NAMES
+from bittrue_service.wire.reply import json_response, spell
+from bittrue_service.wire.requests import InferRequest
+
+Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
+
+router = APIRouter(tags=["models"])
+
+# Parsing this much JSON takes about as long as a hand-off.
+_MOST_JSON_ON_THE_LOOP = 4096
+
+
+def _model_route(method: str, suffix: str, **options: Any) -> Callable[[Endpoint], Endpoint]:
+    def add(endpoint: Endpoint) -> Endpoint:
+        for prefix in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
+            router.add_api_route(prefix + suffix, endpoint, methods=[method], **options)
+        return endpoint
+
+    return add
+
+
+def _entry(request: Request) -> Entry:
+    path = request.path_params
+    entry = service_of(request).repository.entry(path["name"], path.get("version"))
+    request.scope["state"]["model"] = entry.name
+    return entry
+
+
+@_model_route("POST", "/infer", **documented(replies.InferReply, InferRequest, tensors=True))
+async def infer(request: Request) -> Response:
+    """Runs the model."""
+    service, model = service_of(request), _entry(request).require()
+    with service.scheduler.admit(request.receive) as ticket:
+        try:
+            inference, response = await _infer(request, model, ticket)
+        except Error:
+            model.statistics.add_failure(time.perf_counter() - ticket.arrived)
+            raise
+    seconds = {"success": time.perf_counter() - ticket.arrived, "queue": ticket.queue_seconds}
+    model.statistics.add_success(inference.cost.samples, seconds | inference.seconds)
+    service.metrics.count_inference(model.name, inference.cost.samples, ticket.queue_seconds)
+    return response
+
+
+async def _infer(
+    request: Request, model: ServedModel, ticket: Ticket
+) -> tuple[Inference, Response]:
+    settings = service_of(request).settings
+    body = await read_body(request.headers, ticket, settings.max_body_bytes)
+    accept_encoding = request.headers.get("accept-encoding", "")
+    parsed = Inference(model, body, settings) if len(body.json) <= _MOST_JSON_ON_THE_LOOP else None
+
+    def job() -> tuple[Inference, Response]:
+        inference = parsed or Inference(model, body, settings)
+        return inference, inference.run(accept_encoding, ticket.queue_seconds)
+
+    if parsed and parsed.expected_seconds < HAND_OFF_SECONDS:
+        return job()
+    return await ticket.run(job)
+
+
+@router.get("/v2/models/stats", **documented(replies.Statistics))
+async def all_statistics(request: Request) -> Response:
+    """Counts and times of every model."""
+    return _statistics(service_of(request).repository.index())
+
+
+@_model_route("GET", "", **documented(replies.ModelMetadata))
+async def model_metadata(request: Request) -> Response:
+    """The model's inputs and outputs, with their quantization."""
+    model = _entry(request).require()
+    versions = service_of(request).repository.versions(model.name).values()
+
+    def describe(spec: TensorSpec) -> dict[str, Any]:
+        fields = {"name": spec.name, "datatype": NAMES[spec.dtype], "shape": spec.shape_signature}
+        return fields | spell(spec.quantization)
+
+    return json_response(
+        {
+            "name": model.name,
+            "versions": sorted((entry.version for entry in versions if entry.served), key=int),
+            "platform": model.platform,
+            "inputs": list(map(describe, model.default.inputs.specs.values())),
+            "outputs": list(map(describe, model.default.outputs.specs.values())),
+        }
+    )
+
+
+@_model_route("GET", "/ready", **documented(replies.ModelReady))
+async def model_ready(request: Request) -> Response:
+    """200 if the model serves. Otherwise 503, with the reason."""
+    entry = _entry(request)
+    if entry.served:
+        return json_response({"name": entry.name, "ready": True})
+    response = json_response({"name": entry.name, "ready": False, "error": entry.complaint}, 503)
+    if entry.refusal is Unavailable:
+        response.headers["Retry-After"] = "1"
+    return response
+
+
+@_model_route("GET", "/config", **documented(replies.ModelConfiguration))
+async def model_configuration(request: Request) -> Response:
+    """The model as Triton's configuration describes one."""
+    model, settings = _entry(request).require(), service_of(request).settings
+    executor, batch = model.default, 0
+    if executor.by_sample:
+        shapes = [spec.shape or () for spec in executor.inputs.specs.values()]
+        cost = executor.cost(shapes)
+        elements = max(cost.output_elements, sum(map(math.prod, shapes)), 1)
+        allowed = min(settings.max_elements // elements, settings.max_work // max(cost.work, 1))
+        batch = max(min(model.config.max_batch_size or allowed, allowed, 2**31 - 1), 1)
+
+    def describe(spec: TensorSpec) -> dict[str, Any]:
+        dims = (spec.shape_signature or ())[1 if batch else 0 :]
+        return {"name": spec.name, "data_type": f"TYPE_{NAMES[spec.dtype]}", "dims": dims}
+
+    choices = {"profile": executor.selection.profile, "backend": executor.selection.backend}
+    return json_response(
+        {
+            "name": model.name,
+            "platform": model.platform,
+            "backend": "bittrue",
+            "max_batch_size": batch,
+            "input": list(map(describe, executor.inputs.specs.values())),
+            "output": list(map(describe, executor.outputs.specs.values())),
+            "parameters": {key: {"string_value": value} for key, value in choices.items()},
+        }
+    )
+
+
+@_model_route("GET", "/stats", **documented(replies.Statistics))
+async def model_statistics(request: Request) -> Response:
+    """Counts and times of one version, or of all the model's versions."""
+    entry = _entry(request)
+    entry.require()
+    if "version" in request.path_params:
+        return _statistics([entry])
+    return _statistics(service_of(request).repository.versions(entry.name).values())
+
+
+def _statistics(entries: Iterable[Entry]) -> Response:
+    reports = [
+        {"name": entry.name, "version": entry.version, **entry.served.statistics.report()}
+        for entry in entries
+        if entry.served
+    ]
+    return json_response({"model_stats": reports})

@@ -1,0 +1,66 @@
+"""The routes of single operators."""
+
+from collections.abc import Callable
+
+from fastapi import APIRouter, Request, Response
+
+from bittrue import InvalidInput
+from bittrue.ops.operator import Operator
+from bittrue.runtime.catalog import default_catalog
+from bittrue_service.errors import NotFound
+from bittrue_service.openapi import documented
+from bittrue_service.operator_call import OperatorCall
+from bittrue_service.operator_listing import describe_catalog, describe_operator
+from bittrue_service.service import service_of
+from bittrue_service.wire import replies
+from bittrue_service.wire.body import read_body
+from bittrue_service.wire.reply import json_response
+from bittrue_service.wire.requests import OperatorRequest
+
+router = APIRouter(prefix="/v2/ops", tags=["operators"])
+
+
+@router.get("", **documented(replies.OperatorList))
+def list_operators() -> Response:
+    """Every operator and profile in the registry."""
+    return json_response(describe_catalog())
+
+
+@router.get("/{op}", **documented(replies.OperatorDescription))
+def operator_metadata(request: Request) -> Response:
+    """An operator's operands, attributes and kernels, and an example request."""
+    return json_response(describe_operator(_operator(request)))
+
+
+@router.post("/{op}/infer", **documented(replies.OperatorReply, OperatorRequest, tensors=True))
+async def infer_operator(request: Request) -> Response:
+    """Runs one operator."""
+    accept_encoding = request.headers.get("accept-encoding", "")
+    return await _run(request, lambda call: call.infer(accept_encoding))
+
+
+@router.post("/{op}/verify", **documented(replies.VerifyReply, OperatorRequest, tensors=True))
+async def verify_operator(request: Request) -> Response:
+    """Compares the caller's results, sent in `outputs`, with ours. A mismatch is still a 200."""
+    return await _run(request, OperatorCall.verify)
+
+
+async def _run(request: Request, action: Callable[[OperatorCall], Response]) -> Response:
+    _operator(request)
+    service, name = service_of(request), request.path_params["op"]
+    with service.scheduler.admit(request.receive) as ticket:
+        body = await read_body(request.headers, ticket, service.settings.max_body_bytes)
+        return await ticket.run(
+            lambda: action(
+                OperatorCall(name, body, service.settings, service.pool, ticket.queue_seconds)
+            )
+        )
+
+
+def _operator(request: Request) -> Operator:
+    try:
+        operator, _ = default_catalog().find_operator(request.path_params["op"])
+    except InvalidInput as error:
+        raise NotFound(str(error)) from None
+    request.scope["state"]["operator"] = operator.name
+    return operator

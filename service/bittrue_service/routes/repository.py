@@ -1,0 +1,80 @@
+"""The repository's routes: index, load and unload."""
+
+import asyncio
+from typing import TypeVar
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from bittrue_service.errors import Forbidden
+from bittrue_service.openapi import documented
+from bittrue_service.repository.overrides import parse_overrides
+from bittrue_service.scheduler import Ticket
+from bittrue_service.service import Service, service_of
+from bittrue_service.wire.body import read_body
+from bittrue_service.wire.document import parse_document
+from bittrue_service.wire.replies import IndexEntry
+from bittrue_service.wire.reply import json_response
+from bittrue_service.wire.requests import ControlRequest, IndexRequest, validate
+
+Envelope = TypeVar("Envelope", bound=BaseModel)
+
+router = APIRouter(prefix="/v2/repository", tags=["repository"])
+
+_SMALL_BODY_BYTES = 2**16
+
+
+@router.post("/index", **documented(list[IndexEntry], IndexRequest))
+async def repository_index(request: Request) -> Response:
+    """Every model and version, with the reason for each one that does not serve."""
+    service = service_of(request)
+    with service.scheduler.admit(request.receive) as ticket:
+        asked = await _envelope(request, ticket, IndexRequest, _SMALL_BODY_BYTES)
+    return json_response(
+        [
+            {"name": x.name, "version": x.version, "state": x.state, "reason": x.reason}
+            for x in service.repository.index()
+            if x.served or not asked.ready
+        ]
+    )
+
+
+@router.post("/models/{name}/load", **documented(dict[str, str], ControlRequest))
+async def load_model(request: Request) -> Response:
+    """Loads or reloads a model on this replica. The old one serves until the new one is warm."""
+    service, name = _controlled(request), request.path_params["name"]
+    with service.scheduler.admit(request.receive) as ticket:
+        asked = await _envelope(request, ticket, ControlRequest, service.settings.max_body_bytes)
+        # Not on a worker: compiling must not take one from inference.
+        await asyncio.to_thread(
+            lambda: service.repository.load(name, parse_overrides(asked.parameters))
+        )
+    return json_response({})
+
+
+@router.post("/models/{name}/unload", **documented(dict[str, str], ControlRequest))
+async def unload_model(request: Request) -> Response:
+    """Unloads a model from this replica. Requests that have begun still finish."""
+    service, name = _controlled(request), request.path_params["name"]
+    with service.scheduler.admit(request.receive) as ticket:
+        await _envelope(request, ticket, ControlRequest, _SMALL_BODY_BYTES)
+    await asyncio.to_thread(service.repository.unload, name)
+    service.metrics.forget_model(name)
+    return json_response({})
+
+
+def _controlled(request: Request) -> Service:
+    service = service_of(request)
+    if not service.settings.model_control:
+        raise Forbidden("loading and unloading are off; start the server with --model-control")
+    return service
+
+
+async def _envelope(
+    request: Request, ticket: Ticket, schema: type[Envelope], limit: int
+) -> Envelope:
+    settings = service_of(request).settings
+    text = (await read_body(request.headers, ticket, min(limit, settings.max_body_bytes))).json
+    return validate(
+        schema, parse_document(text if text.strip() else b"{}", settings.max_json_depth, limit)
+    )

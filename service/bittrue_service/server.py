@@ -1,0 +1,76 @@
+"""Runs the app in uvicorn, and drains it on SIGTERM."""
+
+import logging
+import signal
+import socket
+import sys
+import time
+from types import FrameType
+
+import uvicorn
+
+import bittrue
+from bittrue_service.app import create_app
+from bittrue_service.logs import configure_logging
+from bittrue_service.service import Service
+from bittrue_service.settings import Settings
+
+# Longer than a load balancer keeps an idle connection, so that the balancer closes it first.
+_KEEP_ALIVE_SECONDS = 75
+# How long a busy worker may keep the event loop from the GIL. Python's default is 5 ms.
+_SWITCH_SECONDS = 0.0005
+
+
+def serve(settings: Settings) -> None:
+    configure_logging(settings.log_level)
+    service = Service(settings)
+    listener = _listen(settings.host, settings.port)
+    host, port = listener.getsockname()[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    logging.getLogger("bittrue").info(
+        "listening on %s", url, extra={"fields": {"url": url, "threads": service.pool.threads}}
+    )
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    config = uvicorn.Config(
+        create_app(service),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=int(settings.deadline) + 5,
+    )
+    _DrainingServer(config, service).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        raise bittrue.InvalidInput(
+            f"cannot listen on {host} port {port}: {error}. Choose another with --host or --port"
+        ) from None
+
+
+class _DrainingServer(uvicorn.Server):
+    """Readiness goes off at once. Connections are taken until the drain delay has passed, and
+    then every accepted request is finished. A signal that ends in that is a clean exit."""
+
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._service = service
+        self._closes_at: float | None = None
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self._service.draining and sig == signal.SIGINT:
+            self.force_exit = self.should_exit = True
+        elif not self._service.draining:
+            self._service.draining = True
+            delay = self._service.settings.drain_delay if sig == signal.SIGTERM else 0
+            self._closes_at = time.monotonic() + delay
+
+    async def on_tick(self, counter: int) -> bool:
+        due = self._closes_at is not None and time.monotonic() >= self._closes_at
+        return await super().on_tick(counter) or due

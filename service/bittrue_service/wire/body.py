@@ -1,0 +1,112 @@
+"""Receives a request's body within the limits, and parts its JSON from its binary tensors."""
+
+import asyncio
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+
+from bittrue import InvalidInput, LimitExceeded, Unsupported
+from bittrue_service.scheduler import Ticket
+
+HEADER_LENGTH = "Inference-Header-Content-Length"
+
+# The most that one step inflates, so that the event loop stays responsive and a bomb small.
+_INFLATE_STEP = 2**20
+# Reads a gzip or a zlib header, whichever is there.
+_ANY_HEADER = 32 + zlib.MAX_WBITS
+
+
+@dataclass(frozen=True)
+class Body:
+    """`is_raw` marks Triton's raw form: no JSON at all, and one input's bytes."""
+
+    json: bytes
+    binary: memoryview
+    is_raw: bool
+
+
+async def read_body(headers: Headers, ticket: Ticket, limit: int) -> Body:
+    """Framing follows the length header alone: clients send every sort of Content-Type."""
+    content = await _receive(headers, ticket, limit)
+    stated = _count(headers, HEADER_LENGTH)
+    if stated is not None and stated > len(content):
+        raise InvalidInput(
+            f"the body is truncated: {HEADER_LENGTH} is {stated}, but it has {len(content)} bytes"
+        )
+    length = len(content) if stated is None else stated
+    return Body(content[:length], memoryview(content)[length:], is_raw=stated == 0)
+
+
+async def _receive(headers: Headers, ticket: Ticket, limit: int) -> bytes:
+    announced = _count(headers, "Content-Length") or 0
+    if announced > limit:
+        raise LimitExceeded(f"the body has {announced:,} bytes; the limit is {limit:,}")
+    ticket.check_room(announced)
+    encoding = headers.get("content-encoding", "").strip().lower()
+    inflater = None if encoding in ("", "identity") else _Inflater(encoding)
+    pieces, size, received, more = [], 0, 0, True
+    try:
+        async with asyncio.timeout(ticket.seconds_left):
+            while more:
+                message = await ticket.receive()
+                if message["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                chunk, more = message.get("body", b""), message.get("more_body", False)
+                received += len(chunk)
+                for piece in inflater.inflate(chunk) if inflater else (chunk,):
+                    size += len(piece)
+                    if max(size, received) > limit:
+                        unpacked = " once decompressed" if inflater else ""
+                        raise LimitExceeded(
+                            f"the body{unpacked} is over the limit of {limit:,} bytes"
+                        )
+                    ticket.hold(len(piece))
+                    pieces.append(piece)
+                    if inflater:
+                        await asyncio.sleep(0)
+        if inflater and received and not inflater.is_complete:
+            raise InvalidInput(f"the body is truncated: its {encoding} stream does not end")
+        return b"".join(pieces)
+    except TimeoutError:
+        raise ticket.too_late(f"with only {received:,} bytes of the body received") from None
+    finally:
+        # An error's traceback keeps this frame alive for a while.
+        pieces.clear()
+
+
+def _count(headers: Headers, name: str) -> int | None:
+    text = headers.get(name)
+    if text is not None and not (text.isascii() and text.isdigit() and len(text) < 20):
+        raise InvalidInput(f"the header {name} is {text!r:.80}; it must be a number of bytes")
+    return None if text is None else int(text)
+
+
+class _Inflater:
+    def __init__(self, encoding: str) -> None:
+        if encoding not in ("gzip", "x-gzip", "deflate"):
+            raise Unsupported(
+                f"Content-Encoding is {encoding!r:.80}; gzip and deflate are supported"
+            )
+        self._encoding = encoding
+        self._stream = zlib.decompressobj(_ANY_HEADER)
+
+    @property
+    def is_complete(self) -> bool:
+        return self._stream.eof
+
+    def inflate(self, data: bytes) -> Iterator[bytes]:
+        while True:
+            if self._stream.eof and data:
+                # A gzip body may be several members, one after another.
+                self._stream = zlib.decompressobj(_ANY_HEADER)
+            try:
+                piece = self._stream.decompress(data, _INFLATE_STEP)
+            except zlib.error as error:
+                raise InvalidInput(f"the body is not valid {self._encoding}: {error}") from None
+            yield piece
+            data = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
+            if not data and (self._stream.eof or len(piece) < _INFLATE_STEP):
+                return

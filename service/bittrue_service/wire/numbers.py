@@ -1,0 +1,155 @@
+"""Turns a JSON array's text into a tensor. No value is wrapped, truncated or guessed.
+
+The text is read in slices, so memory stays near the tensor's own size and other threads get turns.
+"""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import simdjson
+
+from bittrue import InvalidInput
+from bittrue.tensor import Array, DType, Shape
+from bittrue_service.wire.datatypes import NAMES
+from bittrue_service.wire.document import ArrayText
+
+_SLICE_BYTES = 2**17
+_BRACKETS_AS_SPACES = bytes.maketrans(b"[]", b"  ")
+_WHITESPACE = b" \t\r\n"
+# Every byte but the three of an array's structure becomes "0".
+_STRUCTURE = bytes(byte if byte in b"[]," else ord("0") for byte in range(256))
+_MINUS_ZERO = re.compile(rb"-0(?![.\deE])")
+_NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+
+
+def parse_array(array: ArrayText, dtype: DType, shape: Shape) -> Array:
+    """Errors are phrased to follow the tensor's name."""
+    size, commas = math.prod(shape), array.count(b",")
+    is_nested = array.has(b"[", skip=1) or array.text.find(b"]", array.start) != array.stop - 1
+    count = commas + 1
+    if size == 0 or commas == 0:
+        count *= any(piece.strip(b"[]," + _WHITESPACE) for piece in _slices(array))
+    if count != size:
+        raise InvalidInput(
+            f"has {count:,} values in its data, but shape {list(shape)} takes {size:,}"
+        )
+    values = np.empty(size, dtype)
+    if size:
+        if is_nested and not _is_nested_like(array, shape):
+            raise InvalidInput(
+                f"has data whose nesting contradicts the shape {list(shape)}; "
+                "send it flat, or nested exactly like the shape"
+            )
+        filled = 0
+        for piece in _slices(array):
+            numbers = _parse_slice(
+                b"[" + piece.translate(_BRACKETS_AS_SPACES) + b"]", dtype, filled
+            )
+            values[filled : filled + len(numbers)] = numbers
+            filled += len(numbers)
+        if filled != size:
+            raise InvalidInput("has data that is not valid JSON: a comma has no value beside it")
+    return values.reshape(shape)
+
+
+def _slices(array: ArrayText) -> Iterator[bytes]:
+    """Cuts at commas, and leaves those out."""
+    start = array.start
+    while start < array.stop:
+        comma = array.text.find(b",", start + _SLICE_BYTES, array.stop)
+        stop = array.stop if comma < 0 else comma
+        yield array.text[start:stop]
+        start = stop + 1
+
+
+def _is_nested_like(array: ArrayText, shape: Shape) -> bool:
+    outlines = []
+    for piece in _slices(array):
+        structure = piece.translate(_STRUCTURE, _WHITESPACE)
+        if b"0[" in structure or b"]0" in structure:
+            return False
+        outlines.append(structure.translate(None, b"0"))
+    found, expected = b",".join(outlines), b""
+    for size in reversed(shape):
+        if (len(expected) + 1) * size > len(found):
+            return False
+        expected = b"[" + (expected + b",") * (size - 1) + expected + b"]"
+    return found == expected
+
+
+def _parse_slice(text: bytes, dtype: DType, first: int) -> Array:
+    numbers = _quickly(text, dtype)
+    if numbers is not None:
+        return numbers
+    try:
+        # As a float, "-0" keeps its sign.
+        items = json.loads(
+            text, parse_int=_float if dtype.kind == "f" else None, parse_float=_float
+        )
+    except (ValueError, RecursionError) as error:
+        at = getattr(error, "pos", 0)
+        near = text[max(at - 10, 1) : at + 10].decode(errors="replace")
+        raise InvalidInput(f"has data that is not valid JSON, near {near!r}") from None
+    limits = _limits(dtype)
+    return np.array([_checked(x, dtype, limits, first + n) for n, x in enumerate(items)], dtype)
+
+
+def _quickly(text: bytes, dtype: DType) -> Array | None:
+    """The common case. None leaves the slice to the careful path, which also words the errors."""
+    if dtype.kind == "b" or (dtype.kind == "f" and _MINUS_ZERO.search(text)):
+        return None
+    # A float64 holds every value of the smaller integer types, and also reads 3.0 for 3.
+    exact = dtype.kind != "f" and dtype.itemsize == 8
+    try:
+        parsed: Any = simdjson.Parser().parse(text)
+        buffer = parsed.as_buffer(of_type="i" if exact else "d")
+    except (ValueError, TypeError, RuntimeError):
+        return None
+    wide = np.frombuffer(buffer, np.int64 if exact else np.float64)
+    with np.errstate(all="ignore"):
+        numbers = wide.astype(dtype)
+    fits = np.isfinite(numbers) if dtype.kind == "f" else numbers == wide
+    return numbers if fits.all() else None
+
+
+def _float(text: str) -> Any:
+    """A literal too large for any float stays text, so that it cannot pass for infinity."""
+    number = float(text)
+    return number if math.isfinite(number) else text
+
+
+def _limits(dtype: DType) -> tuple[float, float]:
+    if dtype.kind != "f":
+        return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    # Whatever is nearer to the largest float than half a step rounds to it.
+    info = np.finfo(dtype)
+    bound = math.nextafter(float(info.max) + 2.0 ** (info.maxexp - info.nmant - 2), 0)
+    return -bound, bound
+
+
+def _checked(item: Any, dtype: DType, limits: tuple[float, float], index: int) -> Any:
+    low, high = limits
+    is_number = type(item) in (int, float)
+    if dtype.kind == "f":
+        if isinstance(item, str) and item in _NON_FINITE:
+            return _NON_FINITE[item]
+        if is_number and (low <= item <= high or not math.isfinite(item)):
+            return item
+        rule = f'a number within +-{high:.7g}, "NaN", "Infinity" or "-Infinity"'
+    else:
+        is_legal = is_number or (dtype.kind == "b" and isinstance(item, bool))
+        # Beyond 2^53 a literal with a point has already lost digits.
+        if is_legal and low <= item <= high and (isinstance(item, int) or _is_whole(item)):
+            return int(item)
+        rule = "true or false" if dtype.kind == "b" else f"a whole number from {low} to {high}"
+    raise InvalidInput(
+        f"has the value {json.dumps(item):.80} at index {index}; {NAMES[dtype]} takes {rule}"
+    )
+
+
+def _is_whole(number: float) -> bool:
+    return number.is_integer() and abs(number) < 2**53
