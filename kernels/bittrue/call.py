@@ -20,6 +20,8 @@ class Operand:
     shape: Shape
     quantization: Quantization | None = None
     data: Array | None = None
+    # The name of the operator's slot that it fills.
+    role: str = ""
     # It belongs to a graph, and is not one of the inputs that the caller supplies.
     is_inner: bool = False
 
@@ -91,7 +93,7 @@ class Operand:
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """Omitted optional inputs, which are always the last ones, are left out of `inputs`."""
+    """Omitted optional inputs are left out of `inputs`; `find` tells which are there."""
 
     op: str
     inputs: tuple[Operand, ...]
@@ -111,12 +113,9 @@ class Call:
     def activation(self) -> str:
         return str(getattr(self.attributes, "activation", "NONE"))
 
-    def with_input_shapes(self, shapes: Sequence[Shape]) -> "Call":
-        return replace(self, inputs=_reshaped(self.inputs, shapes))
+    def find(self, role: str) -> Operand | None:
+        return next((each for each in self.inputs if each.role == role), None)
 
     def with_output_shapes(self, shapes: Sequence[Shape]) -> "Call":
-        return replace(self, outputs=_reshaped(self.outputs, shapes))
-
-
-def _reshaped(operands: Sequence[Operand], shapes: Sequence[Shape]) -> tuple[Operand, ...]:
-    return tuple(replace(each, shape=shape) for each, shape in zip(operands, shapes, strict=True))
+        pairs = zip(self.outputs, shapes, strict=True)
+        return replace(self, outputs=tuple(replace(each, shape=shape) for each, shape in pairs))

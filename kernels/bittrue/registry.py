@@ -1,6 +1,6 @@
 """Finds the kernel for an operator, its datatypes, a profile and a backend."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -54,9 +54,10 @@ class Choice:
 class Registry:
     def __init__(self) -> None:
         self._kernels: dict[Key, Prepare] = {}
+        self._keys_of: dict[str, list[Key]] = {}
 
-    def __iter__(self) -> Iterator[Key]:
-        return iter(list(self._kernels))
+    def keys(self, op: str) -> list[Key]:
+        return list(self._keys_of.get(op, ()))
 
     def __getitem__(self, key: Key) -> Prepare:
         return self._kernels[key]
@@ -68,16 +69,10 @@ class Registry:
                 f"under the profile {key.profile!r}"
             )
         self._kernels[key] = prepare
+        self._keys_of.setdefault(key.op, []).append(key)
 
-    def profiles(self, op: str | None = None, datatypes: Sequence[str] | None = None) -> list[str]:
-        """The profiles that have a kernel, of any operator or datatypes where none are given."""
-        return sorted(
-            {
-                key.profile
-                for key in self
-                if op in (None, key.op) and (datatypes is None or key.datatypes == datatypes)
-            }
-        )
+    def profiles(self, op: str, datatypes: tuple[str, ...]) -> list[str]:
+        return sorted({key.profile for key in self.keys(op) if key.datatypes == datatypes})
 
     def prepare(
         self, call: Call, datatypes: tuple[str, ...], choices: Sequence[Choice], backend: str
@@ -121,7 +116,7 @@ class Registry:
             return (
                 f"the profile {asked!r} has no kernel for {wanted}; these do: {', '.join(others)}"
             )
-        known = sorted({spell_datatypes(key.datatypes) for key in self if key.op == op})
+        known = sorted({spell_datatypes(key.datatypes) for key in self.keys(op)})
         return f"no profile has a kernel for {wanted} (only for {' or '.join(known)})"
 
 

@@ -75,6 +75,7 @@ class OperatorCall:
         comparison = verdict.comparison
         examples = [
             {"index": x.index, "expected": json_number(x.expected), "actual": json_number(x.actual)}
+            | ({"output": x.output} if len(actual) > 1 else {})
             for x in comparison.examples
         ]
         return json_response(

@@ -1,10 +1,12 @@
 """The registry as JSON."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from bittrue.ops.examples import EXAMPLES, Example
+from bittrue.ops import built_in_examples
+from bittrue.ops.examples import Example
 from bittrue.ops.operator import Operator, Slot
 from bittrue.runtime.catalog import default_catalog
 from bittrue_service.wire.datatypes import NAMES
@@ -24,15 +26,15 @@ def describe_catalog() -> dict[str, Any]:
 
 def describe_operator(operator: Operator) -> dict[str, Any]:
     backends: dict[tuple[tuple[str, ...], str], list[str]] = {}
-    for key in sorted(key for key in default_catalog().registry if key.op == operator.name):
+    for key in sorted(default_catalog().registry.keys(operator.name)):
         backends.setdefault((_names(key.datatypes), key.profile), []).append(key.backend)
     schema = operator.attributes.model_json_schema()
-    example = EXAMPLES.get(operator.name)
+    example = built_in_examples().get(operator.name)
     return {
         "name": operator.name,
         "aliases": list(operator.aliases),
         "inputs": [_operand(slot) for slot in operator.inputs],
-        "outputs": [_operand(operator.output)],
+        "outputs": [_operand(slot) for slot in (operator.output, *operator.more_outputs)],
         "attributes": {
             name: {**field, "required": name in schema.get("required", ())}
             for name, field in schema["properties"].items()
@@ -58,10 +60,11 @@ def _operand(slot: Slot) -> dict[str, Any]:
 
 
 def _request(operator: Operator, example: Example) -> dict[str, Any]:
-    slots, output = operator.slots([True] * len(example.inputs)), example.output
+    slots = iter(operator.slots([each is not None for each in example.inputs]))
     inputs = [
-        {**describe(slot.name, tensor.data, tensor.quantization), "data": json_data(tensor.data)}
-        for slot, tensor in zip(slots, example.inputs, strict=True)
+        x and {**describe(next(slots).name, x.data, x.quantization), "data": json_data(x.data)}
+        for x in example.inputs
     ]
-    outputs = [{"datatype": NAMES[output.dtype], **spell(output.quantization)}]
+    specs = example.output if isinstance(example.output, Sequence) else [example.output]
+    outputs = [{"datatype": NAMES[each.dtype], **spell(each.quantization)} for each in specs]
     return {"attributes": dict(example.attributes), "inputs": inputs, "outputs": outputs}

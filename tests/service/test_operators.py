@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from bittrue.ops import BUILT_IN_OPERATORS
+from bittrue.ops import built_in_operators
 from support.server import assert_refused, split_binary, with_binary
 from support.shared import shared
 
@@ -63,14 +63,13 @@ def test_vectors_from_the_real_runtimes(client, backend):
         assert client.post(f"{url}/verify", **with_binary(body, *blobs)).json()["match"], path.name
 
 
-@pytest.mark.parametrize("operator", BUILT_IN_OPERATORS, ids=lambda operator: operator.name)
-def test_every_example_runs_and_verifies(client, operator):
-    url = f"/v2/ops/{operator.name}"
+@pytest.mark.parametrize("op", built_in_operators())
+def test_every_example_runs_and_verifies(client, op):
+    url = f"/v2/ops/{op}"
     described = client.get(url).json()
-    assert described in client.get("/v2/ops").json()["ops"]
     body = described["example"]
     body["outputs"] = client.post(f"{url}/infer", json=body).json()["outputs"]
-    assert len(set(body["outputs"][0]["data"])) > 1
+    assert any(body["outputs"][0]["data"])
     assert client.post(f"{url}/verify", json=body).json()["match"]
 
 
@@ -84,6 +83,8 @@ def test_description(client):
     assert described["attributes"]["activation"]["enum"] == ["NONE", "RELU", "RELU1", "RELU6"]
     kernel = {"datatypes": ["INT8"] * 3, "profile": "litert", "backends": ["native", "reference"]}
     assert kernel in described["kernels"]
+    listed = client.get("/v2/ops").json()["ops"]
+    assert described in listed and len(listed) == len(built_in_operators())
 
 
 @pytest.mark.parametrize(

@@ -28,39 +28,62 @@ def indexes(values):
 
 @dataclass(frozen=True)
 class Case:
+    """`output` is a spec, or a list of them, and results then come as a list too.
+
+    `varying` lists the positions of the inputs that a model is fed; the others are its constants.
+    """
+
     op: str
     inputs: list
-    output: TensorSpec
+    output: TensorSpec | list
     attributes: dict = field(default_factory=dict)
+    varying: tuple | None = None
 
     def __repr__(self):
-        inputs = [(x.data.dtype.name, x.data.shape, x.quantization) for x in self.inputs]
-        return f"{self.op} {self.attributes} {inputs} -> {self.output.quantization}"[:1500]
+        inputs = [x and (x.data.dtype.name, x.data.shape, x.quantization) for x in self.inputs]
+        return f"{self.op} {self.attributes} {inputs} -> {self.output}"[:1500]
+
+    @property
+    def outputs(self):
+        """The specs by their names in the model."""
+        if isinstance(self.output, list):
+            return {f"output{n}": each for n, each in enumerate(self.output)}
+        return {"output": self.output}
 
     @property
     def feeds(self):
-        """The model's inputs by name. Weights and the like are constants in it."""
-        count = len(self.inputs) if self.op in _ALL_INPUTS_VARY else 1
-        return {f"input{n}": each.data for n, each in enumerate(self.inputs[:count])}
+        """The model's inputs by name."""
+        default = range(len(self.inputs) if self.op in _ALL_INPUTS_VARY else 1)
+        return {f"input{n}": self.inputs[n].data for n in self.varying or default}
+
+    def results(self, by_name):
+        values = [by_name[name] for name in self.outputs]
+        return values if isinstance(self.output, list) else values[0]
 
     def run(self, profile=None, backend="reference"):
-        arguments = self.op, self.inputs, [self.output], self.attributes, profile, backend
-        return bittrue.run_op(*arguments)[0].data
+        tensors = bittrue.run_op(*self._arguments, profile, backend)
+        return self.results({name: x.data for name, x in zip(self.outputs, tensors, strict=True)})
 
     def graph(self, profile=None):
-        step = prepare_op(
-            self.op, self.inputs, [self.output], self.attributes, profile, "reference"
-        )
-        tensors = [
-            TensorSpec(each.data.dtype, each.quantization, each.data.shape, f"input{n}")
-            for n, each in enumerate(self.inputs)
-        ]
-        output = step.call.output
-        tensors.append(TensorSpec(output.dtype, output.quantization, output.shape, "output"))
-        count, varying = len(self.inputs), len(self.feeds)
-        node = Node(self.op, tuple(range(count)), (count,), self.attributes)
-        constants = {n: self.inputs[n].data for n in range(varying, count)}
-        return Graph(tuple(tensors), constants, (node,), tuple(range(varying)), (count,))
+        results = prepare_op(*self._arguments, profile, "reference").call.outputs
+        tensors, operands, constants = [], [], {}
+        for n, each in enumerate(self.inputs):
+            operands.append(each and len(tensors))
+            if each:
+                if f"input{n}" not in self.feeds:
+                    constants[len(tensors)] = each.data
+                data = each.data
+                tensors.append(TensorSpec(data.dtype, each.quantization, data.shape, f"input{n}"))
+        fed = tuple(index for index in range(len(tensors)) if index not in constants)
+        outputs = tuple(range(len(tensors), len(tensors) + len(results)))
+        for name, each in zip(self.outputs, results, strict=True):
+            tensors.append(TensorSpec(each.dtype, each.quantization, each.shape, name))
+        node = Node(self.op, tuple(operands), outputs, self.attributes)
+        return Graph(tuple(tensors), constants, (node,), fed, outputs)
+
+    @property
+    def _arguments(self):
+        return self.op, self.inputs, list(self.outputs.values()), self.attributes
 
     def model(self, profile=None):
         """The bytes of a .tflite file. `profile` is one that accepts the case."""
@@ -72,6 +95,10 @@ class Case:
 
 def assert_same(actual, expected, context=""):
     """Bit for bit: -0.0 is not 0.0, and a NaN equals only a NaN."""
+    if isinstance(actual, list):
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair, context)
+        return
     expected = np.asarray(expected, None if hasattr(expected, "dtype") else actual.dtype)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), context
     differs = actual != expected
@@ -84,6 +111,13 @@ def assert_same(actual, expected, context=""):
             f"{differs.sum()} of {differs.size} differ, first at {first}: "
             f"{actual[first]!r}, not {expected[first]!r}. {context}"
         )
+
+
+def assert_close(actual, expected, tolerance, context=""):
+    """For floats with a documented tolerance: a share of the tensor's largest magnitude."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), context
+    largest = np.abs(expected).max(where=np.isfinite(expected), initial=0)
+    np.testing.assert_allclose(actual, expected, 0, tolerance * largest, err_msg=str(context))
 
 
 def assert_every_engine_gives(case, expected, profile=None):

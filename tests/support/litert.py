@@ -14,7 +14,7 @@ def run(model, feeds, resolver=REFERENCE):
 
 
 def run_case(case, resolver=REFERENCE, profile=None):
-    return run(case.model(profile), case.feeds, resolver)["output"]
+    return case.results(run(case.model(profile), case.feeds, resolver))
 
 
 def trace(model, feeds):

@@ -1,7 +1,7 @@
 """The kinds of rule that a profile's table holds. A rule's kind selects the kernel."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from bittrue.call import Call
@@ -27,6 +27,10 @@ class Formula:
 @dataclass(frozen=True)
 class Rule:
     """The base of all rules."""
+
+    # For float32 results that no other runtime can match to the bit: how far an element may be
+    # off, as a share of the tensor's largest magnitude.
+    tolerance: float = field(default=0.0, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,7 @@ class TabulatedSoftmax(Rule):
 
 
 Datatypes: TypeAlias = tuple[str, ...]
+Table: TypeAlias = Mapping[str, Mapping[Datatypes, Rule]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,9 +123,30 @@ class Profile:
     follows: str
     # The release that the results were compared with. None: they rest on its source alone.
     checked_against: str | None
-    rules: Mapping[str, Mapping[Datatypes, Rule]]
+    rules: Table
 
 
+BYTES = ("int8", "uint8")
 INT8_UNARY = ("int8", "int8")
 INT8_BINARY = ("int8", "int8", "int8")
 UINT8_BINARY = ("uint8", "uint8", "uint8")
+
+
+def unary(rule: Rule, dtypes: Sequence[str] = BYTES) -> dict[Datatypes, Rule]:
+    """One rule for each of several datatypes, which the input and the output share."""
+    return {(dtype, dtype): rule for dtype in dtypes}
+
+
+def binary(rule: Rule, dtypes: Sequence[str] = BYTES) -> dict[Datatypes, Rule]:
+    return {(dtype, dtype, dtype): rule for dtype in dtypes}
+
+
+def merged(*tables: Table) -> Table:
+    """Tables may add datatypes to each other's operators, but not replace a rule."""
+    result: dict[str, dict[Datatypes, Rule]] = {}
+    for table in tables:
+        for op, rules in table.items():
+            if repeated := result.setdefault(op, {}).keys() & rules.keys():
+                raise ValueError(f"{op} has two rules for {repeated}")
+            result[op].update(rules)
+    return result

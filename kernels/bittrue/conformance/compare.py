@@ -1,5 +1,6 @@
 """How two tensors differ."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ _EXAMPLES = 10
 
 @dataclass(frozen=True)
 class Mismatch:
+    output: int
     index: tuple[int, ...]
     expected: float
     actual: float
@@ -24,26 +26,36 @@ class Comparison:
     examples: tuple[Mismatch, ...]
 
 
-def differing(expected: Array, actual: Array) -> Array:
-    """Bit for bit, so -0.0 is not 0.0; but all NaNs are alike, as no runtime fixes the payload."""
+def differing(expected: Array, actual: Array, tolerance: float) -> Array:
+    """Bit for bit, so -0.0 is not 0.0; but all NaNs are alike, as no runtime fixes the payload.
+
+    Floats may be off by `tolerance` times the largest finite magnitude in `expected`.
+    """
     unequal: Array = expected != actual
     if expected.dtype.kind != "f":
         return unequal
-    unequal = unequal | (np.signbit(expected) != np.signbit(actual))
+    if tolerance:
+        largest = float(np.abs(expected).max(where=np.isfinite(expected), initial=0))
+        with np.errstate(all="ignore"):
+            unequal = unequal & ~(np.abs(expected - actual) <= tolerance * largest)
+    else:
+        unequal = unequal | (np.signbit(expected) != np.signbit(actual))
     return np.where(np.isnan(expected) & np.isnan(actual), False, unequal)
 
 
-def compare(expected: Array, actual: Array) -> Comparison:
-    unequal = differing(expected, actual)
-    if not unequal.any():
-        return Comparison(0, 0, ())
-    ours, theirs = expected[unequal], actual[unequal]
-    firsts = np.flatnonzero(unequal)[:_EXAMPLES]
-    examples = tuple(
-        Mismatch(tuple(map(int, np.unravel_index(at, expected.shape))), one.item(), other.item())
-        for at, one, other in zip(firsts, ours, theirs, strict=False)
-    )
-    return Comparison(len(ours), _largest_gap(ours, theirs), examples)
+def compare(expected: Sequence[Array], actual: Sequence[Array], tolerance: float) -> Comparison:
+    gap: float = 0
+    count, examples = 0, list[Mismatch]()
+    for output, (wanted, given) in enumerate(zip(expected, actual, strict=True)):
+        unequal = differing(wanted, given, tolerance)
+        if not unequal.any():
+            continue
+        ours, theirs = wanted[unequal], given[unequal]
+        count, gap = count + len(ours), max(gap, _largest_gap(ours, theirs))
+        for at, one, other in zip(np.flatnonzero(unequal)[:_EXAMPLES], ours, theirs, strict=False):
+            index = tuple(map(int, np.unravel_index(at, wanted.shape)))
+            examples.append(Mismatch(output, index, one.item(), other.item()))
+    return Comparison(count, gap, tuple(examples[:_EXAMPLES]))
 
 
 def _largest_gap(first: Array, second: Array) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bittrue.conformance.compare import Comparison, compare, differing
+from bittrue.conformance.compare import Comparison, compare
 from bittrue.errors import Error
 from bittrue.limits import Limits
 from bittrue.registry import Choice
@@ -23,20 +23,24 @@ class Verdict:
 
 def verify_op(step: Step, actual: Sequence[Array], pool: WorkerPool, limits: Limits) -> Verdict:
     """`actual` has the datatypes and shapes of the step's outputs."""
-    (expected,), backend = run_prepared(step, pool)
-    comparison = compare(expected.data, actual[0])
+
+    def judge(candidate: Step) -> tuple[Comparison, str]:
+        results, backend = run_prepared(candidate, pool)
+        tolerance = default_catalog().tolerance(candidate.key)
+        return compare([each.data for each in results], actual, tolerance), backend
+
+    comparison, backend = judge(step)
 
     def explains(profile: str) -> bool:
         if profile == step.key.profile:
             return not comparison.mismatches
         try:
             selection = Selection((Choice(profile),), "reference")
-            (result,), _ = run_prepared(
-                Step.prepare(step.operator, step.call, selection, limits), pool
-            )
+            return not judge(Step.prepare(step.operator, step.call, selection, limits))[
+                0
+            ].mismatches
         except Error:
             return False
-        return not differing(result.data, actual[0]).any()
 
     candidates = default_catalog().registry.profiles(step.key.op, step.key.datatypes)
     return Verdict(comparison, tuple(filter(explains, candidates)), backend)

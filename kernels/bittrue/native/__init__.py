@@ -1,19 +1,13 @@
 """The native backend: vector code generated through llvmlite for this CPU."""
 
-from bittrue.native.kernel import Lowering
-from bittrue.native.kernels import (
-    convolution,
-    depthwise,
-    elementwise,
-    movement,
-    pooling,
-    reduction,
-    softmax,
-)
+from functools import cache
 
-# By the reference kernel's class. Every profile whose rule leads to that class gets native code.
-LOWERINGS: dict[object, Lowering] = {
-    lowering.reference_type: lowering
-    for family in (convolution, depthwise, elementwise, movement, pooling, reduction, softmax)
-    for lowering in family.LOWERINGS
-}
+from bittrue.discovery import declared_in
+from bittrue.native.kernel import Lowering
+
+
+@cache
+def built_in_lowerings() -> dict[object, Lowering]:
+    """By the reference kernel's class. Every profile whose rule leads to it gets native code."""
+    families = declared_in(f"{__name__}.kernels", "LOWERINGS")
+    return {each.reference_type: each for family in families for each in family}

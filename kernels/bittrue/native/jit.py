@@ -9,7 +9,6 @@ import llvmlite.binding as llvm
 
 from bittrue.native.isa import Isa
 
-
 # Engines that nothing uses any more. Closing one waits for LLVM's global lock, which a compilation
 # holds for seconds, so it is left to the next compilation rather than to whoever dropped the code.
 _retired: list[Any] = []

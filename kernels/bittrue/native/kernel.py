@@ -11,8 +11,8 @@ from bittrue.native.isa import Isa, current_isa
 from bittrue.native.program import Routine
 from bittrue.registry import Prepare, Task
 
-# Each input is a parameter of the generated function, and adds a loop to it.
-_MAX_INPUTS = 256
+# Each operand is a parameter of the generated function, and adds a loop to it.
+_MAX_OPERANDS = 256
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,14 @@ class NativeKernel:
     """Checks and constants come from the reference kernel, so the two cannot drift apart."""
 
     def __init__(self, lowering: Lowering, prepare_reference: Prepare, call: Call) -> None:
-        if len(call.inputs) > _MAX_INPUTS:
-            raise Unsupported(f"a native kernel takes at most {_MAX_INPUTS} inputs")
+        if len(call.inputs) + len(call.outputs) > _MAX_OPERANDS:
+            raise Unsupported(f"a native kernel takes at most {_MAX_OPERANDS} operands")
         self.reference = prepare_reference(call)
         self._lowering = lowering
         self._isa = current_isa()
 
     def resize(self, call: Call) -> Task:
         builder = Builder(call)
-        if call.output.size:
+        if any(output.size for output in call.outputs):
             self._lowering.write(builder, self._isa, self.reference, call)
         return self._lowering.wrap(self.reference, call, Routine(builder, call, self._isa))

@@ -28,12 +28,15 @@ class Routine:
         self.isa = isa
         self.parts = builder.part_count
         self.inputs = sorted(builder.used_inputs)
-        self.operand_sizes = [*(call.inputs[i].nbytes for i in self.inputs), call.output.nbytes]
+        self.operand_sizes = [
+            x.nbytes for x in (*(call.inputs[i] for i in self.inputs), *call.outputs)
+        ]
         self.scratch_size = builder.scratch_size
         self.constants = aligned_bytes(len(builder.constants))
         self.constants[:] = np.frombuffer(builder.constants, np.uint8)
         self.declarations = builder.code.declarations
-        pointers = [*(f"input{i}" for i in self.inputs), "output", "constants", "scratch"]
+        outputs = (f"output{n}" for n in range(len(call.outputs)))
+        pointers = [*(f"input{i}" for i in self.inputs), *outputs, "constants", "scratch"]
         parameters = "".join(f"ptr noalias %{name}, " for name in pointers)
         self.definition = (
             f"({parameters}i64 %first, i64 %last) #0 {{\n{builder.code.body}\nret void\n}}"
@@ -66,7 +69,7 @@ Place: TypeAlias = InArena | Argument
 
 @dataclass(frozen=True)
 class Invocation:
-    """A routine, and where its used inputs and its output are."""
+    """A routine, and where its used inputs and its outputs are."""
 
     routine: Routine
     places: Sequence[Place]

@@ -11,6 +11,15 @@ from bittrue.arithmetic.rules import Accumulate, OrderedSum
 from bittrue.call import Call
 from bittrue.errors import LimitExceeded, Unsupported
 from bittrue.ops.attributes import Activated, Positive
+from bittrue.ops.examples import (
+    BIAS,
+    FILTER,
+    IMAGE,
+    MATRIX,
+    Example,
+    codes,
+    int8,
+)
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
 from bittrue.ops.window import TAP_OVERHEAD, Window, WindowAttributes
@@ -265,3 +274,10 @@ OPERATORS = (
         work=lambda call: call.output.size * call.inputs[1].shape[1],
     ),
 )
+
+_FILTERED = Example([IMAGE, FILTER, BIAS], int8(1), {"padding": "SAME", "activation": "RELU"})
+EXAMPLES = {
+    "Conv2D": _FILTERED,
+    "DepthwiseConv2D": _FILTERED,
+    "FullyConnected": Example([MATRIX, codes([[3, -1, 2]]), BIAS], int8(1)),
+}

@@ -11,6 +11,14 @@ from bittrue.arithmetic.rules import Elementwise, Formula
 from bittrue.call import Call
 from bittrue.errors import InvalidInput
 from bittrue.ops.attributes import Activated, Attributes, Real
+from bittrue.ops.examples import (
+    FLOAT32,
+    MATRIX,
+    REALS,
+    Example,
+    codes,
+    int8,
+)
 from bittrue.ops.operator import Operator, Slot, same_shape
 from bittrue.registry import Task
 from bittrue.tensor import Array, Shape
@@ -158,3 +166,12 @@ OPERATORS = (
     _unary("Tanh", _CURVE_TYPES, attributes=TanhAttributes),
     _unary("Logistic", _CURVE_TYPES, aliases={"Sigmoid": None}),
 )
+
+EXAMPLES = {
+    **dict.fromkeys(("Add", "Sub", "Mul"), Example([MATRIX, codes([2, 1, -3])], int8(1))),
+    "Quantize": Example([REALS], int8()),
+    "Dequantize": Example([MATRIX], FLOAT32),
+    "FakeQuantize": Example([REALS], FLOAT32, {"min": -1.0, "max": 1.0}),
+    "Tanh": Example([MATRIX], int8(1 / 128)),
+    "Logistic": Example([MATRIX], int8(1 / 256, -128)),
+}

@@ -22,8 +22,8 @@ class ReferenceKernel(ABC):
         return _WholeOutput(self, call)
 
     @abstractmethod
-    def compute(self, call: Call, *inputs: Array) -> Array:
-        """The output's values, in any type that holds them."""
+    def compute(self, call: Call, *inputs: Array) -> Array | Sequence[Array]:
+        """The output's values, in any type that holds them; a list for several outputs."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,10 @@ class _WholeOutput:
     parts: int = 1
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], parts: range) -> None:
-        if outputs[0].size:
+        if any(output.size for output in outputs):
             # Overflow to infinity and NaN are results that the formulas define.
             with np.errstate(all="ignore"):
-                outputs[0][...] = self.kernel.compute(self.call, *inputs)
+                results = self.kernel.compute(self.call, *inputs)
+                listed = results if isinstance(results, Sequence) else [results]
+                for output, values in zip(outputs, listed, strict=True):
+                    output[...] = values

@@ -10,6 +10,12 @@ from bittrue.call import Call
 from bittrue.errors import InvalidInput, Unsupported
 from bittrue.limits import MAX_RANK
 from bittrue.ops.attributes import Attributes, Integer
+from bittrue.ops.examples import (
+    MATRIX,
+    Example,
+    int8,
+    plain,
+)
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import ANY_TYPE, INDEXES, Operator, Slot, resolve_axis
 from bittrue.tensor import Array, Shape
@@ -161,3 +167,10 @@ OPERATORS = (
         keeps_quantization=True,
     ),
 )
+
+EXAMPLES = {
+    "Reshape": Example([MATRIX, plain([3, -1])], int8()),
+    "Transpose": Example([MATRIX, plain([1, 0])], int8()),
+    "Pad": Example([MATRIX, plain([[0, 0], [1, 1]])], int8()),
+    "Concatenation": Example([MATRIX, MATRIX], int8(), {"axis": 1}),
+}

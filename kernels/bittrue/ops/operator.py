@@ -1,7 +1,8 @@
 """What an operator is, whoever's arithmetic it runs in."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +29,7 @@ class Slot:
     datatypes: tuple[str, ...] = NUMBERS
     optional: bool = False
     repeated: bool = False
-    # It must have the datatype of the first input.
+    # It must have the datatype of the operator's main input.
     like_input: bool = False
     # Converters give a channel of all-zero weights the scale zero.
     allows_zero_scale: bool = False
@@ -43,15 +44,20 @@ class Operator:
     name: str
     inputs: tuple[Slot, ...]
     output: Slot
-    # Checks the inputs' shapes against each other and the attributes.
-    output_shape: Callable[[Call], Shape]
+    # Checks the inputs' shapes against each other and the attributes. Several outputs get a list.
+    output_shape: Callable[[Call], Shape | list[Shape]]
     # The reference kernel for each kind of rule. It is prepared from a call and the rule.
     kernels: Mapping[type[Rule], Callable[[Call, Any], Kernel]]
     attributes: type[Attributes] = Attributes
     # How many leading inputs have their datatypes in the registry's key.
     keyed_inputs: int = 1
     work: Callable[[Call], int] = _one_per_element
-    # An output with no quantization of its own takes the first input's.
+    more_outputs: tuple[Slot, ...] = ()
+    # The position of the input that carries the data.
+    main_input: int = 0
+    # It never looks at its inputs' values, so its result is known once the shapes are.
+    reads_only_shapes: bool = False
+    # An output with no quantization of its own takes the main input's.
     keeps_quantization: bool = False
     # One sample's result depends on the others, though the shapes do not show it.
     mixes_samples: Callable[[Call], bool] = lambda _call: False
@@ -60,16 +66,10 @@ class Operator:
 
     def slots(self, given: Sequence[bool]) -> list[Slot]:
         """The slots of the inputs that are present, given which positions hold one."""
-        count = len(given)
-        while count and not given[count - 1]:
-            count -= 1
-        required = sum(not slot.optional for slot in self.inputs)
-        most = math.inf if self.inputs[-1].repeated else len(self.inputs)
-        if not required <= count <= most or not all(given[:count]):
-            names = ", ".join(f"[{s.name}]" if s.optional else s.name for s in self.inputs)
-            more = ", ..." if self.inputs[-1].repeated else ""
-            raise InvalidInput(f"got {sum(given)} inputs; the operands are ({names}{more})")
-        return [self.inputs[min(index, len(self.inputs) - 1)] for index in range(count)]
+        return _fill(self.inputs, given, "inputs")
+
+    def output_slots(self, count: int) -> list[Slot]:
+        return _fill((self.output, *self.more_outputs), [True] * count, "outputs")
 
     def parse_attributes(self, attributes: Mapping[str, Any]) -> Attributes:
         try:
@@ -88,30 +88,55 @@ class Operator:
     def datatypes(self, call: Call) -> tuple[str, ...]:
         return tuple(each.dtype.name for each in (*call.inputs[: self.keyed_inputs], call.output))
 
+    def legal_datatypes(self) -> Iterator[tuple[str, ...]]:
+        """Every value that `datatypes` can have."""
+        slots = (*self.inputs[: self.keyed_inputs], self.output)
+        for datatypes in itertools.product(*(slot.datatypes for slot in slots)):
+            tied = (name for name, slot in zip(datatypes, slots, strict=True) if slot.like_input)
+            if all(name == datatypes[self.main_input] for name in tied):
+                yield datatypes
+
     def check_types(self, call: Call) -> None:
+        main = call.inputs[self.main_input] if call.inputs else call.output
         for slot, operand in self._operands(call):
             if operand.dtype.name not in slot.datatypes:
                 legal = ", ".join(slot.datatypes)
                 raise operand.invalid(f"is {operand.dtype}; it must be one of {legal}")
-            if slot.like_input and operand.dtype != call.input.dtype:
+            if slot.like_input and operand.dtype != main.dtype:
                 raise operand.invalid(
-                    f"is {operand.dtype}; it must be {call.input.dtype}, like {call.input.label}"
+                    f"is {operand.dtype}; it must be {main.dtype}, like {main.label}"
                 )
 
     def infer(self, call: Call, limits: Limits) -> Call:
         """Completes a call with its output's shape, and checks all that depends on shapes."""
         for operand in call.inputs:
             limits.check_shape(operand.label, operand.shape)
-        call = call.with_output_shapes([self.output_shape(call)])
-        limits.check_shape(call.output.label, call.output.shape)
+        shapes = self.output_shape(call)
+        shapes = shapes if isinstance(shapes, list) else [shapes]
+        if len(shapes) != len(call.outputs):
+            raise InvalidInput(f"got {len(call.outputs)} outputs, but it gives {len(shapes)}")
+        call = call.with_output_shapes(shapes)
+        for operand in call.outputs:
+            limits.check_shape(operand.label, operand.shape)
         limits.check_work(self.work(call))
         for slot, operand in self._operands(call):
             _check_quantization(operand, slot.allows_zero_scale)
         return call
 
     def _operands(self, call: Call) -> list[tuple[Slot, Operand]]:
-        slots = self.slots([True] * len(call.inputs))
-        return [*zip(slots, call.inputs, strict=True), (self.output, call.output)]
+        by_role = {slot.name: slot for slot in self.inputs}
+        outputs = zip(self.output_slots(len(call.outputs)), call.outputs, strict=True)
+        return [*((by_role[each.role], each) for each in call.inputs), *outputs]
+
+
+def _fill(slots: tuple[Slot, ...], given: Sequence[bool], side: str) -> list[Slot]:
+    repeats = bool(slots) and slots[-1].repeated
+    positions = [*slots, *slots[-1:] * (repeats * (len(given) - len(slots)))]
+    filled = list(itertools.zip_longest(positions, given))
+    if any(slot is None if present else slot and not slot.optional for slot, present in filled):
+        names = ", ".join(f"[{s.name}]" if s.optional else s.name for s in slots)
+        raise InvalidInput(f"got {sum(given)} {side}; they must be ({names}{', ...' * repeats})")
+    return [slot for slot, present in filled if present]
 
 
 def _check_quantization(operand: Operand, allows_zero_scale: bool) -> None:

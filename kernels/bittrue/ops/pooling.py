@@ -8,6 +8,11 @@ from bittrue.arithmetic.rules import Pool
 from bittrue.call import Call
 from bittrue.errors import InvalidInput
 from bittrue.ops.attributes import Positive
+from bittrue.ops.examples import (
+    IMAGE,
+    Example,
+    int8,
+)
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
 from bittrue.ops.window import TAP_OVERHEAD, Window, WindowAttributes
@@ -63,3 +68,5 @@ OPERATORS = tuple(
     )
     for name in ("AveragePool2D", "MaxPool2D")
 )
+
+EXAMPLES = {each.name: Example([IMAGE], int8(), {"filter_size": [2, 2]}) for each in OPERATORS}

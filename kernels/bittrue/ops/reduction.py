@@ -7,6 +7,12 @@ import numpy as np
 from bittrue.arithmetic.rules import Formula, Reduce
 from bittrue.call import Call
 from bittrue.ops.attributes import Attributes
+from bittrue.ops.examples import (
+    MATRIX,
+    Example,
+    int8,
+    plain,
+)
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import INDEXES, Operator, Slot, resolve_axis
 from bittrue.tensor import Array, Shape
@@ -56,3 +62,5 @@ OPERATORS = (
         ReduceAttributes,
     ),
 )
+
+EXAMPLES = {"Mean": Example([MATRIX, plain([1])], int8())}

@@ -6,6 +6,11 @@ from pydantic import Field
 from bittrue.arithmetic.rules import TabulatedSoftmax
 from bittrue.call import Call
 from bittrue.ops.attributes import Attributes, Real
+from bittrue.ops.examples import (
+    MATRIX,
+    Example,
+    int8,
+)
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
 from bittrue.tensor import Array, Shape
@@ -46,3 +51,5 @@ OPERATORS = (
         mixes_samples=lambda call: len(call.input.shape) == 1,
     ),
 )
+
+EXAMPLES = {"Softmax": Example([MATRIX], int8(1 / 256, -128))}

@@ -1,7 +1,5 @@
 """Decides whether a request's leading axis is a batch of samples that each run on their own."""
 
-import math
-
 from bittrue.errors import Error
 from bittrue.runtime.prepare import PreparedGraph, present, stored_shapes
 
@@ -9,7 +7,7 @@ from bittrue.runtime.prepare import PreparedGraph, present, stored_shapes
 def runs_by_sample(prepared: PreparedGraph) -> bool:
     graph = prepared.graph
     single = stored_shapes(graph, graph.inputs)
-    calls, shapes = prepared.infer(single)
+    shapes = prepared.stored.shapes
     if not graph.inputs or any(shapes[i][:1] != (1,) for i in graph.inputs + graph.outputs):
         return False
     free = [(graph.tensors[index].shape_signature or ())[:1] == (-1,) for index in graph.inputs]
@@ -18,20 +16,20 @@ def runs_by_sample(prepared: PreparedGraph) -> bool:
     if not all(free):
         return False
     try:
-        _, doubled = prepared.infer([(2, *shape[1:]) for shape in single])
+        doubled = prepared.infer([(2, *shape[1:]) for shape in single]).shapes
     except Error:
         # The file calls its batch free, but something inside, often a Reshape, fixes it at 1.
         return True
     # The file defines a result for a batch. Samples may part only if that gives the same.
     batched = set(graph.inputs)
-    for node, step, call in zip(graph.nodes, prepared.steps, calls, strict=True):
+    for index, step in prepared.stored.steps.items():
+        node = graph.nodes[index]
         if batched.isdisjoint(present(node.inputs)):
             continue
-        (index,) = node.outputs
-        batched.add(index)
-        shape = shapes[index]
-        if not shape or doubled[index] != (2 * shape[0], *shape[1:]) or not math.prod(shape):
+        batched.update(node.outputs)
+        if step.operator.mixes_samples(step.call):
             return False
-        if step.operator.mixes_samples(call):
-            return False
-    return True
+        for shape, twice in ((shapes[i], doubled[i]) for i in node.outputs):
+            if not shape or 0 in shape or twice != (2 * shape[0], *shape[1:]):
+                return False
+    return batched.issuperset(graph.outputs)

@@ -12,9 +12,9 @@ from bittrue.arithmetic.profiles import built_in_profiles
 from bittrue.arithmetic.rules import Datatypes, Move, Profile, Rule
 from bittrue.call import Call
 from bittrue.errors import InvalidInput
-from bittrue.native import LOWERINGS
+from bittrue.native import built_in_lowerings
 from bittrue.native.kernel import NativeKernel
-from bittrue.ops import BUILT_IN_OPERATORS
+from bittrue.ops import built_in_operators
 from bittrue.ops.operator import Operator
 from bittrue.registry import BACKENDS, Choice, Kernel, Key, Registry
 
@@ -40,8 +40,13 @@ class Catalog:
                 self._add_rule(self.operators[op], datatypes, profile.name, rule)
         for operator in self.operators.values():
             if Move in operator.kernels:
-                for dtype in operator.output.datatypes:
-                    self._add_rule(operator, (dtype, dtype), profile.name, Move())
+                for datatypes in operator.legal_datatypes():
+                    if datatypes not in profile.rules.get(operator.name, {}):
+                        self._add_rule(operator, datatypes, profile.name, Move())
+
+    def tolerance(self, key: Key) -> float:
+        rule = self.profiles[key.profile].rules.get(key.op, {}).get(key.datatypes)
+        return rule.tolerance if rule else 0.0
 
     def has_operator(self, name: str) -> bool:
         return _spelling(name) in self._by_spelling
@@ -82,8 +87,8 @@ class Catalog:
         kernel_type = operator.kernels[type(rule)]
         key = Key(operator.name, datatypes, profile, "reference")
         self.registry.add(key, partial(_prepare_reference, kernel_type, rule))
-        if kernel_type in LOWERINGS:
-            native = partial(NativeKernel, LOWERINGS[kernel_type], self.registry[key])
+        if lowering := built_in_lowerings().get(kernel_type):
+            native = partial(NativeKernel, lowering, self.registry[key])
             self.registry.add(key._replace(backend="native"), native)
 
 
@@ -119,7 +124,7 @@ def default_catalog() -> Catalog:
 
 def built_in_catalog() -> Catalog:
     catalog = Catalog()
-    for operator in BUILT_IN_OPERATORS:
+    for operator in built_in_operators().values():
         catalog.add_operator(operator)
     for profile in built_in_profiles():
         catalog.add_profile(profile)

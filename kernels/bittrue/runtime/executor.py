@@ -17,7 +17,7 @@ from bittrue.runtime.batching import runs_by_sample
 from bittrue.runtime.inputs import Ports, bind_inputs, split_batch
 from bittrue.runtime.plan import Plan
 from bittrue.runtime.pool import WorkerPool
-from bittrue.runtime.prepare import prepare_graph, stored_shapes
+from bittrue.runtime.prepare import PreparedGraph, stored_shapes
 from bittrue.runtime.step import Selection
 from bittrue.tensor import Array, Shape, TensorSpec
 
@@ -42,7 +42,7 @@ class Executor:
 
     def __init__(self, graph: Graph, selection: Selection, pool: WorkerPool) -> None:
         self._graph, self.selection, self._pool = graph, selection, pool
-        self._prepared = prepare_graph(graph, selection)
+        self._prepared = PreparedGraph(graph, selection)
         self.by_sample = runs_by_sample(self._prepared)
         self._input_tensors = list(dict.fromkeys(graph.inputs))
         self._stored_shapes = tuple(stored_shapes(graph, self._input_tensors))
@@ -66,7 +66,7 @@ class Executor:
                 MODEL_LIMITS.check_shape(
                     f"output {spec.name!r}", (samples, *plan.shapes[index][1:])
                 )
-            given = values.get(index, graph.constants.get(index))
+            given = values.get(index, plan.constants.get(index))
             values[index] = plan.allocate(index, samples)
             if given is not None:
                 values[index][...] = given
@@ -88,9 +88,10 @@ class Executor:
         plan.trace(values, self._pool)
         graph = self._graph
         computed = [index for node in graph.nodes for index in node.outputs]
-        passed_on = {i: graph.constants[i][None] for i in graph.outputs if i in graph.constants}
-        tensors = passed_on | values
-        return {graph.tensors[i].name: tensors[i][0, ...] for i in (*computed, *graph.outputs)}
+        return {
+            graph.tensors[i].name: values[i][0, ...] if i in values else plan.constants[i].copy()
+            for i in (*computed, *graph.outputs)
+        }
 
     def cost(self, input_shapes: Sequence[Shape]) -> Cost:
         """Checks the shapes, given in the model's order, and compiles nothing."""
@@ -98,9 +99,8 @@ class Executor:
         if plan := self._plan if shapes == self._stored_shapes else self._resized.get(shapes):
             tensors, work, seconds = plan.shapes, plan.work, plan.seconds_per_sample
         else:
-            calls, tensors = self._prepared.infer(self._in_graph_order(shapes))
-            steps = zip(self._prepared.steps, calls, strict=True)
-            work, seconds = sum(step.operator.work(call) for step, call in steps), math.inf
+            inferred = self._prepared.infer(self._in_graph_order(shapes))
+            tensors, work, seconds = inferred.shapes, inferred.work, math.inf
         elements = sum(math.prod(tensors[index]) for index in self._graph.outputs)
         return Cost(samples, samples * elements, samples * work, max(samples, 1) * seconds)
 

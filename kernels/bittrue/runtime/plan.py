@@ -10,7 +10,7 @@ import numpy as np
 
 from bittrue.native.program import Routine
 from bittrue.runtime.pool import WorkerPool
-from bittrue.runtime.prepare import PreparedGraph, naming_node, present
+from bittrue.runtime.prepare import PreparedGraph, naming_node
 from bittrue.runtime.stages import NativeStage, NodeStage, Stage
 from bittrue.tensor import Array, Shape
 
@@ -20,12 +20,14 @@ class Plan:
 
     def __init__(self, prepared: PreparedGraph, input_shapes: Sequence[Shape]) -> None:
         self._graph = graph = prepared.graph
-        calls, self.shapes = prepared.infer(input_shapes)
+        inferred = prepared.infer(input_shapes)
+        self.shapes, self.constants, self.work = inferred.shapes, inferred.constants, inferred.work
         self.nodes: list[NodeStage] = []
-        for index, (node, step) in enumerate(zip(graph.nodes, prepared.steps, strict=True)):
-            with naming_node(index, node):
-                self.nodes.append(NodeStage(node, step.resize(calls[index]), graph.constants))
-        self.work = sum(stage.step.work for stage in self.nodes)
+        for index, step in inferred.steps.items():
+            with naming_node(index, graph.nodes[index]):
+                self.nodes.append(
+                    NodeStage(graph.nodes[index], step.resize(step.call), self.constants)
+                )
         self._stages = self._group_native_nodes()
         last_reader = {index: stage for stage in self._stages for index in stage.reads}
         self._dead_after = [
@@ -72,9 +74,9 @@ class Plan:
 
     def _link(self, indexes: list[int]) -> Stage:
         graph, stages = self._graph, [self.nodes[index] for index in indexes]
-        later = {i for node in graph.nodes[indexes[-1] + 1 :] for i in present(node.inputs)}
+        later = {i for stage in self.nodes[indexes[-1] + 1 :] for i in stage.reads}
         members = [(s.node, s.step.task) for s in stages if isinstance(s.step.task, Routine)]
-        linked = NativeStage(graph, members, needed_later=later | set(graph.outputs))
+        linked = NativeStage(self.constants, members, needed_later=later | set(graph.outputs))
         for index, stage, task in zip(indexes, stages, linked.tasks, strict=True):
             self.nodes[index] = replace(stage, step=replace(stage.step, task=task))
         # On its own, a node can be split over the pool.

@@ -2,61 +2,154 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from bittrue.call import Call, Operand
 from bittrue.errors import Error, InvalidInput, InvalidModel, Unsupported
 from bittrue.graph import Graph, Node
 from bittrue.limits import MODEL_LIMITS
+from bittrue.ops.operator import Operator
 from bittrue.runtime.catalog import default_catalog
 from bittrue.runtime.step import Selection, Step
-from bittrue.tensor import Shape
+from bittrue.tensor import Array, Shape
+
+# A node is folded if it is cheap and its result is not much larger than what it replaces.
+_FOLDED_ELEMENTS = 2**12
+_FOLDED_WORK_PER_ELEMENT = 64
 
 
-@dataclass(frozen=True)
+@dataclass
+class Inferred:
+    """A graph for inputs of given shapes.
+
+    Nodes that follow from constants and shapes alone are folded: their results are among the
+    `constants`, and they have no entry in `steps`, which goes by the node's index.
+    """
+
+    shapes: dict[int, Shape]
+    constants: dict[int, Array]
+    steps: dict[int, Step] = field(default_factory=dict)
+
+    @property
+    def work(self) -> int:
+        return sum(step.operator.work(step.call) for step in self.steps.values())
+
+
 class PreparedGraph:
-    graph: Graph
-    steps: tuple[Step, ...]
+    """Constructing it raises one error that lists every unsupported operator."""
 
-    def infer(self, input_shapes: Sequence[Shape]) -> tuple[list[Call], dict[int, Shape]]:
-        """Every node's call, and every tensor's shape, for inputs of these shapes."""
-        shapes = _known_shapes(self.graph, input_shapes)
-        calls = []
-        for index, (node, step) in enumerate(zip(self.graph.nodes, self.steps, strict=True)):
-            call = step.call.with_input_shapes([shapes[i] for i in present(node.inputs)])
+    def __init__(self, graph: Graph, selection: Selection) -> None:
+        self.graph, self._selection = graph, selection
+        self._kernels: dict[int, Step] = {}
+        self._stored_shapes = stored_shapes(graph, graph.inputs)
+        self.stored = state = self._begin(self._stored_shapes)
+        refusals: dict[str, list[int]] = {}
+        for index, node in enumerate(graph.nodes):
+            try:
+                self._advance(state, index, node)
+                continue
+            except Unsupported as refusal:
+                refusals.setdefault(f"{node.op}: {refusal}", []).append(index)
+            except Error as error:
+                # After a refusal, shapes are the file's own guesses, so a misfit proves nothing.
+                if not refusals:
+                    kind = InvalidModel if isinstance(error, InvalidInput) else type(error)
+                    raise kind(f"node {index} ({node.op}): {error}") from None
+            state.shapes.update(zip(node.outputs, stored_shapes(graph, node.outputs), strict=True))
+        if refusals:
+            lines = [f"{reason} ({_spell_nodes(nodes)})" for reason, nodes in refusals.items()]
+            raise Unsupported("unsupported operators: " + " | ".join(lines))
+        if not graph.outputs:
+            raise InvalidModel("the model has no outputs")
+        for index in graph.outputs:
+            if index not in state.shapes:
+                raise InvalidModel(f"no node computes output {graph.tensors[index].name!r:.200}")
+        # A kernel that saw a folded value may have to be prepared again for other shapes.
+        folded = state.constants.keys() - graph.constants.keys()
+        self._kernels = {
+            index: step
+            for index, step in state.steps.items()
+            if folded.isdisjoint(graph.nodes[index].inputs)
+        }
+
+    def infer(self, input_shapes: Sequence[Shape]) -> Inferred:
+        if list(input_shapes) == self._stored_shapes:
+            return self.stored
+        state = self._begin(input_shapes)
+        for index, node in enumerate(self.graph.nodes):
             with naming_node(index, node):
-                calls.append(step.operator.infer(call, MODEL_LIMITS))
-            shapes[node.outputs[0]] = calls[-1].output.shape
-        return calls, shapes
+                self._advance(state, index, node)
+        return state
+
+    def _begin(self, input_shapes: Sequence[Shape]) -> Inferred:
+        graph = self.graph
+        shapes = dict(zip(graph.inputs, input_shapes, strict=True))
+        for index, shape in shapes.items():
+            MODEL_LIMITS.check_shape(f"input {graph.tensors[index].name!r:.200}", shape)
+        shapes |= {index: values.shape for index, values in graph.constants.items()}
+        return Inferred(shapes, dict(graph.constants))
+
+    def _advance(self, state: Inferred, index: int, node: Node) -> None:
+        if node.unsupported:
+            raise Unsupported(node.unsupported)
+        operator = default_catalog().operators[node.op]
+        call = self._call(state, operator, node)
+        if (folded := self._fold(operator, call)) is not None:
+            state.constants.update(zip(node.outputs, folded, strict=True))
+            shapes = [each.shape for each in folded]
+        else:
+            if known := self._kernels.get(index):
+                step = replace(known, call=operator.infer(call, MODEL_LIMITS))
+            else:
+                step = Step.prepare(operator, call, self._selection, MODEL_LIMITS)
+            state.steps[index] = step
+            shapes = [each.shape for each in step.call.outputs]
+        state.shapes.update(zip(node.outputs, shapes, strict=True))
+
+    def _call(self, state: Inferred, operator: Operator, node: Node) -> Call:
+        graph = self.graph
+
+        def operand(role: str, index: int) -> Operand:
+            spec, data = graph.tensors[index], state.constants.get(index)
+            label, shape = f"{role} {spec.name!r:.200}", state.shapes.get(index, ())
+            is_inner = data is None and index not in graph.inputs
+            return Operand(label, spec.dtype, shape, spec.quantization, data, role, is_inner)
+
+        slots, inputs = operator.slots([index is not None for index in node.inputs]), []
+        for slot, index in zip(slots, present(node.inputs), strict=True):
+            inputs.append(operand(slot.name, index))
+            if index not in state.shapes:
+                raise inputs[-1].invalid("is read before any node writes it")
+        outputs = []
+        for slot, index in zip(operator.output_slots(len(node.outputs)), node.outputs, strict=True):
+            outputs.append(operand(slot.name, index))
+            if index in state.shapes or node.outputs.count(index) > 1:
+                raise outputs[-1].invalid("already has a value")
+        attributes = operator.parse_attributes(node.attributes)
+        return Call(node.op, tuple(inputs), tuple(outputs), attributes)
+
+    def _fold(self, operator: Operator, call: Call) -> list[Array] | None:
+        if not operator.reads_only_shapes and any(x.data is None for x in call.inputs):
+            return None
+        by_reference = replace(self._selection, backend="reference")
+        step = Step.prepare(operator, call, by_reference, MODEL_LIMITS)
+        room = _FOLDED_ELEMENTS + sum(each.size for each in call.inputs)
+        if sum(each.size for each in step.call.outputs) > room:
+            return None
+        if operator.work(step.call) > _FOLDED_WORK_PER_ELEMENT * room:
+            return None
+        task = step.resize(step.call).task
+        inputs = [_values_or_blank(each) for each in call.inputs]
+        outputs = [np.empty(each.shape, each.dtype) for each in step.call.outputs]
+        task.run(inputs, outputs, range(task.parts))
+        return outputs
 
 
-def prepare_graph(graph: Graph, selection: Selection) -> PreparedGraph:
-    """Raises one error that lists every unsupported operator."""
-    shapes = _known_shapes(graph, stored_shapes(graph, graph.inputs))
-    steps, refusals = [], dict[str, list[int]]()
-    for index, node in enumerate(graph.nodes):
-        try:
-            steps.append(_prepare_node(graph, node, shapes, selection))
-            output_shapes = [steps[-1].call.output.shape]
-        except Unsupported as refusal:
-            refusals.setdefault(f"{node.op}: {refusal}", []).append(index)
-            output_shapes = stored_shapes(graph, node.outputs)
-        except Error as error:
-            # After a refusal, shapes are the file's own guesses, so a misfit proves nothing.
-            if not refusals:
-                kind = InvalidModel if isinstance(error, InvalidInput) else type(error)
-                raise kind(f"node {index} ({node.op}): {error}") from None
-            output_shapes = stored_shapes(graph, node.outputs)
-        shapes.update(zip(node.outputs, output_shapes, strict=True))
-    if refusals:
-        lines = [f"{reason} ({_spell_nodes(nodes)})" for reason, nodes in refusals.items()]
-        raise Unsupported("unsupported operators: " + " | ".join(lines))
-    if not graph.outputs:
-        raise InvalidModel("the model has no outputs")
-    for index in graph.outputs:
-        if index not in shapes:
-            raise InvalidModel(f"no node computes the output {graph.tensors[index].name!r:.200}")
-    return PreparedGraph(graph, tuple(steps))
+def _values_or_blank(operand: Operand) -> Array:
+    blank = np.broadcast_to(np.zeros((), operand.dtype), operand.shape)
+    return blank if operand.data is None else operand.data
 
 
 def present(inputs: Sequence[int | None]) -> list[int]:
@@ -73,40 +166,6 @@ def naming_node(index: int, node: Node) -> Iterator[None]:
         yield
     except Error as error:
         raise type(error)(f"node {index} ({node.op}): {error}") from None
-
-
-def _known_shapes(graph: Graph, input_shapes: Sequence[Shape]) -> dict[int, Shape]:
-    shapes = dict(zip(graph.inputs, input_shapes, strict=True))
-    for index, shape in shapes.items():
-        MODEL_LIMITS.check_shape(f"input {graph.tensors[index].name!r:.200}", shape)
-    return shapes | {index: values.shape for index, values in graph.constants.items()}
-
-
-def _prepare_node(graph: Graph, node: Node, shapes: dict[int, Shape], selection: Selection) -> Step:
-    if node.unsupported:
-        raise Unsupported(node.unsupported)
-    operator = default_catalog().operators[node.op]
-    slots = operator.slots([index is not None for index in node.inputs])
-    if len(node.outputs) != 1:
-        raise InvalidInput(f"it has {len(node.outputs)} outputs; the operator has one")
-
-    def operand(role: str, index: int) -> Operand:
-        spec = graph.tensors[index]
-        label, data = f"{role} {spec.name!r:.200}", graph.constants.get(index)
-        shape, is_inner = shapes.get(index, ()), index not in graph.inputs
-        return Operand(label, spec.dtype, shape, spec.quantization, data, is_inner)
-
-    inputs = []
-    for slot, index in zip(slots, present(node.inputs), strict=True):
-        inputs.append(operand(slot.name, index))
-        if index not in shapes:
-            raise inputs[-1].invalid("is read before any node writes it")
-    output = operand("output", node.outputs[0])
-    # An empty tensor looks like a constant in a file, since it has all the data that it needs.
-    if node.outputs[0] in shapes and 0 not in shapes[node.outputs[0]]:
-        raise output.invalid("already has a value")
-    call = Call(node.op, tuple(inputs), (output,), operator.parse_attributes(node.attributes))
-    return Step.prepare(operator, call, selection, MODEL_LIMITS)
 
 
 def _spell_nodes(indexes: list[int]) -> str:

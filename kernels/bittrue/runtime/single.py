@@ -1,6 +1,7 @@
 """Runs one operator, outside any model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -34,7 +35,7 @@ def run_op(
     """
     step = prepare_op(op, inputs, outputs, attributes, profile, backend)
     results, _ = run_prepared(step, _shared_pool())
-    names = [spec.name for spec in outputs or ()] or [""]
+    names = [spec.name for spec in outputs or ()] or [""] * len(results)
     return tuple(
         Tensor(x.data, x.quantization, name) for x, name in zip(results, names, strict=True)
     )
@@ -56,11 +57,11 @@ def prepare_op(
         if profile is None:
             profile = vendor_profile or _neutral_profile(operator, call)
         step = Step.prepare(operator, call, select(profile, backend), limits)
-        stated, output = outputs[0].shape if outputs else None, step.call.output
-        if stated not in (None, output.shape):
-            raise output.invalid(
-                f"is given the shape {list(stated or ())}, but the result has {list(output.shape)}"
-            )
+        for spec, output in zip(outputs or (), step.call.outputs, strict=False):
+            if spec.shape is not None and spec.shape != output.shape:
+                raise output.invalid(
+                    f"is given the shape {list(spec.shape)}, but the result has {list(output.shape)}"
+                )
     except Error as error:
         raise type(error)(f"{operator.name}: {error}") from None
     return step
@@ -87,32 +88,42 @@ def _call(
 ) -> Call:
     if not isinstance(inputs, Sequence) or not isinstance(outputs, Sequence):
         raise InvalidInput("inputs and outputs must be lists, with one entry per operand")
-    operands = []
-    for position, slot in enumerate(operator.slots([each is not None for each in inputs])):
-        tensor = inputs[position]
+    given = [(position, each) for position, each in enumerate(inputs) if each is not None]
+    slots, operands = operator.slots([each is not None for each in inputs]), []
+    for slot, (position, tensor) in zip(slots, given, strict=True):
         if not isinstance(tensor, Tensor):
             raise InvalidInput(f"input {position} is a {type(tensor).__name__}, not a Tensor")
-        role = f"{tensor.name!r:.200}" if tensor.name else slot.name
-        label, data = f"input {position} ({role})", tensor.data
-        operands.append(Operand(label, data.dtype, data.shape, tensor.quantization, data))
-    output = _output(operator, operands[0], outputs)
-    return Call(operator.name, tuple(operands), (output,), operator.parse_attributes(attributes))
+        name = f"{tensor.name!r:.200}" if tensor.name else slot.name
+        label, data = f"input {position} ({name})", tensor.data
+        operands.append(
+            Operand(label, data.dtype, data.shape, tensor.quantization, data, slot.name)
+        )
+    call = Call(operator.name, tuple(operands), (), operator.parse_attributes(attributes))
+    main = operands[operator.main_input]
+    specs = outputs or _implied_outputs(operator, main)
+    operator.output_slots(len(specs))
+    results = (_output(operator, main, position, spec) for position, spec in enumerate(specs))
+    return replace(call, outputs=tuple(results))
 
 
-def _output(operator: Operator, first: Operand, outputs: Sequence[TensorSpec]) -> Operand:
-    if len(outputs) > 1:
-        raise InvalidInput(f"got {len(outputs)} outputs; the operator has one")
-    legal = operator.output.datatypes
-    spec = outputs[0] if outputs else TensorSpec(legal[0] if len(legal) == 1 else first.dtype)
+def _implied_outputs(operator: Operator, main: Operand) -> list[TensorSpec]:
+    specs = []
+    for slot in (operator.output, *operator.more_outputs):
+        dtype = slot.datatypes[0] if len(slot.datatypes) == 1 else main.dtype.name
+        if slot.repeated or not (slot.like_input or dtype in slot.datatypes):
+            raise InvalidInput("outputs is missing; give each one's datatype and quantization")
+        specs.append(TensorSpec(dtype))
+    return specs
+
+
+def _output(operator: Operator, main: Operand, position: int, spec: TensorSpec) -> Operand:
     if not isinstance(spec, TensorSpec):
-        raise InvalidInput(f"output 0 is a {type(spec).__name__}, not a TensorSpec")
-    if not outputs and spec.dtype.name not in legal:
-        raise InvalidInput("output 0 is missing; give its datatype and quantization")
+        raise InvalidInput(f"output {position} is a {type(spec).__name__}, not a TensorSpec")
     quantization = spec.quantization
-    if quantization is None and operator.keeps_quantization and first.quantization:
+    if quantization is None and operator.keeps_quantization and main.quantization:
         # Where the channels end up is the caller's to say.
-        quantization = first.quantization if first.quantization.axis is None else None
-    label = f"output 0 ({spec.name!r:.200})" if spec.name else "output 0"
+        quantization = main.quantization if main.quantization.axis is None else None
+    label = f"output {position}" + (f" ({spec.name!r:.200})" if spec.name else "")
     return Operand(label, spec.dtype, (), quantization)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Protocol
 
-from bittrue.graph import Graph, Node
+from bittrue.graph import Node
 from bittrue.native.program import Argument, InArena, Invocation, Place, Program, Routine
 from bittrue.registry import Task
 from bittrue.runtime.memory import Lifetime, plan_arena
@@ -57,15 +57,15 @@ class NativeStage:
 
     def __init__(
         self,
-        graph: Graph,
+        constants: Mapping[int, Array],
         members: Sequence[tuple[Node, Routine]],
         needed_later: Set[int],
     ) -> None:
         written = [index for node, _ in members for index in node.outputs]
         sizes, lifetimes = _sizes_and_lifetimes(members)
-        self._constants = graph.constants
+        self._constants = constants
         self._arguments = [i for i in sizes if i not in written or i in needed_later]
-        self.reads = [i for i in self._arguments if i not in written and i not in graph.constants]
+        self.reads = [i for i in self._arguments if i not in written and i not in constants]
         self.writes = [index for index in written if index in needed_later]
 
         for index in self._arguments:
@@ -73,7 +73,7 @@ class NativeStage:
         offsets, arena_size = plan_arena(lifetimes)
         places: dict[int, Place] = {index: InArena(offset) for index, offset in offsets.items()}
         for position, index in enumerate(self._arguments):
-            places[index] = Argument(position, 0 if index in graph.constants else sizes[index])
+            places[index] = Argument(position, 0 if index in constants else sizes[index])
         self._program = Program(
             [
                 Invocation(routine, [places[index] for index in _operands(node, routine)])

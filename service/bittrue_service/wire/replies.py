@@ -110,6 +110,7 @@ class InferReply(OperatorReply):
 
 
 class Mismatch(BaseModel):
+    output: int | None = Field(None, description="Its position, if the operator has several")
     index: list[int]
     expected: Number | bool = Field(description="The profile's result")
     actual: Number | bool = Field(description="The caller's")

@@ -6,10 +6,10 @@ import numpy as np
 
 from bittrue.arithmetic import exponential, integer, real
 from bittrue.arithmetic.curves import tabulated
-from bittrue.arithmetic.profiles.litert import BYTES, LITERT
+from bittrue.arithmetic.profiles.litert import LITERT
 from bittrue.arithmetic.rescale import double_rounded, scaled_product, split
 from bittrue.arithmetic.rounding import INT32_MAX, clamp, saturate_int32, shift_right_away
-from bittrue.arithmetic.rules import INT8_BINARY, INT8_UNARY, Elementwise, Formula, Profile
+from bittrue.arithmetic.rules import BYTES, INT8_BINARY, INT8_UNARY, Elementwise, Formula, Profile
 from bittrue.call import Call
 from bittrue.errors import Unsupported
 from bittrue.tensor import Array

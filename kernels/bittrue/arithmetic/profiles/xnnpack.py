@@ -7,7 +7,7 @@ import numpy as np
 
 from bittrue.arithmetic import curves, integer, real
 from bittrue.arithmetic.activation import code_limits, even_code_limits
-from bittrue.arithmetic.profiles.litert import BYTES, LITERT, binary, unary
+from bittrue.arithmetic.profiles.litert import LITERT
 from bittrue.arithmetic.rescale import (
     double_rounded,
     float32_rounded,
@@ -23,6 +23,7 @@ from bittrue.arithmetic.rounding import (
     to_integer,
 )
 from bittrue.arithmetic.rules import (
+    BYTES,
     Accumulate,
     Elementwise,
     Formula,
@@ -30,6 +31,8 @@ from bittrue.arithmetic.rules import (
     Profile,
     Reduce,
     TabulatedSoftmax,
+    binary,
+    unary,
 )
 from bittrue.arithmetic.softmax import float32_softmax
 from bittrue.call import Call, Operand
@@ -227,7 +230,7 @@ XNNPACK = Profile(
         "Add": binary(Elementwise(_sum)),
         "Sub": binary(Elementwise(_sum)),
         "Mul": binary(Elementwise(_product)),
-        "AveragePool2D": LITERT.rules["AveragePool2D"],
+        "AveragePool2D": unary(LITERT.rules["AveragePool2D"]["int8", "int8"]),
         "MaxPool2D": unary(Pool(_largest_code)),
         "Mean": unary(Reduce(_mean)),
         "Softmax": unary(TabulatedSoftmax(float32_softmax)),
@@ -237,7 +240,7 @@ XNNPACK = Profile(
             **{("float32", to): Elementwise(_quantize) for to in BYTES},
             **{(of, to): Elementwise(_requantize) for of in BYTES for to in BYTES},
         },
-        "Dequantize": LITERT.rules["Dequantize"],
+        "Dequantize": {(of, "float32"): LITERT.rules["Dequantize"][of, "float32"] for of in BYTES},
     },
 )
 

@@ -12,7 +12,7 @@ from bittrue.formats.tflite.access import Access, item, raw_field
 from bittrue.formats.tflite.tensors import Tensors, read_tensors
 from bittrue.graph import Graph, Node
 
-_BUILTINS = {builtin.name: builtin for builtin in schema.BUILTINS}
+_BUILTINS = {builtin.name: builtin for builtin in schema.known_builtins()}
 _BUILTIN_CODE_SLOT = 3
 _OMITTED = -1
 
@@ -44,8 +44,14 @@ def _read(access: Access, model: Any) -> Graph:
         name = item(tensors.specs, index, "tensor", "the model").name
         if index in tensors.unsupported and not any(node.unsupported for node in nodes):
             raise Unsupported(f"{name!r:.200}: {tensors.unsupported[index]} are not supported")
-    # The caller supplies an input, whatever the file stores for it.
-    constants = {index: data for index, data in tensors.constants.items() if index not in inputs}
+    # The caller supplies an input, whatever the file stores for it. And an empty tensor looks
+    # like a constant, since it has all the data that it needs, even if a node computes it.
+    computed = {index for node in nodes for index in node.outputs}
+    constants = {
+        index: data
+        for index, data in tensors.constants.items()
+        if index not in inputs and (data.size or index not in computed)
+    }
     return Graph(
         tuple(tensors.specs),
         constants,
@@ -95,7 +101,7 @@ def _attributes(access: Access, table: Any, builtin: schema.Builtin) -> dict[str
         return {}
     options = getattr(tflite, builtin.table)()
     options.Init(stored.Bytes, stored.Pos)
-    for field in schema.UNEXPRESSED_OPTIONS.get(builtin.table, ()):
+    for field in builtin.unexpressed:
         if code := getattr(options, field)():
             raise Unsupported(f"{field} number {code} is not supported")
     return {each.attribute: _attribute(access, options, each) for each in builtin.options}

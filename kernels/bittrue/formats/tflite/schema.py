@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import tflite
 
+from bittrue.discovery import declared_in
 from bittrue.tensor import DType
 
 FILE_IDENTIFIER = b"TFL3"
@@ -43,9 +45,11 @@ class Builtin:
     op: str
     table: str | None = None
     options: tuple[Option, ...] = ()
+    # Fields that no attribute expresses. A file may only leave them at their default, zero.
+    unexpressed: tuple[str, ...] = ()
 
 
-_ACTIVATION = Option(
+ACTIVATION = Option(
     "activation",
     ("FusedActivationFunction",),
     {
@@ -55,48 +59,16 @@ _ACTIVATION = Option(
         tflite.ActivationFunctionType.RELU6: "RELU6",
     },
 )
-_WINDOW = (
-    _ACTIVATION,
+WINDOW = (
+    ACTIVATION,
     Option("padding", ("Padding",), names_of(tflite.Padding)),
     Option("strides", ("StrideH", "StrideW")),
 )
-_CONVOLUTION = (*_WINDOW, Option("dilations", ("DilationHFactor", "DilationWFactor")))
-_POOL = (*_WINDOW, Option("filter_size", ("FilterHeight", "FilterWidth")))
+CONVOLUTION = (*WINDOW, Option("dilations", ("DilationHFactor", "DilationWFactor")))
+POOL = (*WINDOW, Option("filter_size", ("FilterHeight", "FilterWidth")))
 
-BUILTINS = (
-    Builtin("ADD", "Add", "AddOptions", (_ACTIVATION,)),
-    Builtin("AVERAGE_POOL_2D", "AveragePool2D", "Pool2DOptions", _POOL),
-    Builtin("CONCATENATION", "Concatenation", "ConcatenationOptions", (Option("axis", ("Axis",)),)),
-    Builtin("CONV_2D", "Conv2D", "Conv2DOptions", _CONVOLUTION),
-    # LiteRT takes the depth multiplier from the shapes, and files hold wrong ones.
-    Builtin("DEPTHWISE_CONV_2D", "DepthwiseConv2D", "DepthwiseConv2DOptions", _CONVOLUTION),
-    Builtin("DEQUANTIZE", "Dequantize"),
-    Builtin(
-        "FULLY_CONNECTED",
-        "FullyConnected",
-        "FullyConnectedOptions",
-        (_ACTIVATION, Option("keep_num_dims", ("KeepNumDims",))),
-    ),
-    Builtin("LOGISTIC", "Logistic"),
-    Builtin("MAX_POOL_2D", "MaxPool2D", "Pool2DOptions", _POOL),
-    Builtin("MEAN", "Mean", "ReducerOptions", (Option("keep_dims", ("KeepDims",)),)),
-    Builtin("MUL", "Mul", "MulOptions", (_ACTIVATION,)),
-    Builtin("PAD", "Pad"),
-    Builtin("QUANTIZE", "Quantize"),
-    Builtin(
-        "RESHAPE",
-        "Reshape",
-        "ReshapeOptions",
-        (Option("new_shape", ("NewShape",), is_vector=True),),
-    ),
-    Builtin("SOFTMAX", "Softmax", "SoftmaxOptions", (Option("beta", ("Beta",)),)),
-    Builtin("SUB", "Sub", "SubOptions", (_ACTIVATION,)),
-    Builtin("TANH", "Tanh"),
-    Builtin("TRANSPOSE", "Transpose"),
-)
 
-# Options that no attribute expresses. A file may only leave them at their default, zero.
-UNEXPRESSED_OPTIONS = {
-    "ConcatenationOptions": ("FusedActivationFunction",),
-    "FullyConnectedOptions": ("WeightsFormat",),
-}
+@cache
+def known_builtins() -> tuple[Builtin, ...]:
+    families = declared_in("bittrue.formats.tflite.builtins", "BUILTINS")
+    return tuple(builtin for family in families for builtin in family)

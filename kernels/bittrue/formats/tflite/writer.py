@@ -10,11 +10,10 @@ import tflite
 from bittrue.errors import Unsupported
 from bittrue.formats.tflite import schema
 from bittrue.graph import Graph, Node
-from bittrue.ops import BUILT_IN_OPERATORS
+from bittrue.ops import built_in_operators
 from bittrue.tensor import Array, TensorSpec
 
-_BUILTINS = {builtin.op: builtin for builtin in schema.BUILTINS}
-_OPERATORS = {operator.name: operator for operator in BUILT_IN_OPERATORS}
+_BUILTINS = {builtin.op: builtin for builtin in schema.known_builtins()}
 _TYPE_CODES = {dtype: code for code, dtype in schema.DTYPES.items()}
 _DATA_ALIGNMENT = 16
 
@@ -95,7 +94,7 @@ class _Writer:
 
     def _options(self, node: Node, builtin: schema.Builtin) -> dict[str, Any]:
         # Our defaults are not the format's (its stride is 0), so every attribute is written.
-        attributes = _OPERATORS[node.op].parse_attributes(node.attributes)
+        attributes = built_in_operators()[node.op].parse_attributes(node.attributes)
         fields: dict[str, Any] = {}
         for option in builtin.options:
             value = getattr(attributes, option.attribute)

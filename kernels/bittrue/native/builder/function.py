@@ -41,13 +41,14 @@ class Variable:
 
 
 class Builder:
-    """The function's parameters are its used inputs, then `output, constants, scratch`, and the
+    """The function's parameters are its used inputs, its outputs, `constants, scratch`, and the
     range `first, last` of the parts to compute."""
 
     def __init__(self, call: Call) -> None:
         self.code = Code()
         self._call = call
-        self.output = self._operand("%output", call.output)
+        self.outputs = [self._operand(f"%output{n}", x) for n, x in enumerate(call.outputs)]
+        self.output = self.outputs[0]
         self.used_inputs: set[int] = set()
         self.constants = bytearray()
         self.scratch_size = 0

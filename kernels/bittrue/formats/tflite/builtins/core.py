@@ -1,0 +1,42 @@
+"""The operators that most networks are made of."""
+
+from bittrue.formats.tflite.schema import ACTIVATION, CONVOLUTION, POOL, Builtin, Option
+
+BUILTINS = (
+    Builtin("ADD", "Add", "AddOptions", (ACTIVATION,)),
+    Builtin("AVERAGE_POOL_2D", "AveragePool2D", "Pool2DOptions", POOL),
+    Builtin(
+        "CONCATENATION",
+        "Concatenation",
+        "ConcatenationOptions",
+        (Option("axis", ("Axis",)),),
+        ("FusedActivationFunction",),
+    ),
+    Builtin("CONV_2D", "Conv2D", "Conv2DOptions", CONVOLUTION),
+    # LiteRT takes the depth multiplier from the shapes, and files hold wrong ones.
+    Builtin("DEPTHWISE_CONV_2D", "DepthwiseConv2D", "DepthwiseConv2DOptions", CONVOLUTION),
+    Builtin("DEQUANTIZE", "Dequantize"),
+    Builtin(
+        "FULLY_CONNECTED",
+        "FullyConnected",
+        "FullyConnectedOptions",
+        (ACTIVATION, Option("keep_num_dims", ("KeepNumDims",))),
+        ("WeightsFormat",),
+    ),
+    Builtin("LOGISTIC", "Logistic"),
+    Builtin("MAX_POOL_2D", "MaxPool2D", "Pool2DOptions", POOL),
+    Builtin("MEAN", "Mean", "ReducerOptions", (Option("keep_dims", ("KeepDims",)),)),
+    Builtin("MUL", "Mul", "MulOptions", (ACTIVATION,)),
+    Builtin("PAD", "Pad"),
+    Builtin("QUANTIZE", "Quantize"),
+    Builtin(
+        "RESHAPE",
+        "Reshape",
+        "ReshapeOptions",
+        (Option("new_shape", ("NewShape",), is_vector=True),),
+    ),
+    Builtin("SOFTMAX", "Softmax", "SoftmaxOptions", (Option("beta", ("Beta",)),)),
+    Builtin("SUB", "Sub", "SubOptions", (ACTIVATION,)),
+    Builtin("TANH", "Tanh"),
+    Builtin("TRANSPOSE", "Transpose"),
+)
