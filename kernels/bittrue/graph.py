@@ -30,3 +30,5 @@ class Graph:
     outputs: tuple[int, ...]
     input_aliases: Mapping[str, int] = field(default_factory=dict)
     output_aliases: Mapping[str, int] = field(default_factory=dict)
+    # The int8 constants that a file stores in four bits each.
+    int4_constants: frozenset[int] = frozenset()

@@ -9,10 +9,14 @@ from flatbuffers.number_types import Int32Flags
 from bittrue.errors import InvalidModel, Unsupported
 from bittrue.formats.tflite import schema
 from bittrue.formats.tflite.access import Access, item, raw_field
+from bittrue.formats.tflite.custom import read_custom_options
 from bittrue.formats.tflite.tensors import Tensors, read_tensors
 from bittrue.graph import Graph, Node
 
-_BUILTINS = {builtin.name: builtin for builtin in schema.known_builtins()}
+_BUILTINS = {
+    f"custom operator {builtin.name!r}" if builtin.custom else builtin.name: builtin
+    for builtin in schema.known_builtins()
+}
 _BUILTIN_CODE_SLOT = 3
 _OMITTED = -1
 
@@ -60,6 +64,7 @@ def _read(access: Access, model: Any) -> Graph:
         outputs,
         _aliases(access, model, "Inputs", inputs),
         _aliases(access, model, "Outputs", outputs),
+        frozenset(tensors.int4 & constants.keys()),
     )
 
 
@@ -85,7 +90,7 @@ def _node(access: Access, table: Any, names: list[str], tensors: Tensors, owner:
         for index in used:
             if index in tensors.unsupported:
                 raise Unsupported(f"{tensors.unsupported[index]} are not supported")
-        attributes = _attributes(access, table, builtin)
+        attributes = _attributes(access, table, builtin, owner)
     except Unsupported as reason:
         return Node(builtin.op, inputs, outputs, unsupported=str(reason))
     if builtin.op == "Reshape":
@@ -93,7 +98,9 @@ def _node(access: Access, table: Any, names: list[str], tensors: Tensors, owner:
     return Node(builtin.op, inputs, outputs, attributes)
 
 
-def _attributes(access: Access, table: Any, builtin: schema.Builtin) -> dict[str, Any]:
+def _attributes(access: Access, table: Any, builtin: schema.Builtin, owner: str) -> dict[str, Any]:
+    if builtin.custom:
+        return _custom_attributes(access, table, builtin, owner)
     stored = table.BuiltinOptions()
     if builtin.table is None or stored is None:
         return {}
@@ -107,10 +114,25 @@ def _attributes(access: Access, table: Any, builtin: schema.Builtin) -> dict[str
     return {each.attribute: _attribute(access, options, each) for each in builtin.options}
 
 
+def _custom_attributes(
+    access: Access, table: Any, builtin: schema.Builtin, owner: str
+) -> dict[str, Any]:
+    keys = [field for option in builtin.options for field in option.fields]
+    stored = read_custom_options(bytes(access.numbers(table, "CustomOptions")), keys, owner)
+    return {
+        option.attribute: _decoded(option, tuple(stored[field] for field in option.fields))
+        for option in builtin.options
+        if all(field in stored for field in option.fields)
+    }
+
+
 def _attribute(access: Access, options: Any, option: schema.Option) -> Any:
     if option.is_vector:
         return tuple(access.numbers(options, option.fields[0]))
-    values = tuple(getattr(options, field)() for field in option.fields)
+    return _decoded(option, tuple(getattr(options, field)() for field in option.fields))
+
+
+def _decoded(option: schema.Option, values: tuple[Any, ...]) -> Any:
     if option.names is None:
         return values if len(values) > 1 else values[0]
     if values[0] not in option.names:

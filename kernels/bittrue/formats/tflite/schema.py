@@ -47,6 +47,8 @@ class Builtin:
     options: tuple[Option, ...] = ()
     # Fields that no attribute expresses. A file may only leave them at their default, zero.
     unexpressed: tuple[str, ...] = ()
+    # `name` is a custom operator's, and the options' fields are keys of its flexbuffer map.
+    custom: bool = False
 
 
 ACTIVATION = Option(

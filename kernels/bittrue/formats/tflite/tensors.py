@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import tflite
 from flatbuffers.number_types import Uint32Flags
 
 from bittrue.errors import InvalidInput, InvalidModel
@@ -23,6 +24,7 @@ class Tensors:
     constants: dict[int, Array] = field(default_factory=dict)
     # What no kernel can take about a tensor. It matters only if the graph uses the tensor.
     unsupported: dict[int, str] = field(default_factory=dict)
+    int4: set[int] = field(default_factory=set)
 
 
 def read_tensors(access: Access, model: Any, subgraph: Any) -> Tensors:
@@ -41,13 +43,21 @@ def read_tensors(access: Access, model: Any, subgraph: Any) -> Tensors:
         free = [size == -1 for size in access.numbers(table, "ShapeSignature")]
         signature = [-1 if free[axis : axis + 1] == [True] else n for axis, n in enumerate(shape)]
         quantization = _quantization(access, table.Quantization(), shape, owner)
-        spec = TensorSpec(DTYPES[table.Type()], quantization, shape, name, signature)
+        is_int4 = table.Type() == tflite.TensorType.INT4
+        spec = TensorSpec(
+            "int8" if is_int4 else DTYPES[table.Type()], quantization, shape, name, signature
+        )
         tensors.specs.append(spec)
         # Buffer 0 is the empty one by convention, even in a file that lists no buffers.
         if table.Buffer():
             stored = _stored_bytes(access, item(buffers, table.Buffer(), "buffer", owner), owner)
             if stored.size or 0 in shape:
-                tensors.constants[index] = _values(stored, spec, shape, owner)
+                read = _int4_values if is_int4 else _values
+                tensors.constants[index] = read(stored, spec, shape, owner)
+        if is_int4 and index in tensors.constants:
+            tensors.int4.add(index)
+        elif is_int4:
+            tensors.unsupported[index] = "INT4 tensors that are not constants"
     return tensors
 
 
@@ -63,7 +73,7 @@ def _unique(names: list[str]) -> list[str]:
 
 
 def _why_unsupported(table: Any, shape: Shape) -> str | None:
-    if table.Type() not in DTYPES:
+    if table.Type() not in DTYPES and table.Type() != tflite.TensorType.INT4:
         return f"tensors of type {TYPE_NAMES.get(table.Type(), f'number {table.Type()}')}"
     if len(shape) > MAX_RANK:
         return f"tensors of rank above {MAX_RANK}"
@@ -107,9 +117,20 @@ def _stored_bytes(access: Access, buffer: Any, owner: str) -> Array:
 
 def _values(stored: Array, spec: TensorSpec, shape: Shape, owner: str) -> Array:
     needed = math.prod(shape) * spec.dtype.itemsize
+    data = _first_bytes(stored, needed, f"{owner} is {spec.dtype}{list(shape)}")
+    return as_array(data.view(spec.dtype.newbyteorder("<")).reshape(shape))
+
+
+def _int4_values(stored: Array, spec: TensorSpec, shape: Shape, owner: str) -> Array:
+    """Two to a byte, the low half first."""
+    count = math.prod(shape)
+    pairs = _first_bytes(stored, (count + 1) // 2, f"{owner} is int4{list(shape)}").view(spec.dtype)
+    return np.stack([pairs << 4 >> 4, pairs >> 4], axis=1).reshape(-1)[:count].reshape(shape)
+
+
+def _first_bytes(stored: Array, needed: int, what: str) -> Array:
     if stored.size < needed:
         raise InvalidModel(
-            f"{owner} is {spec.dtype}{list(shape)}, which takes {needed:,} bytes, "
-            f"but its buffer has {stored.size:,}"
+            f"{what}, which takes {needed:,} bytes, but its buffer has {stored.size:,}"
         )
-    return as_array(stored[:needed].view(spec.dtype.newbyteorder("<")).reshape(shape))
+    return stored[:needed]

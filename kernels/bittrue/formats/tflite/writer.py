@@ -9,9 +9,10 @@ import tflite
 
 from bittrue.errors import Unsupported
 from bittrue.formats.tflite import schema
+from bittrue.formats.tflite.custom import write_custom_options
 from bittrue.graph import Graph, Node
 from bittrue.ops import built_in_operators
-from bittrue.tensor import Array, TensorSpec
+from bittrue.tensor import Array
 
 _BUILTINS = {builtin.op: builtin for builtin in schema.known_builtins()}
 _TYPE_CODES = {dtype: code for code, dtype in schema.DTYPES.items()}
@@ -20,6 +21,13 @@ _DATA_ALIGNMENT = 16
 
 def write_tflite(graph: Graph) -> bytes:
     return _Writer(graph).write()
+
+
+def _packed_int4(values: Array) -> Array:
+    if values.size and not -8 <= values.min() <= values.max() <= 7:
+        raise Unsupported(f"int4 cannot hold values from {values.min()} to {values.max()}")
+    halves = np.pad(values.reshape(-1), (0, values.size % 2)).astype(np.uint8) & 15
+    return halves[::2] | halves[1::2] << 4
 
 
 class _Writer:
@@ -33,8 +41,8 @@ class _Writer:
     def write(self) -> bytes:
         graph = self._graph
         buffer_of = {index: number for number, index in enumerate(graph.constants, start=1)}
-        buffers = [self._table("Buffer"), *map(self._buffer, graph.constants.values())]
-        tensors = [self._tensor(spec, buffer_of.get(i, 0)) for i, spec in enumerate(graph.tensors)]
+        buffers = [self._table("Buffer"), *map(self._buffer, graph.constants)]
+        tensors = [self._tensor(i, buffer_of.get(i, 0)) for i in range(len(graph.tensors))]
         subgraph = self._table(
             "SubGraph",
             Tensors=self._tables(tensors),
@@ -53,12 +61,18 @@ class _Writer:
         self._builder.Finish(model, schema.FILE_IDENTIFIER)
         return bytes(self._builder.Output())
 
-    def _buffer(self, values: Array) -> int:
+    def _buffer(self, index: int) -> int:
+        values = self._graph.constants[index]
+        if index in self._graph.int4_constants:
+            values = _packed_int4(values)
         data = values.astype(values.dtype.newbyteorder("<")).tobytes()
         self._builder.Prep(_DATA_ALIGNMENT, len(data))
         return self._table("Buffer", Data=self._builder.CreateByteVector(data))
 
-    def _tensor(self, spec: TensorSpec, buffer: int) -> int:
+    def _tensor(self, index: int, buffer: int) -> int:
+        spec = self._graph.tensors[index]
+        is_int4 = index in self._graph.int4_constants
+        code = tflite.TensorType.INT4 if is_int4 else _TYPE_CODES[spec.dtype]
         fields = {"Shape": self._numbers(spec.shape or ())}
         if spec.shape_signature != spec.shape:
             fields["ShapeSignature"] = self._numbers(spec.shape_signature or ())
@@ -70,18 +84,24 @@ class _Writer:
                 QuantizedDimension=(quantization.axis or 0) % max(len(spec.shape or ()), 1),
             )
         name = self._builder.CreateString(spec.name)
-        return self._table(
-            "Tensor", Type=_TYPE_CODES[spec.dtype], Buffer=buffer, Name=name, **fields
-        )
+        return self._table("Tensor", Type=code, Buffer=buffer, Name=name, **fields)
 
     def _operator_code(self, op: str) -> int:
-        code = getattr(tflite.BuiltinOperator, _BUILTINS[op].name)
+        builtin, fields = _BUILTINS[op], {}
+        if builtin.custom:
+            fields["CustomCode"] = self._builder.CreateString(builtin.name)
+        code = getattr(tflite.BuiltinOperator, "CUSTOM" if builtin.custom else builtin.name)
         old_code = min(code, tflite.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
-        return self._table("OperatorCode", BuiltinCode=code, DeprecatedBuiltinCode=old_code)
+        return self._table(
+            "OperatorCode", BuiltinCode=code, DeprecatedBuiltinCode=old_code, **fields
+        )
 
     def _operator(self, node: Node) -> int:
         builtin, fields = _BUILTINS[node.op], {}
-        if builtin.table is not None:
+        if builtin.custom:
+            options = write_custom_options(self._options(node, builtin))
+            fields["CustomOptions"] = self._builder.CreateByteVector(options)
+        elif builtin.table is not None:
             fields["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, builtin.table)
             fields["BuiltinOptions"] = self._table(builtin.table, **self._options(node, builtin))
         return self._table(
@@ -101,7 +121,7 @@ class _Writer:
             if value is None:
                 continue
             if option.is_vector:
-                value = self._numbers(value)
+                value = list(value) if builtin.custom else self._numbers(value)
             elif option.names is not None:
                 codes = {name: code for code, name in option.names.items()}
                 if value not in codes:
