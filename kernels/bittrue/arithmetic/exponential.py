@@ -14,13 +14,13 @@ from bittrue.arithmetic.rounding import (
 )
 from bittrue.tensor import Array
 
-_ONE_THIRD = 715827883
-_EXP_MINUS_ONE_EIGHTH = 1895147668
+ONE_THIRD = 715827883
+EXP_MINUS_ONE_EIGHTH = 1895147668
 # exp(-1/4), exp(-1/2), ... exp(-16) in Q0.
-_EXP_OF_BITS = (1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242)
+EXP_OF_BITS = (1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242)
 # 48/17 and -32/17 in Q2: the line that starts Newton's iteration for a reciprocal.
-_NEWTON_OFFSET = 1515870810
-_NEWTON_SLOPE = -1010580540
+NEWTON_OFFSET = 1515870810
+NEWTON_SLOPE = -1010580540
 # 2^x for |x| <= 1/64, highest power first.
 _POWER_OF_TWO_CUBIC = (0.05550361559341535, 0.2402284522445722, 0.6931471806916203, 1.0)
 
@@ -32,17 +32,17 @@ def of_negative(value: Array, integer_bits: int) -> Array:
     x = (within_quarter << integer_bits) + 2**28
     x2 = multiply_high(x, x)
     x3, x4 = multiply_high(x2, x), multiply_high(x2, x2)
-    higher_terms = shift_right_away(multiply_high(shift_right_away(x4, 2) + x3, _ONE_THIRD) + x2, 1)
-    result = _EXP_MINUS_ONE_EIGHTH + multiply_high(x + higher_terms, _EXP_MINUS_ONE_EIGHTH)
+    higher_terms = shift_right_away(multiply_high(shift_right_away(x4, 2) + x3, ONE_THIRD) + x2, 1)
+    result = EXP_MINUS_ONE_EIGHTH + multiply_high(x + higher_terms, EXP_MINUS_ONE_EIGHTH)
     quarters = within_quarter - value
-    for bit, factor in enumerate(_EXP_OF_BITS, start=quarter_bit):
+    for bit, factor in enumerate(EXP_OF_BITS, start=quarter_bit):
         result = np.where((quarters >> bit) & 1, multiply_high(result, factor), result)
     return np.where(value == 0, INT32_MAX, result)
 
 
 def reciprocal(fraction: Array) -> Array:
     """From a Q0 number between a half and one to Q2, in three steps of Newton's iteration."""
-    estimate = _NEWTON_OFFSET + multiply_high(fraction, _NEWTON_SLOPE)
+    estimate = NEWTON_OFFSET + multiply_high(fraction, NEWTON_SLOPE)
     for _ in range(3):
         shortfall = 2**29 - multiply_high(fraction, estimate)
         estimate = estimate + saturate_int32(4 * multiply_high(estimate, shortfall))

@@ -4,6 +4,8 @@ import numpy as np
 
 from bittrue.tensor import Array
 
+INT16_MIN = -(2**15)
+INT16_MAX = 2**15 - 1
 INT32_MIN = -(2**31)
 INT32_MAX = 2**31 - 1
 
@@ -63,6 +65,16 @@ def multiply_high(left: Array, right: Array | int) -> Array:
     """`left * right / 2^31`, ties toward +infinity. Only -2^31 squared needs the saturation."""
     product: Array = left * right
     return saturate_int32(shift_right_upward(product, 31))
+
+
+def saturate_int16(value: Array) -> Array:
+    return clamp(value, INT16_MIN, INT16_MAX)
+
+
+def multiply_high_int16(left: Array, right: Array | int) -> Array:
+    """`left * right / 2^15`, ties toward +infinity, for int16 values held in a wider type."""
+    product: Array = left * right
+    return saturate_int16(shift_right_upward(product, 15))
 
 
 def shift_right_away(value: Array, bits: Array | int) -> Array:
