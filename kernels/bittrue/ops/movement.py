@@ -1,4 +1,4 @@
-"""Operators that only move data. They belong to every profile."""
+"""Operators that give the same elements another shape or order. They belong to every profile."""
 
 import math
 
@@ -7,18 +7,21 @@ from pydantic import Field
 
 from bittrue.arithmetic.rules import Move
 from bittrue.call import Call
-from bittrue.errors import InvalidInput, Unsupported
+from bittrue.errors import InvalidInput
 from bittrue.limits import MAX_RANK
 from bittrue.ops.attributes import Attributes, Integer
-from bittrue.ops.examples import (
-    MATRIX,
-    Example,
-    int8,
-    plain,
+from bittrue.ops.copying import Arrays, Copies, Copying, Viewing
+from bittrue.ops.examples import MATRIX, REALS, Example, codes, int8, plain
+from bittrue.ops.indexes import (
+    DATA,
+    SAME_TYPE,
+    axis_count,
+    one_integer,
+    require_shape,
+    sizes_in,
 )
-from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import ANY_TYPE, INDEXES, Operator, Slot, resolve_axis
-from bittrue.tensor import Array, Shape
+from bittrue.tensor import Array, Shape, TensorSpec
 
 
 class ReshapeAttributes(Attributes):
@@ -27,20 +30,22 @@ class ReshapeAttributes(Attributes):
     )
 
 
-class ConcatenationAttributes(Attributes):
-    axis: Integer = 0
+class SqueezeAttributes(Attributes):
+    squeeze_dims: tuple[Integer, ...] = Field(
+        (), max_length=MAX_RANK, description="The axes to drop; if empty, all of size 1"
+    )
 
 
-class Reshape(ReferenceKernel):
-    def compute(self, call: Call, *inputs: Array) -> Array:
-        return inputs[0].reshape(call.output.shape)
+class Reshape(Copying):
+    """The same bytes, under another shape or datatype."""
+
+    def copies(self, call: Call, inputs: Arrays, outputs: Arrays) -> Copies:
+        return [(outputs[0].reshape(-1).view(np.uint8), inputs[0].reshape(-1).view(np.uint8))]
 
 
 def _reshaped(call: Call) -> Shape:
     if len(call.inputs) > 1:
-        call.inputs[1].require_rank(1, "one size per axis")
-        if call.inputs[1].size > MAX_RANK:
-            raise call.inputs[1].invalid(f"has {call.inputs[1].size} sizes; at most {MAX_RANK} fit")
+        axis_count(call.inputs[1])
         target = call.inputs[1].constant.tolist()
     elif call.attributes.new_shape is not None:
         target = list(call.attributes.new_shape)
@@ -56,121 +61,169 @@ def _reshaped(call: Call) -> Shape:
     return shape
 
 
+def _squeezed(call: Call) -> Shape:
+    shape = call.input.shape
+    named = {resolve_axis(axis, call.input) for axis in call.attributes.squeeze_dims}
+    for axis in named:
+        if shape[axis] != 1:
+            raise call.input.invalid(f"has shape {list(shape)}; axis {axis} must have size 1")
+    return tuple(n for axis, n in enumerate(shape) if (axis not in named if named else n != 1))
+
+
+def new_axis(axis: int, call: Call) -> int:
+    """The place of an axis that is added to the first input."""
+    rank = len(call.input.shape)
+    if not -rank - 1 <= axis <= rank:
+        raise call.input.invalid(f"has rank {rank}, so a new axis cannot go at {axis}")
+    return axis % (rank + 1)
+
+
+def with_axis(call: Call, axis: int, size: int) -> Shape:
+    place, shape = new_axis(axis, call), call.input.shape
+    return *shape[:place], size, *shape[place:]
+
+
+def _bitcast_shape(call: Call) -> Shape:
+    shape, old, new = call.input.shape, call.input.dtype.itemsize, call.output.dtype.itemsize
+    if old >= new:
+        return shape if old == new else (*shape, old // new)
+    if shape[-1:] != (new // old,):
+        raise call.input.invalid(
+            f"has shape {list(shape)}; to give {call.output.dtype} it must end in {new // old}"
+        )
+    return shape[:-1]
+
+
 def permutation(call: Call) -> tuple[int, ...]:
-    order, rank = call.inputs[1], len(call.input.shape)
-    if order.shape != (rank,):
-        raise order.invalid(f"has shape {list(order.shape)}; it must be [{rank}], one per axis")
-    axes = tuple(resolve_axis(axis, call.input) for axis in order.constant.tolist())
-    if len(set(axes)) != rank:
-        raise order.invalid(f"is {order.constant.tolist()}; it must name each axis once")
+    require_shape(call.inputs[1], (len(call.input.shape),))
+    return _distinct_axes(call)
+
+
+def _distinct_axes(call: Call) -> tuple[int, ...]:
+    named = call.inputs[1]
+    axis_count(named)
+    axes = tuple(resolve_axis(axis, call.input) for axis in named.constant.tolist())
+    if len(set(axes)) != len(axes):
+        raise named.invalid(f"is {named.constant.tolist()}; it must name each axis once")
     return axes
 
 
-class Transpose(ReferenceKernel):
-    def compute(self, call: Call, *inputs: Array) -> Array:
+class Transpose(Viewing):
+    def view(self, call: Call, *inputs: Array) -> Array:
         return inputs[0].transpose(permutation(call))
 
 
-def margins(call: Call) -> list[list[int]]:
-    """How much Pad adds before and after each axis."""
-    paddings, rank = call.inputs[1], len(call.input.shape)
-    if paddings.shape != (rank, 2):
-        raise paddings.invalid(f"has shape {list(paddings.shape)}; it must be [{rank}, 2]")
-    pairs: list[list[int]] = paddings.constant.tolist()
-    if any(amount < 0 for pair in pairs for amount in pair):
-        raise paddings.invalid(f"is {pairs}; no amount may be negative")
-    return pairs
+class Reverse(Viewing):
+    def view(self, call: Call, *inputs: Array) -> Array:
+        return np.flip(inputs[0][..., None], _distinct_axes(call))
 
 
-class Pad(ReferenceKernel):
-    """Pads with the code for the real value zero."""
-
-    def __init__(self, call: Call, rule: Move) -> None:
-        quantized = call.output.quantization and call.output.dtype.kind in "iu"
-        self.value = np.array(call.output.zero_point if quantized else 0, call.output.dtype)
-
-    def compute(self, call: Call, *inputs: Array) -> Array:
-        if not call.input.shape:
-            return inputs[0]
-        return np.pad(inputs[0], margins(call), constant_values=self.value)
+def _reversed(call: Call) -> Shape:
+    _distinct_axes(call)
+    return call.input.shape
 
 
-def _padded(call: Call) -> Shape:
-    return tuple(
-        size + sum(pair) for size, pair in zip(call.input.shape, margins(call), strict=True)
-    )
+class Tile(Viewing):
+    def view(self, call: Call, *inputs: Array) -> Array:
+        pairs = zip(sizes_in(call.inputs[1]), call.input.shape, strict=True)
+        spread = np.expand_dims(inputs[0], tuple(range(0, 2 * inputs[0].ndim, 2)))
+        return np.broadcast_to(spread, [size for pair in pairs for size in pair])
 
 
-class Concatenation(ReferenceKernel):
-    def __init__(self, call: Call, rule: Move) -> None:
-        if call.output.dtype.kind not in "iu":
-            return
-        for operand in call.inputs:
-            if operand.quantization != call.output.quantization:
-                raise Unsupported(
-                    f"{operand.label} is quantized unlike {call.output.label}, "
-                    "and Concatenation does not rescale"
-                )
-
-    def compute(self, call: Call, *inputs: Array) -> Array:
-        return np.concatenate(inputs, call.attributes.axis)
+def _tiled(call: Call) -> Shape:
+    require_shape(call.inputs[1], (len(call.input.shape),))
+    return tuple(map(math.prod, zip(sizes_in(call.inputs[1]), call.input.shape, strict=True)))
 
 
-def _concatenated(call: Call) -> Shape:
-    axis, first = resolve_axis(call.attributes.axis, call.input), call.input.shape
-    before, after = first[:axis], first[axis + 1 :]
-    for operand in call.inputs:
-        shape = operand.shape
-        if len(shape) != len(first) or (shape[:axis], shape[axis + 1 :]) != (before, after):
-            raise operand.invalid(
-                f"has shape {list(shape)}; off axis {axis} it must match {list(first)}"
-            )
-    return *before, sum(operand.shape[axis] for operand in call.inputs), *after
+class BroadcastTo(Viewing):
+    def view(self, call: Call, *inputs: Array) -> Array:
+        return np.broadcast_to(inputs[0], call.output.shape)
 
 
-_INPUT = Slot("input", ANY_TYPE)
-_OUTPUT = Slot("output", ANY_TYPE, like_input=True)
+def _broadcast(call: Call) -> Shape:
+    old, new = call.input.shape, sizes_in(call.inputs[1])
+    pairs = zip(reversed(old), reversed(new), strict=False)
+    if len(old) > len(new) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise call.input.invalid(f"has shape {list(old)}, which does not broadcast to {list(new)}")
+    return new
+
+
+_BITS = tuple(name for name in ANY_TYPE if name != "bool")
 
 OPERATORS = (
     Operator(
         "Reshape",
-        (_INPUT, Slot("shape", INDEXES, optional=True)),
-        _OUTPUT,
+        (DATA, Slot("shape", INDEXES, optional=True)),
+        SAME_TYPE,
         _reshaped,
         {Move: Reshape},
         ReshapeAttributes,
         keeps_quantization=True,
     ),
     Operator(
+        "Squeeze",
+        (DATA,),
+        SAME_TYPE,
+        _squeezed,
+        {Move: Reshape},
+        SqueezeAttributes,
+        keeps_quantization=True,
+    ),
+    Operator(
+        "ExpandDims",
+        (DATA, Slot("axis", INDEXES)),
+        SAME_TYPE,
+        lambda call: with_axis(call, one_integer(call.inputs[1]), 1),
+        {Move: Reshape},
+        keeps_quantization=True,
+    ),
+    Operator(
+        "Bitcast", (Slot("input", _BITS),), Slot("output", _BITS), _bitcast_shape, {Move: Reshape}
+    ),
+    Operator(
         "Transpose",
-        (_INPUT, Slot("permutation", INDEXES)),
-        _OUTPUT,
+        (DATA, Slot("permutation", INDEXES)),
+        SAME_TYPE,
         lambda call: tuple(call.input.shape[axis] for axis in permutation(call)),
         {Move: Transpose},
         keeps_quantization=True,
     ),
     Operator(
-        "Pad",
-        (_INPUT, Slot("paddings", INDEXES)),
-        _OUTPUT,
-        _padded,
-        {Move: Pad},
+        "ReverseV2",
+        (DATA, Slot("axes", INDEXES)),
+        SAME_TYPE,
+        _reversed,
+        {Move: Reverse},
         keeps_quantization=True,
+        mixes_samples=lambda call: 0 in _distinct_axes(call),
     ),
     Operator(
-        "Concatenation",
-        (Slot("input", ANY_TYPE, repeated=True, like_input=True),),
-        _OUTPUT,
-        _concatenated,
-        {Move: Concatenation},
-        ConcatenationAttributes,
+        "Tile",
+        (DATA, Slot("multiples", INDEXES)),
+        SAME_TYPE,
+        _tiled,
+        {Move: Tile},
         keeps_quantization=True,
+        mixes_samples=lambda call: call.input.shape[:1] != call.output.shape[:1],
+    ),
+    Operator(
+        "BroadcastTo",
+        (DATA, Slot("shape", INDEXES)),
+        SAME_TYPE,
+        _broadcast,
+        {Move: BroadcastTo},
+        keeps_quantization=True,
+        mixes_samples=lambda call: len(call.input.shape) != len(call.output.shape),
     ),
 )
 
 EXAMPLES = {
     "Reshape": Example([MATRIX, plain([3, -1])], int8()),
+    "Squeeze": Example([codes([[1, 2, 5]])], int8(), {"squeeze_dims": [0]}),
+    "ExpandDims": Example([MATRIX, plain(1)], int8()),
+    "Bitcast": Example([REALS], TensorSpec("int32")),
     "Transpose": Example([MATRIX, plain([1, 0])], int8()),
-    "Pad": Example([MATRIX, plain([[0, 0], [1, 1]])], int8()),
-    "Concatenation": Example([MATRIX, MATRIX], int8(), {"axis": 1}),
+    "ReverseV2": Example([MATRIX, plain([1])], int8()),
+    "Tile": Example([MATRIX, plain([1, 2])], int8()),
+    "BroadcastTo": Example([MATRIX, plain([2, 2, 3])], int8()),
 }

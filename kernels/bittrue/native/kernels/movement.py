@@ -1,75 +1,110 @@
-"""Reshape, Transpose, Pad and Concatenation: all are copies between strided places."""
+"""Every operator that is a list of copies between views of its operands."""
 
-import math
+import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+import numpy as np
+
+from bittrue.arithmetic.rules import Formula
 from bittrue.call import Call
-from bittrue.native.builder import Buffer, Builder, Position
+from bittrue.errors import Unsupported
+from bittrue.native.builder import Buffer, Builder, Position, Vec, traced
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
-from bittrue.native.kernels.strided import Dimension, advanced, dimensions, nest, strides_of
-from bittrue.ops.movement import Concatenation, Pad, Reshape, Transpose, margins, permutation
-from bittrue.tensor import Shape
+from bittrue.native.kernels.strided import Dimension, advanced, dimensions, nest
+from bittrue.ops import built_in_operators
+from bittrue.ops.copying import Copying
+from bittrue.tensor import Array
 
 _LONGEST_UNROLLED_GATHER = 8
+_MAX_COPIES = 256
 
 
-def _copy(
-    b: Builder,
-    isa: Isa,
-    source: Buffer,
-    shape: Shape,
-    source_strides: Sequence[int],
-    target_strides: Sequence[int],
-    target_start: int = 0,
-) -> None:
-    if 0 in shape:
-        return
-    # Only bits move: an integer view keeps booleans whole and NaN's payload as it is.
-    source, target = (each.view(f"u{each.dtype.itemsize}") for each in (source, b.output))
-    *outer, inner = dimensions(shape, source_strides, target_strides)
-    for offsets in nest(b, outer, [0, target_start]):
-        for index, lanes in _pieces(b, inner, 4 * isa.lanes // source.dtype.itemsize):
-            read, written = advanced(offsets, inner, index)
-            target.store(written, source.load(read, lanes))
+@dataclass(frozen=True)
+class _Place:
+    """A view of a buffer, counted in elements."""
+
+    buffer: Buffer
+    start: int
+    strides: Sequence[int]
+
+
+class _StandIns:
+    """Arrays shaped like the operands. Their memory is never touched: only addresses matter."""
+
+    def __init__(self, b: Builder, kernel: Copying, call: Call) -> None:
+        self._b = b
+        self.inputs = [
+            each.constant if position in kernel.steering else np.empty(each.shape, each.dtype)
+            for position, each in enumerate(call.inputs)
+        ]
+        self.outputs = [np.empty(each.shape, each.dtype) for each in call.outputs]
+
+    def locate(self, view: Array) -> _Place:
+        b, size = self._b, view.itemsize
+        strides = [stride // size for stride in view.strides]
+        for position, whole in enumerate((*self.outputs, *self.inputs)):
+            if 0 <= (offset := view.ctypes.data - whole.ctypes.data) < whole.nbytes:
+                count = len(self.outputs)
+                buffer = b.outputs[position] if position < count else b.input(position - count)
+                # Only bits move: an integer view keeps booleans whole and NaN's payload as it is.
+                return _Place(buffer.view(f"u{size}"), offset // size, strides)
+        if any(strides):
+            raise AssertionError("a copy names an array that is neither an operand nor a scalar")
+        return _Place(b.constant(view.flat[:1].view(f"u{size}")), 0, strides)
+
+
+def write_copies(b: Builder, isa: Isa, kernel: Copying, call: Call) -> None:
+    arrays = _StandIns(b, kernel, call)
+    listed = kernel.copies(call, arrays.inputs, arrays.outputs)
+    copies = list(itertools.islice(listed, _MAX_COPIES + 1))
+    if len(copies) > _MAX_COPIES:
+        raise Unsupported(f"a native kernel makes at most {_MAX_COPIES} copies")
+    for number, (target, source) in enumerate(copies):
+        if target.size:
+            views = _in_writing_order(np.broadcast_to(source, target.shape), target)
+            read, written = map(arrays.locate, views)
+            loops = dimensions(views[0].shape, read.strides, written.strides)
+            formula = kernel.formulas.get(number)
+            for offsets in nest(b, loops[:-1], [read.start, written.start]):
+                lanes = isa.lanes if formula else 4 * isa.lanes // target.itemsize
+                for index, width in _pieces(b, loops[-1], lanes):
+                    here, there = advanced(offsets, loops[-1], index)
+                    values = _load(read.buffer, here, loops[-1].strides[0], width)
+                    written.buffer.store(there, _recoded(values, formula, source))
+
+
+def _in_writing_order(source: Array, target: Array) -> tuple[Array, Array]:
+    """The same copy, arranged to walk through the target from front to back."""
+    order = sorted(range(target.ndim), key=lambda axis: -abs(target.strides[axis]))
+    turned = (*(slice(None, None, -1 if step < 0 else 1) for step in target.strides), ...)
+    return source[turned].transpose(order), target[turned].transpose(order)
 
 
 def _pieces(b: Builder, inner: Dimension, lanes: int) -> Iterator[tuple[Position, int]]:
-    if inner.strides == (1, 1):
+    read, written = inner.strides
+    if abs(read) <= 1 and written == 1:
         return b.vectors(inner.size, lanes, unroll=2)
     return b.vectors(inner.size, 1, unroll=_LONGEST_UNROLLED_GATHER)
 
 
-def write_reshape(b: Builder, isa: Isa, kernel: Reshape, call: Call) -> None:
-    _copy(b, isa, b.input(), (call.input.size,), [1], [1])
+def _load(source: Buffer, offset: Position, stride: int, lanes: int) -> Vec:
+    if stride == -1:
+        return source.load(offset - (lanes - 1), lanes).take(range(lanes)[::-1])
+    return source.load(offset, lanes if stride else 1).repeated(lanes)
 
 
-def write_transpose(b: Builder, isa: Isa, kernel: Transpose, call: Call) -> None:
-    strides, shape = strides_of(call.input.shape), call.output.shape
-    _copy(
-        b, isa, b.input(), shape, [strides[axis] for axis in permutation(call)], strides_of(shape)
-    )
+def _recoded(bits: Vec, formula: Formula | None, like: Array) -> Vec:
+    if formula is None:
+        return bits
+    result: Vec = traced(formula, bits.view(like.dtype))
+    return result.astype(like.dtype).view(bits.dtype)
 
 
-def write_pad(b: Builder, isa: Isa, kernel: Pad, call: Call) -> None:
-    bits = f"u{kernel.value.itemsize}"
-    b.fill(b.output.view(bits), kernel.value.view(bits))
-    shape, strides = call.input.shape, strides_of(call.output.shape)
-    corner = sum(before * step for (before, _), step in zip(margins(call), strides, strict=True))
-    _copy(b, isa, b.input(), shape, strides_of(shape), strides, corner)
-
-
-def write_concatenation(b: Builder, isa: Isa, kernel: Concatenation, call: Call) -> None:
-    axis, strides = call.attributes.axis % len(call.output.shape), strides_of(call.output.shape)
-    start = 0
-    for position, operand in enumerate(call.inputs):
-        _copy(b, isa, b.input(position), operand.shape, strides_of(operand.shape), strides, start)
-        start += math.prod(operand.shape[axis:])
-
-
-LOWERINGS = (
-    Lowering(Reshape, write_reshape),
-    Lowering(Transpose, write_transpose),
-    Lowering(Pad, write_pad),
-    Lowering(Concatenation, write_concatenation),
+LOWERINGS = tuple(
+    Lowering(kernel, write_copies)
+    for operator in built_in_operators().values()
+    for kernel in operator.kernels.values()
+    if isinstance(kernel, type) and issubclass(kernel, Copying)
 )

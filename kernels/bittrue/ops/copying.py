@@ -1,0 +1,74 @@
+"""The base of the operators that only copy between views of their operands."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from bittrue.arithmetic.rules import Formula, Rule
+from bittrue.call import Call
+from bittrue.registry import Task
+from bittrue.tensor import Array
+
+Arrays: TypeAlias = Sequence[Array]
+Copies: TypeAlias = Iterable[tuple[Array, Array]]
+
+
+class Copying(ABC):
+    """An operator is a list of assignments `target[...] = source`, made in order.
+
+    The reference backend makes them. The native one reads the views' offsets and strides, and
+    writes loops.
+    """
+
+    # The inputs whose values `copies` reads, besides those that it takes from the call.
+    steering: tuple[int, ...] = ()
+    # What to apply to a source on the way, by the number of its copy.
+    formulas: Mapping[int, Formula] = {}
+
+    def __init__(self, call: Call, rule: Rule) -> None:  # noqa: B027
+        """Checks the call's quantization, and derives constants from the rule."""
+
+    def resize(self, call: Call) -> Task:
+        return _Assignments(self, call)
+
+    @abstractmethod
+    def copies(self, call: Call, inputs: Arrays, outputs: Arrays) -> Copies:
+        """Pairs of a target and a source that broadcasts to it.
+
+        Both are views of operands, never copies of them, but a source may be a constant scalar.
+        """
+
+
+class Viewing(Copying):
+    """The output holds the elements of one view of the first input, in row-major order."""
+
+    def copies(self, call: Call, inputs: Arrays, outputs: Arrays) -> Copies:
+        source = self.view(call, *inputs)
+        return [(outputs[0].reshape(source.shape), source)]
+
+    @abstractmethod
+    def view(self, call: Call, *inputs: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class _Assignments:
+    kernel: Copying
+    call: Call
+    parts: int = 1
+
+    def run(self, inputs: Arrays, outputs: Arrays, parts: range) -> None:
+        if any(output.size for output in outputs):
+            formulas = self.kernel.formulas
+            copies = self.kernel.copies(self.call, inputs, outputs)
+            for number, (target, source) in enumerate(copies):
+                target[...] = formulas[number](source) if number in formulas else source
+
+
+def along(array: Array, axis: int, part: int | slice) -> Array:
+    """`array[:, :, part]` on any axis. It is a view even if it has rank 0."""
+    return array[(*[slice(None)] * axis, part, ...)]
+
+
+def box(array: Array, corner: Sequence[int], shape: Sequence[int]) -> Array:
+    return array[(*(slice(at, at + size) for at, size in zip(corner, shape, strict=True)), ...)]
