@@ -1,9 +1,12 @@
 """Fused activations, as limits on the output's codes."""
 
+from typing import Any
+
 import numpy as np
 
 from bittrue.arithmetic.rounding import round_away, round_even, to_integer
-from bittrue.call import Call
+from bittrue.call import Call, Operand
+from bittrue.tensor import Array
 
 REAL_LIMITS: dict[str, tuple[float, float]] = {
     "NONE": (-np.inf, np.inf),
@@ -15,13 +18,21 @@ REAL_LIMITS: dict[str, tuple[float, float]] = {
 
 def code_limits(call: Call) -> tuple[int, int]:
     """Each real limit becomes `zero_point + away(limit / scale)`, cut to the type's range."""
-    output = call.output
     if call.activation == "NONE":
-        return output.type_range
+        return call.output.type_range
+    return limits_as_codes(REAL_LIMITS[call.activation], call.output)
+
+
+def limits_as_codes(limits: tuple[float, float], output: Operand) -> tuple[int, int]:
     with np.errstate(over="ignore"):
-        steps = np.array(REAL_LIMITS[call.activation], np.float32) / output.scale
+        steps = np.array(limits, np.float32) / output.scale
     low, high = np.clip(to_integer(round_away(steps)) + output.zero_point, *output.type_range)
     return int(low), int(high)
+
+
+def limited(value: Array, low: Any, high: Any) -> Array:
+    """Comparisons let NaN and -0.0 through, where a maximum might not."""
+    return np.where(value < low, low, np.where(value > high, high, value))
 
 
 def even_code_limits(call: Call) -> tuple[int, int]:

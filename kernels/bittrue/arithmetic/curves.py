@@ -1,4 +1,4 @@
-"""Tanh and Logistic on bytes. Each rule works out its 256 results once."""
+"""Functions of one code. Each rule works out the results for all codes once."""
 
 from collections.abc import Callable
 
@@ -6,22 +6,34 @@ import numpy as np
 
 from bittrue.arithmetic import exponential
 from bittrue.arithmetic.real import decode
-from bittrue.arithmetic.rounding import clamp, round_away, to_integer
+from bittrue.arithmetic.rounding import (
+    clamp,
+    round_away,
+    saturate_int16,
+    shift_right_upward,
+    to_integer,
+)
 from bittrue.arithmetic.rules import Elementwise, Formula
-from bittrue.call import Call
+from bittrue.call import Call, Operand
 from bittrue.errors import Unsupported
-from bittrue.tensor import Array
+from bittrue.tensor import Array, DType
 
 
 def tabulated(results: Callable[[Call, Array], Array]) -> Elementwise:
     """`results(call, codes)` gives the output's code for each of the input's."""
 
     def derive(call: Call) -> Formula:
+        raw = np.dtype(f"u{call.input.dtype.itemsize}")
         with np.errstate(all="ignore"):
-            table = results(call, np.arange(256, dtype=np.uint8).view(call.input.dtype))
-        return Formula(lambda codes: table[codes.astype(np.uint8)])
+            table = results(call, every_code(call.input.dtype)).astype(call.output.dtype)
+        return Formula(lambda codes: table[codes.astype(raw)])
 
     return Elementwise(derive)
+
+
+def every_code(dtype: DType) -> Array:
+    """All values of a type of one or two bytes, in the order of their bits."""
+    return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype)
 
 
 def in_output_steps(call: Call, codes: Array, curve: Callable[[Array], Array]) -> Array:
@@ -38,7 +50,31 @@ def nearest_tanh(real: Array) -> Array:
 
 
 def litert_tanh(call: Call, codes: Array) -> Array:
-    return _rounded_away(call, in_output_steps(call, codes, nearest_tanh))
+    return sampled(call, codes, nearest_tanh)
+
+
+def sampled(call: Call, codes: Array, curve: Callable[[Array], Array]) -> Array:
+    """LiteRT's table of a float32 function: every byte, or every 128th int16 and lines between."""
+    if codes.dtype != np.int16:
+        return _rounded_away(call, in_output_steps(call, codes, curve))
+    samples, entry = int16_samples(call.input, call.output, curve), 256 + (codes >> 7)
+    slope = (samples[entry + 1] - samples[entry]).astype(np.int16).astype(np.int32)
+    return (samples[entry] + shift_right_upward(slope * (codes & 127), 7)).astype(np.int16)
+
+
+def int16_samples(source: Operand, target: Operand, curve: Callable[[Array], Array]) -> Array:
+    """513 samples, each moved by half of the error in the middle of the line that it starts."""
+    ends = np.array(source.type_range, np.int32)
+    first, last = decode(ends, np.asarray(source.scale), source.zero_points)
+    lowest, highest = decode(ends, np.asarray(target.scale), target.zero_points)
+    step, gain = (last - first) / 512, 2**16 / (highest - lowest)
+    knots = first + np.arange(513, dtype=np.float32) * step
+    steps = curve(knots) * gain
+    starts = round_away(steps[:-1])
+    error = round_away((steps[1:] + starts) / 2) - round_away(curve(knots[:-1] + step / 2) * gain)
+    samples = np.append(starts - round_away(error / 2), round_away(curve(last[None]) * gain))
+    # Where the curve overflows, the error is NaN: the sample is then the curve's own.
+    return saturate_int16(to_integer(np.where(np.isnan(samples), steps, samples)))
 
 
 def litert_logistic(call: Call, codes: Array) -> Array:
@@ -46,8 +82,7 @@ def litert_logistic(call: Call, codes: Array) -> Array:
         raise Unsupported(
             f"{call.output.label} has scale {call.output.scale:g}; the runtime takes only 1/256"
         )
-    steps = in_output_steps(call, codes, lambda real: 1 / (1 + exponential.in_float32(-real)))
-    return _rounded_away(call, steps)
+    return sampled(call, codes, lambda real: 1 / (1 + exponential.in_float32(-real)))
 
 
 def _rounded_away(call: Call, steps: Array) -> Array:

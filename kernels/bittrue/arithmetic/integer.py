@@ -25,6 +25,7 @@ CodeLimits: TypeAlias = Callable[[Call], tuple[int, int]]
 
 # Sums are taken on a grid this many bits finer than twice the coarser input's.
 _SUM_HEADROOM = 20
+_INT16_SUM_HEADROOM = 15
 
 
 def float64_ratio(first: Array, second: Array, output: Array) -> Array:
@@ -69,6 +70,10 @@ def product(ratio: Ratio, rescale: Rescale, limits: CodeLimits = code_limits) ->
     return Elementwise(derive)
 
 
+def _headroom(call: Call) -> int:
+    return _INT16_SUM_HEADROOM if call.output.dtype == np.int16 else _SUM_HEADROOM
+
+
 def aligned_sum(
     sign: int, rescale: Rescale = double_rounded, limits: CodeLimits = code_limits
 ) -> Elementwise:
@@ -76,14 +81,14 @@ def aligned_sum(
 
     def derive(call: Call) -> Formula:
         first, second = call.inputs
-        grid = 2 * np.float64(max(first.scale, second.scale))
+        grid, headroom = 2 * np.float64(max(first.scale, second.scale)), _headroom(call)
         align_first, align_second = (rescale(np.asarray(x.scale / grid)) for x in call.inputs)
-        from_grid = np.asarray(grid / (2**_SUM_HEADROOM * np.float64(call.output.scale)))
+        from_grid = np.asarray(grid / (2**headroom * np.float64(call.output.scale)))
         to_code = requantize(rescale(from_grid), call.output.zero_point, limits(call))
 
         def combine(a: Array, b: Array) -> Array:
-            aligned_a = align_first(centered(a, first) << _SUM_HEADROOM)
-            aligned_b = align_second(centered(b, second) << _SUM_HEADROOM)
+            aligned_a = align_first(centered(a, first) << headroom)
+            aligned_b = align_second(centered(b, second) << headroom)
             return to_code(aligned_a + sign * aligned_b)
 
         return Formula(combine)
@@ -95,11 +100,12 @@ def without_gain(rule: Elementwise) -> Elementwise:
     """Refuses the sums on which TFLite aborts or returns noise: an output ratio of 1 or more."""
 
     def derive(call: Call) -> Formula:
-        smallest = max(float(each.scale) for each in call.inputs) / 2 ** (_SUM_HEADROOM - 1)
+        bits = _headroom(call) - 1
+        smallest = max(float(each.scale) for each in call.inputs) / 2**bits
         if float(call.output.scale) <= smallest:
             raise Unsupported(
                 f"{call.output.label} has scale {call.output.scale:g}; the runtime has no result "
-                f"unless it is above {smallest:g}, the larger input scale over 2^19"
+                f"unless it is above {smallest:g}, the larger input scale over 2^{bits}"
             )
         return rule.derive(call)
 

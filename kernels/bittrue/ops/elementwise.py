@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from bittrue.arithmetic.rules import Elementwise, Formula
-from bittrue.call import Call
+from bittrue.call import Call, Operand
 from bittrue.errors import InvalidInput
 from bittrue.ops.attributes import Activated, Attributes, Real
 from bittrue.ops.examples import (
@@ -19,7 +19,7 @@ from bittrue.ops.examples import (
     codes,
     int8,
 )
-from bittrue.ops.operator import Operator, Slot, same_shape
+from bittrue.ops.operator import NUMBERS, Operator, Slot, same_shape
 from bittrue.registry import Task
 from bittrue.tensor import Array, Shape
 
@@ -38,19 +38,23 @@ class ElementwiseKernel:
     def resize(self, call: Call) -> Task:
         return self.guarded(call, self._sliced(call))
 
+    def input_shapes(self, call: Call) -> list[Shape]:
+        """The shapes in which the inputs broadcast against the output."""
+        return [each.shape for each in call.inputs]
+
     def guarded(self, call: Call, task: Task) -> Task:
         """Puts the rule's check of the inputs' values, if it has one, in front of a task."""
         return task if self._check is None else _Guarded(partial(self._check, call), task)
 
     def _sliced(self, call: Call) -> Task:
-        shape = call.output.shape
+        shape, shapes = call.output.shape, self.input_shapes(call)
         if call.output.size <= _PART_ELEMENTS:
-            return _Slices(self.formula, axis=0, step=None, parts=1)
+            return _Slices(self.formula, shapes, axis=0, step=None, parts=1)
         wanted = -(-call.output.size // _PART_ELEMENTS)
         long_axes = [axis for axis, size in enumerate(shape) if size >= wanted]
         axis = long_axes[0] if long_axes else shape.index(max(shape))
         step = -(-shape[axis] // wanted)
-        return _Slices(self.formula, axis, step, parts=-(-shape[axis] // step))
+        return _Slices(self.formula, shapes, axis, step, parts=-(-shape[axis] // step))
 
 
 @dataclass(frozen=True)
@@ -74,12 +78,14 @@ class _Slices:
     """Each part is `step` positions along `axis`, or with no step the whole output."""
 
     formula: Formula
+    shapes: Sequence[Shape]
     axis: int
     step: int | None
     parts: int
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], parts: range) -> None:
         (output,) = outputs
+        inputs = [x.reshape(shape) for x, shape in zip(inputs, self.shapes, strict=True)]
         with np.errstate(all="ignore"):
             if self.step is None:
                 output[...] = self.formula(*inputs)
@@ -93,16 +99,30 @@ class _Slices:
                 output[share] = self.formula.function(*(each[share] for each in operands))
 
 
-def _broadcast_shape(call: Call) -> Shape:
-    first, second = call.inputs
-    rank = max(len(first.shape), len(second.shape))
-    pairs = list(zip(*((1,) * (rank - len(x.shape)) + x.shape for x in call.inputs), strict=True))
-    if any(a != b and 1 not in (a, b) for a, b in pairs):
-        raise InvalidInput(
-            f"{first.label} has shape {list(first.shape)} and {second.label} has shape "
-            f"{list(second.shape)}, which do not broadcast: trailing sizes must be equal or 1"
-        )
-    return tuple(b if a == 1 else a for a, b in pairs)
+def broadcast_shape(call: Call) -> Shape:
+    rank = max(len(each.shape) for each in call.inputs)
+    padded = ((1,) * (rank - len(each.shape)) + each.shape for each in call.inputs)
+    sizes = [set(along_axis) - {1} for along_axis in zip(*padded, strict=True)]
+    if any(len(each) > 1 for each in sizes):
+        shapes = " and ".join(f"{x.label} has shape {list(x.shape)}" for x in call.inputs)
+        raise InvalidInput(f"{shapes}, which do not broadcast: trailing sizes must be equal or 1")
+    return tuple(max(each, default=1) for each in sizes)
+
+
+def common_shape(operands: Sequence[Operand]) -> Shape:
+    first, *others = operands
+    for other in others:
+        if other.shape != first.shape:
+            raise other.invalid(
+                f"has shape {list(other.shape)}; it must be {list(first.shape)}, like {first.label}"
+            )
+    return first.shape
+
+
+class SumAttributes(Activated):
+    pot_scale_int16: bool = Field(
+        False, description="For int16 whose three scales are powers of two: shift, do not rescale"
+    )
 
 
 class TanhAttributes(Attributes):
@@ -116,7 +136,7 @@ class FakeQuantizeAttributes(Attributes):
     max: Real = Field(description="The real value of code 255")
 
 
-def _unary(
+def unary_operator(
     name: str,
     takes: tuple[str, ...],
     gives: tuple[str, ...] | None = None,
@@ -134,17 +154,29 @@ def _unary(
     )
 
 
-def _binary(name: str, aliases: Mapping[str, str | None]) -> Operator:
+def binary_operator(
+    name: str,
+    takes: tuple[str, ...] = NUMBERS,
+    gives: tuple[str, ...] | None = None,
+    attributes: type[Attributes] = Attributes,
+    aliases: Mapping[str, str | None] | None = None,
+) -> Operator:
     return Operator(
         name,
-        (Slot("a"), Slot("b", like_input=True)),
-        Slot("output", like_input=True),
-        _broadcast_shape,
+        (Slot("a", takes), Slot("b", takes, like_input=True)),
+        Slot("output", gives or takes, like_input=gives is None),
+        broadcast_shape,
         {Elementwise: ElementwiseKernel},
-        Activated,
+        attributes,
         keyed_inputs=2,
-        aliases=aliases,
+        aliases=aliases or {},
     )
+
+
+def _arithmetic(
+    name: str, attributes: type[Attributes], aliases: Mapping[str, str | None]
+) -> Operator:
+    return binary_operator(name, attributes=attributes, aliases=aliases)
 
 
 _CODES = ("int8", "uint8", "int16", "int32")
@@ -152,19 +184,21 @@ _CODES = ("int8", "uint8", "int16", "int32")
 _CURVE_TYPES = ("int8", "uint8", "int16", "float32")
 
 OPERATORS = (
-    _binary("Add", {"AddFusion": "mindspore", "Addition": "armnn"}),
-    _binary("Sub", {"SubFusion": "mindspore", "Subtraction": "armnn"}),
-    _binary("Mul", {"MulFusion": "mindspore", "Multiplication": "armnn"}),
-    _unary("Quantize", (*_CODES, "float32"), _CODES),
-    _unary("Dequantize", (*_CODES, "float16"), ("float32",), aliases={"Int8ToFloat": "mnn"}),
-    _unary(
+    _arithmetic("Add", SumAttributes, {"AddFusion": "mindspore", "Addition": "armnn"}),
+    _arithmetic("Sub", SumAttributes, {"SubFusion": "mindspore", "Subtraction": "armnn"}),
+    _arithmetic("Mul", Activated, {"MulFusion": "mindspore", "Multiplication": "armnn"}),
+    unary_operator("Quantize", (*_CODES, "float32"), _CODES),
+    unary_operator(
+        "Dequantize", (*_CODES, "float16"), ("float32",), aliases={"Int8ToFloat": "mnn"}
+    ),
+    unary_operator(
         "FakeQuantize",
         ("float32",),
         attributes=FakeQuantizeAttributes,
         aliases={"FakeQuantization": "armnn"},
     ),
-    _unary("Tanh", _CURVE_TYPES, attributes=TanhAttributes),
-    _unary("Logistic", _CURVE_TYPES, aliases={"Sigmoid": None}),
+    unary_operator("Tanh", _CURVE_TYPES, attributes=TanhAttributes),
+    unary_operator("Logistic", _CURVE_TYPES, aliases={"Sigmoid": None}),
 )
 
 EXAMPLES = {

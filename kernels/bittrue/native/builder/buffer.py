@@ -25,6 +25,9 @@ class Buffer:
     size: int
 
     def load(self, offset: Position, lanes: int = 1) -> Vec:
+        # In memory a boolean is a byte, and in a vector a bit.
+        if self.dtype == bool:
+            return self.view(np.uint8).load(offset, lanes).astype(bool)
         address = self._address(offset, lanes)
         name = self.code.value(f"load {vector_type(self.dtype, lanes)}, ptr {address}, align 1")
         return Vec(self.code, self.dtype, lanes, name)
@@ -32,6 +35,8 @@ class Buffer:
     def store(self, offset: Position, value: Vec) -> None:
         if value.dtype != self.dtype:
             raise TypeError(f"storing {value.dtype} in a buffer of {self.dtype}")
+        if self.dtype == bool:
+            value = value.astype(np.uint8)
         self.code.statement(f"store {value}, ptr {self._address(offset, value.lanes)}, align 1")
 
     def look_up(self, key: Vec) -> Vec:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
+from bittrue.errors import Unsupported
 from bittrue.native.builder.code import Code, scalar_type, vector_type
 from bittrue.tensor import DType
 
@@ -39,10 +40,14 @@ _INSTRUCTIONS: dict[np.ufunc, tuple[str | None, str | None, str | None]] = {
     np.copysign: (None, None, "@copysign"),
     np.trunc: (None, None, "@trunc"),
     np.floor: (None, None, "@floor"),
+    np.ceil: (None, None, "@ceil"),
+    np.sqrt: (None, None, "@sqrt"),
     np.rint: (None, None, "@rint"),
     np.floor_divide: (None, "udiv", None),
 }
 _BOOL = np.dtype(bool)
+# Only its bits are handled: on some CPUs any arithmetic would call a library that is not linked.
+_HALF = np.dtype(np.float16)
 
 
 class Vec(NDArrayOperatorsMixin):
@@ -58,6 +63,9 @@ class Vec(NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         raise TypeError("a formula must not branch on values: use np.where")
 
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise Unsupported("the native backend cannot use a vector as an array or an index")
+
     @classmethod
     def full(cls, code: Code, value: Any, dtype: DTypeLike, lanes: int) -> "Vec":
         number = np.asarray(value).astype(dtype).reshape(())
@@ -70,6 +78,10 @@ class Vec(NDArrayOperatorsMixin):
     def astype(self, dtype: DTypeLike) -> "Vec":
         """As in numpy, except that a float outside an integer type's range has no result."""
         old, new = self.dtype, np.dtype(dtype)
+        if old == _HALF != new:
+            return _widened_half(self.view(np.uint16).astype(np.uint32)).astype(new)
+        if new == _HALF != old:
+            raise Unsupported("the native backend does not round to float16")
         if new == _BOOL:
             return self if old == _BOOL else self != 0
         if scalar_type(old) == scalar_type(new):
@@ -87,6 +99,8 @@ class Vec(NDArrayOperatorsMixin):
 
     def view(self, dtype: DTypeLike) -> "Vec":
         """The same bits as lanes of another type."""
+        if self.dtype == _BOOL:
+            return self.astype(np.uint8).view(dtype)
         new = np.dtype(dtype)
         lanes = self.lanes * self.dtype.itemsize // new.itemsize
         return self._emit(f"bitcast {self} to {vector_type(new, lanes)}", new, lanes)
@@ -115,11 +129,13 @@ class Vec(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **_: Any) -> Any:
         *dtypes, result = ufunc.resolve_dtypes((*map(_dtype_of, inputs), None))
         first, *others = self._joined(inputs, dtypes)
+        if first.dtype == _HALF:
+            raise Unsupported("the native backend does not compute in float16")
         kind = first.dtype.kind
         forms = _INSTRUCTIONS.get(ufunc, (None, None, None))
         instruction = forms["iuf".index("u" if kind == "b" else kind)]
         if instruction is None:
-            return _COMPOSED[ufunc](first, *others)
+            return _composed(ufunc)(first, *others)
         if instruction.startswith("@"):
             suffix = f"v{first.lanes}{'f' if kind == 'f' else 'i'}{8 * first.dtype.itemsize}"
             return first.call(f"{instruction[1:]}.{suffix}", others, result)
@@ -130,8 +146,11 @@ class Vec(NDArrayOperatorsMixin):
         if function is np.where:
             dtype = np.result_type(*(x.dtype if isinstance(x, Vec) else x for x in args[1:]))
             condition, chosen, other = self._joined(args, [_BOOL, dtype, dtype])
+            if dtype == _HALF:
+                bits = traced(np.where, condition, chosen.view(np.uint16), other.view(np.uint16))
+                return bits.view(_HALF)
             return chosen._emit(f"select {condition}, {chosen}, {other}", dtype)
-        return _COMPOSED[function](*args, **kwargs)
+        return _composed(function)(*args, **kwargs)
 
     def _joined(self, values: Sequence[Any], dtypes: Sequence[DType]) -> list["Vec"]:
         lanes = max(value.lanes for value in values if isinstance(value, Vec))
@@ -161,12 +180,37 @@ def _floor_divide(value: Any, divisor: Any) -> Any:
     return quotient - rounded_up.astype(value.dtype)
 
 
+def _remainder(value: Any, divisor: Any) -> Any:
+    if value.dtype.kind != "i":
+        raise Unsupported(f"the native backend has no remainder of {value.dtype}")
+    # The CPU traps on 0, and may on -1. As in numpy, both leave what 1 does.
+    safe: Any = np.where((divisor == 0) | (divisor == -1), 1, divisor)
+    rest = value._emit(f"srem {value}, {safe.name}", value.dtype)
+    return np.where((rest != 0) & ((rest ^ safe) < 0), rest + safe, rest)
+
+
+def _widened_half(bits: Any) -> Vec:
+    """Moves the fields into a float32. A product then rebases the exponent, subnormals too."""
+    magnitude = (bits & 0x7FFF) << 13
+    finite = (magnitude.view(np.float32) * 2.0**112).view(np.uint32)
+    unsigned = np.where(magnitude >= 0x7C00 << 13, magnitude | 0x7F800000, finite)
+    widened: Vec = (unsigned | (bits & 0x8000) << 16).view(np.float32)
+    return widened
+
+
+def _composed(function: Any) -> Callable[..., Any]:
+    if function not in _COMPOSED:
+        raise Unsupported(f"the native backend has no vector form of {function.__name__}")
+    return _COMPOSED[function]
+
+
 _COMPOSED: dict[Any, Callable[..., Any]] = {
     np.absolute: lambda value: np.maximum(value, -value),
     np.negative: lambda value: 0 - value,
     np.invert: lambda value: value ^ _full_like(value, -1),
     np.isnan: lambda value: value != value,
     np.floor_divide: _floor_divide,
+    np.remainder: _remainder,
     np.clip: lambda value, low, high: np.minimum(np.maximum(value, low), high),
     np.full_like: _full_like,
     np.ones_like: lambda like: _full_like(like, 1),

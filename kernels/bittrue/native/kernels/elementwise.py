@@ -10,6 +10,7 @@ from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.shortcuts import Form, byte_form
 from bittrue.native.kernels.strided import Dimension, advanced, dimensions, nest, strides_of
 from bittrue.ops.elementwise import ElementwiseKernel
+from bittrue.ops.logic import RowSelectKernel, SelectKernel
 
 _PART_ELEMENTS = 2**14
 
@@ -17,7 +18,7 @@ _PART_ELEMENTS = 2**14
 def write_elementwise(b: Builder, isa: Isa, kernel: ElementwiseKernel, call: Call) -> None:
     formula, shape = kernel.formula, call.output.shape
     sources = [b.input(position) for position in range(len(call.inputs))]
-    shapes = [operand.shape for operand in call.inputs]
+    shapes = kernel.input_shapes(call)
     form = byte_form(b, formula, call)
     if form is None:
         form = Form(partial(traced, formula.function))
@@ -53,4 +54,7 @@ def _rows(b: Builder, loops: list[Dimension]) -> Iterator[tuple[Sequence[Positio
         yield advanced(origin, outermost, start), Dimension(length, outermost.strides)
 
 
-LOWERINGS = (Lowering(ElementwiseKernel, write_elementwise, ElementwiseKernel.guarded),)
+LOWERINGS = tuple(
+    Lowering(kernel, write_elementwise, ElementwiseKernel.guarded)
+    for kernel in (ElementwiseKernel, SelectKernel, RowSelectKernel)
+)

@@ -2,6 +2,7 @@
 
 One or two byte inputs have at most 65,536 cases, so the formula's whole table is at hand. A cheap
 form is used only if it gives that table, entry for entry. Otherwise the table itself is used.
+A formula of one int16 is tabulated too, if it has no vector form.
 """
 
 import itertools
@@ -11,13 +12,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bittrue.arithmetic.curves import every_code
 from bittrue.arithmetic.rules import Formula
 from bittrue.call import Call
+from bittrue.errors import Unsupported
 from bittrue.native.builder import Builder, Vec, traced
+from bittrue.native.builder.code import Code
 from bittrue.tensor import Array
 
 # Weights are tried this far from their rounded values, nearest first.
 _NUDGES = (0, 1, -1, 2, -2)
+# A formula of this many instructions, such as a maximum, is as cheap as any other form.
+_SHORT_FORMULA = 6
 
 
 @dataclass(frozen=True)
@@ -29,15 +35,37 @@ class Form:
 
 
 def byte_form(b: Builder, formula: Formula, call: Call) -> Form | None:
-    operands = (*call.inputs, call.output)
-    if any(x.dtype.itemsize > 1 for x in operands) or any(c.size > 1 for c in formula.constants):
+    """None where the formula is to be traced as it stands."""
+    if sum(x.dtype.itemsize for x in call.inputs) > 2 or any(c.size > 1 for c in formula.constants):
         return None
-    # Indexed by the inputs' raw bytes.
-    codes = np.ix_(*(np.arange(256, dtype=np.uint8) for _ in call.inputs))
-    inputs = [raw.view(operand.dtype) for raw, operand in zip(codes, call.inputs, strict=True)]
+    operands = (*call.inputs, call.output)
+    if any(x.dtype == bool for x in call.inputs):
+        return None
+    length = _traced_length(formula, call)
+    is_wide = any(x.dtype.itemsize > 1 for x in operands)
+    if length <= _SHORT_FORMULA or (is_wide and length < math.inf):
+        return None
+    # Indexed by the inputs' raw bits.
+    inputs = np.ix_(*(every_code(operand.dtype) for operand in call.inputs))
     with np.errstate(all="ignore"):
         table = formula(*inputs).astype(call.output.dtype)
-    return _wrapping_sum(table) or _linear(table, inputs, call) or _look_up(b, table)
+    if is_wide or call.output.dtype == bool:
+        return _look_up(b, table)
+    has_scales = all(x.quantization and x.quantization.axis is None for x in operands)
+    cheap = _wrapping_sum(table) or (_linear(table, inputs, call) if has_scales else None)
+    return cheap or _look_up(b, table)
+
+
+def _traced_length(formula: Formula, call: Call) -> float:
+    """The number of instructions, or infinity if the formula has no vector form."""
+    code = Code()
+    dtypes = [x.dtype for x in call.inputs] + [x.dtype for x in formula.constants]
+    operands = (Vec.full(code, 0, dtype, 1) for dtype in dtypes)
+    try:
+        traced(formula.function, *operands)
+    except Unsupported:
+        return math.inf
+    return len(code.body.splitlines())
 
 
 def _wrapping_sum(table: Array) -> Form | None:
@@ -93,7 +121,7 @@ def _look_up(b: Builder, table: Array) -> Form:
     entries = b.constant(table)
 
     def look_up(first: Vec, second: Vec | None = None) -> Vec:
-        key = first.astype(np.uint8)
+        key = first.view(f"u{first.dtype.itemsize}")
         if second is not None:
             key = key.astype(np.uint16) << 8 | second.astype(np.uint8)
         return entries.look_up(key)

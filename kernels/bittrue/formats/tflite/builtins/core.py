@@ -2,8 +2,10 @@
 
 from bittrue.formats.tflite.schema import ACTIVATION, CONVOLUTION, POOL, Builtin, Option
 
+_SUM = (ACTIVATION, Option("pot_scale_int16", ("PotScaleInt16",)))
+
 BUILTINS = (
-    Builtin("ADD", "Add", "AddOptions", (ACTIVATION,)),
+    Builtin("ADD", "Add", "AddOptions", _SUM),
     Builtin("AVERAGE_POOL_2D", "AveragePool2D", "Pool2DOptions", POOL),
     Builtin(
         "CONCATENATION",
@@ -36,7 +38,7 @@ BUILTINS = (
         (Option("new_shape", ("NewShape",), is_vector=True),),
     ),
     Builtin("SOFTMAX", "Softmax", "SoftmaxOptions", (Option("beta", ("Beta",)),)),
-    Builtin("SUB", "Sub", "SubOptions", (ACTIVATION,)),
+    Builtin("SUB", "Sub", "SubOptions", _SUM),
     Builtin("TANH", "Tanh"),
     Builtin("TRANSPOSE", "Transpose"),
 )

@@ -1,0 +1,155 @@
+"""LiteRT's quotients, roots, logarithms and comparisons of codes."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from bittrue.arithmetic import exponential, float_functions
+from bittrue.arithmetic.activation import code_limits
+from bittrue.arithmetic.curves import sampled
+from bittrue.arithmetic.integer import centered
+from bittrue.arithmetic.plain import refuse_any, square
+from bittrue.arithmetic.real import decode
+from bittrue.arithmetic.rescale import (
+    double_rounded,
+    double_rounding,
+    fixed_point,
+    requantize,
+    split_flushing,
+)
+from bittrue.arithmetic.rounding import (
+    INT32_MAX,
+    clamp,
+    multiply_high,
+    saturate_int32,
+    shift_right_away,
+    to_integer,
+)
+from bittrue.arithmetic.rules import Elementwise, Formula
+from bittrue.call import Call, Operand
+from bittrue.errors import Unsupported
+from bittrue.tensor import Array
+
+_HALF_ROOT_OF_TWO = 1518500250
+
+
+def check_divisor(call: Call, inputs: Sequence[Array]) -> None:
+    divisor, codes = call.inputs[1], inputs[1]
+    why = "that code stands for zero, and division by zero has no result"
+    refuse_any(divisor, codes, codes == divisor.zero_point, why)
+
+
+def check_radicand(call: Call, inputs: Sequence[Array]) -> None:
+    why = "that code stands for a negative number, which has no square root"
+    refuse_any(call.input, inputs[0], inputs[0] < call.input.zero_point, why)
+
+
+def _bit_length(value: Array) -> Array:
+    """For integers from 0 to 2^53. Of a float64, it is the exponent's field less its bias."""
+    length: Array = np.maximum((value.astype(np.float64).view(np.int64) >> 52) - 1022, 0)
+    return length
+
+
+def quotient(call: Call) -> Formula:
+    """The dividend, shifted as far left as it goes, times a reciprocal of the divisor."""
+    first, second = call.inputs
+    with np.errstate(all="ignore"):
+        ratio = first.scale / (second.scale * call.output.scale)
+    multiplier, exponent = map(int, split_flushing(ratio))
+    low, high = code_limits(call)
+
+    def divide(a: Array, b: Array) -> Array:
+        signed = centered(b, second).astype(np.int64)
+        dividend = centered(a, first).astype(np.int64)
+        dividend, divisor = np.where(signed < 0, -dividend, dividend), np.maximum(np.abs(signed), 1)
+        length = _bit_length(divisor)
+        inverse = saturate_int32(2 * exponential.reciprocal(divisor << (31 - length)))
+        headroom = 31 - _bit_length(np.where(dividend < 0, ~dividend, dividend))
+        product = multiply_high(multiply_high(dividend << headroom, inverse), multiplier)
+        right = headroom + length - 1 - exponent
+        steps = shift_right_away(product, clamp(right, 0, 62))
+        return clamp(steps + call.output.zero_point, low, high)
+
+    return Formula(divide)
+
+
+def squared_difference(call: Call) -> Formula:
+    """Both inputs move to a grid 7 bits finer than twice the coarser one's."""
+    first, second = call.inputs
+    output, grid = call.output, 2 * np.float64(max(first.scale, second.scale))
+    align_first, align_second = (double_rounded(x.scale / grid) for x in call.inputs)
+    ratio = grid * grid / (2**14 * np.float64(output.scale))
+    if ratio >= 1:
+        raise Unsupported(
+            f"{output.label} has scale {output.scale:g}; the runtime has no result unless it is "
+            f"above {grid * grid / 2**14:g}, the square of the larger input scale over 2^12"
+        )
+    to_code = requantize(double_rounded(ratio), output.zero_point, output.type_range)
+
+    def combine(a: Array, b: Array) -> Array:
+        difference = align_first(centered(a, first) << 7) - align_second(centered(b, second) << 7)
+        return to_code(square(difference))
+
+    return Formula(combine)
+
+
+def comparison(compare: Callable[[Array, Array], Array]) -> Elementwise:
+    """Compares real values rounded to steps of 1/256, or integers that have no scales as such."""
+
+    def in_steps(operand: Operand) -> Callable[[Array], Array]:
+        rescale = double_rounded(operand.scale)
+        return lambda codes: rescale(centered(codes, operand) << 8)
+
+    def derive(call: Call) -> Formula:
+        if all(each.quantization is None for each in call.inputs):
+            return Formula(compare)
+        first, second = map(in_steps, call.inputs)
+        return Formula(lambda a, b: compare(first(a), second(b)))
+
+    return Elementwise(derive)
+
+
+def root(call: Call) -> Formula:
+    """In float32, and then truncated."""
+    source, output = call.input, call.output
+    scale, zero_point = np.asarray(source.scale), source.zero_points
+
+    def truncated(codes: Array) -> Array:
+        steps = np.sqrt(decode(codes, scale, zero_point)) / output.scale
+        return clamp(to_integer(np.trunc(steps)) + output.zero_point, *output.type_range)
+
+    return Formula(truncated)
+
+
+def int8_reciprocal_root(call: Call, codes: Array) -> Array:
+    """Five steps of Newton's iteration with 3 integer bits. Zero gives the highest code."""
+    steps = np.maximum(centered(codes, call.input), 1).astype(np.int64)
+    pairs = (31 - _bit_length(steps)) // 2 - 1
+    half, estimate = steps << (2 * pairs - 2), np.full_like(steps, 2**28)
+    for _ in range(5):
+        cube = saturate_int32(multiply_high(multiply_high(estimate, estimate), estimate) << 6)
+        estimate = multiply_high(estimate, 3 << 27) - multiply_high(half, cube)
+        estimate = saturate_int32(estimate << 3)
+    inverse = multiply_high(estimate, _HALF_ROOT_OF_TWO) << np.maximum(pairs - 11, 0)
+    inverse, exponent = np.where(steps == 1, INT32_MAX, inverse), np.minimum(pairs - 11, 0)
+    in_fixed_point = fixed_point(double_rounding, inverse, exponent + 20)(np.ones_like(steps))
+
+    output = call.output
+    multiplier, exponent = split_flushing(1 / np.float64(np.sqrt(call.input.scale) * output.scale))
+    rescale = fixed_point(double_rounding, multiplier, exponent - 20)
+    result = requantize(rescale, output.zero_point, output.type_range)(in_fixed_point)
+    return np.where(codes == call.input.zero_point, output.type_range[1], result)
+
+
+def int16_reciprocal_root(call: Call, codes: Array) -> Array:
+    highest = call.output.type_range[1] * call.output.scale
+    return sampled(call, codes, _on_positives(float_functions.reciprocal_root, highest))
+
+
+def logarithm(call: Call, codes: Array) -> Array:
+    lowest = (call.output.type_range[0] - call.output.zero_point) * call.output.scale
+    return sampled(call, codes, _on_positives(float_functions.nearest(np.log), lowest))
+
+
+def _on_positives(curve: Callable[[Array], Array], other: np.float32) -> Callable[[Array], Array]:
+    return lambda real: np.where(real > 0, curve(real), other)
