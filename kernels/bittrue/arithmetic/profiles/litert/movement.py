@@ -20,6 +20,7 @@ RULES: Table = {
         for of in BYTES
         for to in ("float16", "float32")
     },
+    "Range": unary(AddInTurn(), ["int32", "int64", "float32"]),
     "ScatterNd": {
         ("int32", dtype, dtype): AddInTurn()
         for dtype in (*BYTES, "int32", "int64", "float32", "bool")

@@ -10,13 +10,24 @@ def _options(*attributes: str) -> tuple[Option, ...]:
     return tuple(Option(name, (name.title().replace("_", ""),)) for name in attributes)
 
 
+_BLOCK = _options("block_size")
+_MASKS = _options("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+_SIZE_TYPES = {tflite.TensorType.INT32: "INT32", tflite.TensorType.INT64: "INT64"}
+
 BUILTINS = (
+    Builtin("BATCH_TO_SPACE_ND", "BatchToSpaceNd"),
     Builtin("BITCAST", "Bitcast"),
+    Builtin("BROADCAST_ARGS", "BroadcastArgs"),
     Builtin("BROADCAST_TO", "BroadcastTo"),
+    Builtin("DEPTH_TO_SPACE", "DepthToSpace", "DepthToSpaceOptions", _BLOCK),
+    Builtin("DYNAMIC_UPDATE_SLICE", "DynamicUpdateSlice"),
     Builtin("EMBEDDING_LOOKUP", "EmbeddingLookup"),
     Builtin("EXPAND_DIMS", "ExpandDims"),
+    Builtin("FILL", "Fill"),
     Builtin("GATHER", "Gather", "GatherOptions", _options("axis", "batch_dims")),
     Builtin("GATHER_ND", "GatherNd"),
+    Builtin("MATRIX_DIAG", "MatrixDiag"),
+    Builtin("MATRIX_SET_DIAG", "MatrixSetDiag"),
     Builtin(
         "MIRROR_PAD",
         "MirrorPad",
@@ -26,6 +37,8 @@ BUILTINS = (
     Builtin("ONE_HOT", "OneHot", "OneHotOptions", _options("axis")),
     Builtin("PACK", "Pack", "PackOptions", _options("axis", "values_count")),
     Builtin("PADV2", "PadV2"),
+    Builtin("RANGE", "Range"),
+    Builtin("RANK", "Rank"),
     Builtin(
         "REVERSE_SEQUENCE",
         "ReverseSequence",
@@ -34,6 +47,10 @@ BUILTINS = (
     ),
     Builtin("REVERSE_V2", "ReverseV2"),
     Builtin("SCATTER_ND", "ScatterNd"),
+    Builtin("SHAPE", "Shape", "ShapeOptions", (Option("out_type", ("OutType",), _SIZE_TYPES),)),
+    Builtin("SLICE", "Slice"),
+    Builtin("SPACE_TO_BATCH_ND", "SpaceToBatchNd"),
+    Builtin("SPACE_TO_DEPTH", "SpaceToDepth", "SpaceToDepthOptions", _BLOCK),
     Builtin(
         "SPARSE_TO_DENSE", "SparseToDense", "SparseToDenseOptions", _options("validate_indices")
     ),
@@ -45,6 +62,8 @@ BUILTINS = (
         "SqueezeOptions",
         (Option("squeeze_dims", ("SqueezeDims",), is_vector=True),),
     ),
+    Builtin("STRIDED_SLICE", "StridedSlice", "StridedSliceOptions", _MASKS + _options("offset")),
     Builtin("TILE", "Tile"),
     Builtin("UNPACK", "Unpack", "UnpackOptions", _options("axis", "num")),
+    Builtin("ZEROS_LIKE", "ZerosLike"),
 )
