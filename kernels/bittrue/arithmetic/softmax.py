@@ -1,11 +1,15 @@
-"""TFLite's two softmaxes on bytes: in fixed point, and in float32."""
+"""TFLite's softmaxes: two on bytes, one on int16 and one on float32."""
 
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from bittrue.arithmetic import exponential
-from bittrue.arithmetic.rescale import scaled_product, split
+from bittrue.arithmetic.reduction import require_symmetric
+from bittrue.arithmetic.rescale import double_rounded, scaled_product, split
 from bittrue.arithmetic.rounding import (
     INT32_MAX,
     clamp,
@@ -13,34 +17,57 @@ from bittrue.arithmetic.rounding import (
     round_away,
     saturate_int32,
     shift_right_away,
+    shift_right_upward,
     to_integer,
 )
+from bittrue.arithmetic.rows import RowFunction, ordered_sum
 from bittrue.arithmetic.rules import SoftmaxSteps
 from bittrue.call import Call
 from bittrue.errors import Unsupported
 from bittrue.tensor import Array
 
-_SUM_INTEGER_BITS = 12
+SUM_INTEGER_BITS = 12
+# A tensor has at most 2^28 elements, and a term is at most 2^19.
+_SUM_BITS = 48
 
 
 def fixed_point_softmax(call: Call) -> SoftmaxSteps:
     require_probability_output(call)
-    ratio = float(np.float32(call.attributes.beta)) * float(call.input.scale) * 2**26
-    if ratio <= 1:
-        raise Unsupported(
-            f"beta times the scale of {call.input.label} is {ratio / 2**26:g}; "
-            "the runtime has no result unless it is above 2^-26"
-        )
-    # The ratio may reach 2^31, beyond what `split` takes; a power of two moves only the exponent.
-    multiplier, exponent = split(min(ratio, INT32_MAX) / 4)
-    exponent = exponent + 2
-    distance = np.arange(256, dtype=np.int64)
-    in_reach = distance <= (31 * 2**26) >> int(exponent)
-    argument = scaled_product(np.where(in_reach, -distance, 0), multiplier, exponent)
-    exponentials = np.where(in_reach, exponential.of_negative(argument, 5), 0)
-    terms = shift_right_away(exponentials, _SUM_INTEGER_BITS)
+    exponentials, terms = ByteDistances.scaled(call, call.attributes.beta).exponentials()
+    reciprocal = partial(_reciprocal, 8 * call.output.dtype.itemsize)
     normalize = partial(_normalize, *call.output.type_range)
-    return SoftmaxSteps(exponentials.astype(np.int32), terms, _reciprocal, normalize)
+    return SoftmaxSteps(exponentials.astype(np.int32), terms, reciprocal, normalize)
+
+
+@dataclass(frozen=True, eq=False)
+class ByteDistances:
+    """By how far a code lies below its row's largest: the real difference, with 5 integer bits."""
+
+    multiplier: int
+    exponent: int
+    in_reach: Array
+    differences: Array
+
+    @classmethod
+    def scaled(cls, call: Call, beta: float) -> "ByteDistances":
+        ratio = float(np.float32(beta)) * float(call.input.scale) * 2**26
+        if ratio <= 1:
+            raise Unsupported(
+                f"beta times the scale of {call.input.label} is {ratio / 2**26:g}; "
+                "the runtime has no result unless it is above 2^-26"
+            )
+        # The ratio may reach 2^31, beyond what `split` takes; a power of two moves the exponent.
+        multiplier, exponent = split(min(ratio, INT32_MAX) / 4)
+        exponent = exponent + 2
+        distance = np.arange(256, dtype=np.int64)
+        in_reach = distance <= (31 * 2**26) >> int(exponent)
+        differences = scaled_product(np.where(in_reach, -distance, 0), multiplier, exponent)
+        return cls(int(multiplier), int(exponent), in_reach, differences)
+
+    def exponentials(self) -> tuple[Array, Array]:
+        """As fractions, and as the terms of a sum."""
+        exponentials = np.where(self.in_reach, exponential.of_negative(self.differences, 5), 0)
+        return exponentials, shift_right_away(exponentials, SUM_INTEGER_BITS)
 
 
 def float32_softmax(call: Call) -> SoftmaxSteps:
@@ -68,6 +95,66 @@ def float32_softmax(call: Call) -> SoftmaxSteps:
     return SoftmaxSteps(exponentials, exponentials, reciprocal, normalize)
 
 
+def int16_softmax(call: Call) -> SoftmaxSteps:
+    """The exponential on [-10, 0] and the reciprocal both come from interpolated tables."""
+    output = call.output
+    if output.zero_point != 0 or abs(float(output.scale) * 32768 - 1) > 0.001:
+        raise output.invalid(
+            f"has scale {output.scale:g} and zero point {output.zero_point}; "
+            "an int16 softmax needs 1/32768 and 0"
+        )
+    require_symmetric(call.input)
+    with np.errstate(over="ignore"):
+        step = float(call.input.scale * np.float32(call.attributes.beta))
+    scaled = double_rounded(step / (10 / 65535))(-np.arange(2**16))
+    of_exponential, of_reciprocal = _int16_tables()
+    exponentials = of_exponential[clamp(scaled + 65535, 0, 65535)]
+
+    def normalize(term: Array, reciprocal: Array, shift: Array) -> Array:
+        return clamp(shift_right_upward(term.astype(np.int32) * reciprocal, shift), 0, 32767)
+
+    terms = exponentials.astype(np.int64)
+    return SoftmaxSteps(exponentials, terms, TabulatedReciprocal(of_reciprocal), normalize)
+
+
+@dataclass(frozen=True, eq=False)
+class TabulatedReciprocal:
+    """`table` holds `1 / (1 + n / 65536)`. Generated code brings its own way to read it."""
+
+    table: Array
+
+    def __call__(
+        self, total: Array, look_up: Callable[[Any], Any] | None = None
+    ) -> tuple[Array, ...]:
+        length = bit_length(total, at_least=15)
+        key = clamp(shift_right_upward(total << 17, length) - 65536, 0, 65535).astype(np.uint16)
+        reciprocal = self.table[key] if look_up is None else look_up(key)
+        # Beyond 31 bits, where the runtime's sum would overflow, every output rounds to zero.
+        return reciprocal.astype(np.int32), np.minimum(length - 1, 31).astype(np.int32)
+
+
+@cache
+def _int16_tables() -> tuple[Array, Array]:
+    """Both are indexed by a code plus 32768."""
+    exponentials = interpolated(np.exp, 10 / 65535, 32767)
+    return exponentials, interpolated(lambda x: 1 / (1 + x), 1 / 65535, -32768)
+
+
+def real_softmax(call: Call) -> RowFunction:
+    beta = np.float32(call.attributes.beta)
+
+    def softmax(rows: Array) -> Array:
+        terms = exponential.in_float32(below_largest(rows) * beta)
+        return terms / ordered_sum(terms)
+
+    return softmax
+
+
+def below_largest(rows: Array) -> Array:
+    differences: Array = rows - rows.max(-1, keepdims=True)
+    return differences
+
+
 def require_probability_output(call: Call) -> None:
     """LiteRT checks the quantization of an int8 output only."""
     output = call.output
@@ -79,17 +166,33 @@ def require_probability_output(call: Call) -> None:
         )
 
 
-def _reciprocal(total: Array) -> tuple[Array, ...]:
-    """`1 / total` as a Q0 fraction, and the right shift that turns a product into 256ths."""
-    # From 2^29 on, every output rounds to zero. The runtime's own 32-bit sum would overflow.
-    total = np.minimum(total, INT32_MAX)
-    leading_zeros = np.zeros_like(total)
-    for bit in range(31 - _SUM_INTEGER_BITS, 32):
-        leading_zeros = leading_zeros + (total < 2**bit).astype(np.int64)
-    estimate = exponential.reciprocal((total << leading_zeros) >> 1)
-    return saturate_int32(2 * estimate), 35 - leading_zeros
+def bit_length(total: Array, at_least: int = 0) -> Array:
+    length = np.full_like(total, at_least)
+    for bit in range(at_least, _SUM_BITS):
+        length = length + (total >= 2**bit).astype(np.int64)
+    return length
+
+
+def _reciprocal(output_bits: int, total: Array) -> tuple[Array, ...]:
+    """`1 / total` as a Q0 fraction, and the right shift that turns a product into a code."""
+    # The runtime's own sum has 32 bits, and overflows with 4096 equal elements.
+    length = bit_length(total, at_least=32 - SUM_INTEGER_BITS)
+    estimate = exponential.reciprocal((total << 15) >> (length - 16))
+    return saturate_int32(2 * estimate), length + SUM_INTEGER_BITS - 1 - output_bits
 
 
 def _normalize(low: int, high: int, term: Array, reciprocal: Array, shift: Array) -> Array:
     share = shift_right_away(multiply_high(term.astype(np.int64), reciprocal), shift)
     return clamp(share + low, low, high)
+
+
+def interpolated(curve: Callable[[Array], Array], scale: float, zero_point: int) -> Array:
+    first, last = scale * (-32768 - zero_point), scale * (32767 - zero_point)
+    step, gain = (last - first) / 512, 65536 / (2 / 65535 * 32767 - 2 / 65535 * -32768)
+    points = first + np.arange(513) * step
+    exact, middles = curve(points) * gain, round_away(curve(points[:-1] + step / 2) * gain)
+    knots = round_away(exact)
+    knots[:-1] -= round_away((round_away((exact[1:] + knots[:-1]) / 2) - middles) / 2)
+    whole = clamp(knots, -32768, 32767).astype(np.int32)
+    lines = whole[:-1, None] + shift_right_upward(np.diff(whole)[:, None] * np.arange(128), 7)
+    return lines.reshape(-1).astype(np.int16)

@@ -1,18 +1,18 @@
-"""AveragePool2D and MaxPool2D."""
+"""AveragePool2D, MaxPool2D and L2Pool2D."""
+
+from collections.abc import Callable
 
 import numpy as np
 from pydantic import Field
 
-from bittrue.arithmetic.rounding import INT32_MIN
+from bittrue.arithmetic.activation import REAL_LIMITS
+from bittrue.arithmetic.reduction import RealPool
+from bittrue.arithmetic.rounding import INT32_MIN, clamp
 from bittrue.arithmetic.rules import Pool
 from bittrue.call import Call
 from bittrue.errors import InvalidInput
 from bittrue.ops.attributes import Positive
-from bittrue.ops.examples import (
-    IMAGE,
-    Example,
-    int8,
-)
+from bittrue.ops.examples import FLOAT32, IMAGE, Example, int8, plain
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
 from bittrue.ops.window import TAP_OVERHEAD, Window, WindowAttributes
@@ -28,8 +28,6 @@ def pool_window(call: Call) -> Window:
 
 
 class Pooling(ReferenceKernel):
-    """Folds the cells of each window that lie inside the image."""
-
     def __init__(self, call: Call, rule: Pool) -> None:
         averages = call.op == "AveragePool2D"
         self.fold: np.ufunc = np.add if averages else np.maximum
@@ -37,12 +35,32 @@ class Pooling(ReferenceKernel):
         self.to_code = rule.derive(call)
 
     def compute(self, call: Call, *inputs: Array) -> Array:
-        folded = np.full(call.output.shape, self.initial, np.int32)
-        cells = np.zeros((1, *call.output.shape[1:3], 1), np.int32)
-        for _, _, written, read in pool_window(call).overlaps():
-            folded[written] = self.fold(folded[written], inputs[0][read])
-            cells[written] += 1
-        return self.to_code(folded, cells)
+        return self.to_code(*_fold_windows(call, inputs[0], self.fold, np.int32(self.initial)))
+
+
+class RealPooling(ReferenceKernel):
+    def __init__(self, call: Call, rule: RealPool) -> None:
+        self._rule = rule
+
+    def compute(self, call: Call, *inputs: Array) -> Array:
+        rule, largest = self._rule, np.finfo(np.float32).max
+        folded, cells = _fold_windows(call, inputs[0], rule.fold, np.float32(rule.initial))
+        low, high = np.clip(REAL_LIMITS[call.activation], -largest, largest).tolist()
+        result = rule.finish(folded, cells.astype(np.float32))
+        # A zero that equals the limit keeps its sign.
+        return np.where(result == 0, result, clamp(result, low, high))
+
+
+def _fold_windows(
+    call: Call, image: Array, fold: Callable[[Array, Array], Array], initial: np.generic
+) -> tuple[Array, Array]:
+    """Folds the cells of each window that lie inside the image, row by row, and counts them."""
+    folded = np.full(call.output.shape, initial)
+    cells = np.zeros((1, *call.output.shape[1:3], 1), np.int32)
+    for _, _, written, read in pool_window(call).overlaps():
+        folded[written] = fold(folded[written], image[read])
+        cells[written] += 1
+    return folded, cells
 
 
 def _pool_shape(call: Call) -> Shape:
@@ -61,12 +79,18 @@ OPERATORS = tuple(
         (Slot("input"),),
         Slot("output", like_input=True),
         _pool_shape,
-        {Pool: Pooling},
+        {Pool: Pooling, RealPool: RealPooling},
         PoolAttributes,
         work=lambda call: pool_window(call).useful_taps * (16 * call.output.size + TAP_OVERHEAD),
         keeps_quantization=True,
     )
-    for name in ("AveragePool2D", "MaxPool2D")
+    for name in ("AveragePool2D", "MaxPool2D", "L2Pool2D")
 )
 
-EXAMPLES = {each.name: Example([IMAGE], int8(), {"filter_size": [2, 2]}) for each in OPERATORS}
+_WINDOW = {"filter_size": [2, 2]}
+
+EXAMPLES = {
+    "AveragePool2D": Example([IMAGE], int8(), _WINDOW),
+    "MaxPool2D": Example([IMAGE], int8(), _WINDOW),
+    "L2Pool2D": Example([plain(IMAGE.data, "float32")], FLOAT32, _WINDOW),
+}

@@ -1,8 +1,9 @@
-"""Softmax over the last axis."""
+"""Softmax and LogSoftmax, over the last axis."""
 
 import numpy as np
 from pydantic import Field
 
+from bittrue.arithmetic.rows import Rowwise
 from bittrue.arithmetic.rules import TabulatedSoftmax
 from bittrue.call import Call
 from bittrue.ops.attributes import Attributes, Real
@@ -13,7 +14,8 @@ from bittrue.ops.examples import (
 )
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
-from bittrue.tensor import Array, Shape
+from bittrue.ops.rows import AlongRows, is_one_row, shape_of_rows
+from bittrue.tensor import Array
 
 
 class SoftmaxAttributes(Attributes):
@@ -34,22 +36,27 @@ class Softmax(ReferenceKernel):
         )
 
 
-def _softmax_shape(call: Call) -> Shape:
-    if not call.input.shape:
-        raise call.input.invalid("is a scalar; softmax needs at least one axis")
-    return call.input.shape
-
-
 OPERATORS = (
     Operator(
         "Softmax",
         (Slot("input"),),
         Slot("output"),
-        _softmax_shape,
-        {TabulatedSoftmax: Softmax},
+        shape_of_rows,
+        {TabulatedSoftmax: Softmax, Rowwise: AlongRows},
         SoftmaxAttributes,
-        mixes_samples=lambda call: len(call.input.shape) == 1,
+        mixes_samples=is_one_row,
+    ),
+    Operator(
+        "LogSoftmax",
+        (Slot("input"),),
+        Slot("output", like_input=True),
+        shape_of_rows,
+        {Rowwise: AlongRows},
+        mixes_samples=is_one_row,
     ),
 )
 
-EXAMPLES = {"Softmax": Example([MATRIX], int8(1 / 256, -128))}
+EXAMPLES = {
+    "Softmax": Example([MATRIX], int8(1 / 256, -128)),
+    "LogSoftmax": Example([MATRIX], int8(1 / 16, 127)),
+}

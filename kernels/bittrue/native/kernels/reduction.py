@@ -1,30 +1,76 @@
-"""Mean."""
+"""Quantized Mean and Sum, and the reductions that pick a value."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from bittrue.call import Call
-from bittrue.native.builder import Builder, Variable, traced
+from bittrue.errors import Unsupported
+from bittrue.native.builder import Buffer, Builder, Variable, Vec, traced
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.strided import advanced, dimensions, nest, strides_of
-from bittrue.ops.reduction import Mean, reduced_axes
+from bittrue.ops.reduction import Extreme, SumOfCodes, reduced_axes, reduced_count
 
 
-def write_mean(b: Builder, isa: Isa, kernel: Mean, call: Call) -> None:
-    source, shape, axes = b.input(), call.input.shape, reduced_axes(call)
+def write_sum(b: Builder, isa: Isa, kernel: SumOfCodes, call: Call) -> None:
+    offset = b.full(np.int64(-kernel.zero_point * reduced_count(call)), np.int32)
+    to_code = kernel.to_code(call)
+    _reduce(b, isa, call, np.int32(0), np.add, lambda total: traced(to_code, total + offset))
+
+
+def write_extreme(b: Builder, isa: Isa, kernel: Extreme, call: Call) -> None:
+    if call.input.dtype.kind == "f":
+        raise Unsupported(f"there is no native kernel for {call.input.dtype}")
+    initial = kernel.initial.astype(comparable(b.input()).dtype)
+    _reduce(b, isa, call, initial, np.maximum if kernel.largest else np.minimum, lambda x: x)
+
+
+def comparable(buffer: Buffer) -> Buffer:
+    """Booleans as the bytes that they are in memory."""
+    return buffer.view(np.uint8) if buffer.dtype == bool else buffer
+
+
+def across_lanes(fold: np.ufunc, values: Vec) -> Vec:
+    """Folds a power of two of lanes into one."""
+    while values.lanes > 1:
+        half = values.lanes // 2
+        values = traced(fold, values.take(range(half)), values.take(range(half, 2 * half)))
+    return values
+
+
+def _reduce(
+    b: Builder, isa: Isa, call: Call, initial: Any, fold: np.ufunc, finish: Callable[[Vec], Vec]
+) -> None:
+    """`initial` is the fold's identity, and the order of folding must not matter."""
+    source, output = comparable(b.input()), comparable(b.output)
+    shape, axes, width = call.input.shape, reduced_axes(call), 2 * isa.lanes
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    summed = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+    folded = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
     *outer, inner = dimensions(kept, strides_of(shape), strides_of(kept))
-    terms, to_code = dimensions(summed, strides_of(shape)), kernel.to_code(call)
-    offset_total = np.int64(-kernel.zero_point * (call.input.size // call.output.size))
+    *terms, last = dimensions(folded, strides_of(shape))
+    # Vectors go along the input's last axis, be it kept or reduced.
+    along_terms = last.strides == (1,) and last.size >= width
+    in_vectors = last.size - last.size % width if along_terms else 0
+    along_outputs = inner.strides == (1, 1) and not along_terms
 
     for offsets in nest(b, outer, [0, 0]):
-        for index, lanes in b.vectors(inner.size, 2 * isa.lanes if inner.strides == (1, 1) else 1):
+        for index, lanes in b.vectors(inner.size, width if along_outputs else 1):
             read, written = advanced(offsets, inner, index)
-            total = Variable(b.full(offset_total, np.int32, lanes))
-            for (term,) in nest(b, terms, [read]):
-                total.value = total.value + source.load(term, lanes)
-            b.output.store(written, traced(to_code, total.value).astype(b.output.dtype))
+            total = Variable(b.full(initial, initial.dtype, lanes))
+            wide = Variable(b.full(initial, initial.dtype, width))
+            for (start,) in nest(b, terms, [read]):
+                for vector in b.loop(in_vectors // width):
+                    wide.value = traced(
+                        fold, wide.value, source.load(start + vector * width, width)
+                    )
+                for term in b.loop(last.size, start=in_vectors):
+                    values = source.load(start + term * last.strides[0], lanes)
+                    total.value = traced(fold, total.value, values)
+            if along_terms:
+                total.value = traced(fold, total.value, across_lanes(fold, wide.value))
+            output.store(written, finish(total.value).astype(output.dtype))
 
 
-LOWERINGS = (Lowering(Mean, write_mean),)
+LOWERINGS = (Lowering(SumOfCodes, write_sum), Lowering(Extreme, write_extreme))

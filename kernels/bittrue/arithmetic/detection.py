@@ -1,0 +1,69 @@
+"""The arithmetic of a single-shot detector's last step: boxes, their overlap and their order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bittrue.arithmetic.rules import Rule
+from bittrue.tensor import Array
+
+
+@dataclass(frozen=True)
+class Detect(Rule):
+    """Boxes are decoded in float64 and compared in float32."""
+
+
+def decode_boxes(encodings: Array, anchors: Array, scales: Array) -> Array:
+    """From float32 `(y, x, h, w)` relative to the anchors, to `(ymin, xmin, ymax, xmax)`."""
+    relative = encodings.astype(np.float64) / scales
+    center = (relative[:, :2] * anchors[:, 2:] + anchors[:, :2]).astype(np.float32)
+    half_size = (0.5 * np.exp(relative[:, 2:]) * anchors[:, 2:]).astype(np.float32)
+    return np.concatenate([center - half_size, center + half_size], axis=1)
+
+
+def suppress(boxes: Array, scores: Array, floor: float, overlap: float, limit: int) -> list[int]:
+    """Keeps boxes from the best down, dropping those that overlap a kept one by over `overlap`."""
+    (candidates,) = np.nonzero(scores >= np.float32(floor))
+    candidates = candidates[np.argsort(-scores[candidates], kind="stable")]
+    top, left, bottom, right = np.ascontiguousarray(boxes[candidates].T)
+    areas = (bottom - top) * (right - left)
+    active = np.ones(len(candidates), bool)
+    kept: list[int] = []
+    while len(kept) < limit and active.any():
+        best = int(active.argmax())
+        kept.append(int(candidates[best]))
+        height = np.maximum(np.minimum(bottom, bottom[best]) - np.maximum(top, top[best]), 0)
+        width = np.maximum(np.minimum(right, right[best]) - np.maximum(left, left[best]), 0)
+        shared = height * width
+        active &= ~(shared / (areas[best] + areas - shared) > np.float32(overlap))
+        active[best] = False
+    return kept
+
+
+def best_classes(scores: list[float], count: int) -> list[int]:
+    """The classes with the highest scores, best first.
+
+    Quantized scores often tie. Which class then wins follows from the heap that the GNU C++
+    library's `partial_sort` keeps, with the worst class at its root, so that heap is kept here too.
+    """
+    heap = list(range(count))
+
+    def replace(root: int, size: int, entry: int) -> None:
+        hole = root
+        while (child := 2 * hole + 1) < size:
+            if child + 1 < size and not scores[heap[child + 1]] > scores[heap[child]]:
+                child += 1
+            heap[hole], hole = heap[child], child
+        while hole > root and scores[heap[parent := (hole - 1) // 2]] > scores[entry]:
+            heap[hole], hole = heap[parent], parent
+        heap[hole] = entry
+
+    for root in reversed(range(count // 2)):
+        replace(root, count, heap[root])
+    for entry in range(count, len(scores)):
+        if scores[entry] > scores[heap[0]]:
+            replace(0, count, entry)
+    for size in reversed(range(1, count)):
+        entry, heap[size] = heap[size], heap[0]
+        replace(0, size, entry)
+    return heap

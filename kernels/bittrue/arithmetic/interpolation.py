@@ -1,0 +1,115 @@
+"""Where a resized image's pixels lie in the source, and how their neighbours are blended."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bittrue.arithmetic.rounding import round_away, shift_right_away
+from bittrue.arithmetic.rules import Rule
+from bittrue.call import Call
+from bittrue.tensor import Array
+
+_FRACTION_BITS = 10
+_ONE = 2**_FRACTION_BITS
+
+
+class Taps(NamedTuple):
+    """For each output position on an axis: its two neighbours, and the weight of the second."""
+
+    first: Array
+    second: Array
+    weight: Array
+
+
+@dataclass(frozen=True)
+class Bilinear(Rule):
+    """`vertical(top, bottom, weight)` gives the terms of one column of the source.
+
+    `horizontal(terms of the left column, terms of the right one, weight)` gives the result.
+    """
+
+    taps: Callable[[Call, int], Taps]
+    vertical: Callable[[Array, Array, Array], tuple[Array, ...]]
+    horizontal: Callable[[tuple[Array, ...], tuple[Array, ...], Array], Array]
+
+
+def nearest_positions(call: Call, axis: int) -> Array:
+    position = _float32_positions(call, axis)
+    nearest = round_away(position) if call.attributes.align_corners else np.floor(position)
+    return _inside(nearest, call, axis)
+
+
+def _spans(call: Call, axis: int) -> tuple[int, int]:
+    """The lengths that are mapped onto each other: the source's, then the result's."""
+    source, result = call.input.shape[axis], call.output.shape[axis]
+    if call.attributes.align_corners and result > 1:
+        return source - 1, result - 1
+    return source, result
+
+
+def _float32_positions(call: Call, axis: int) -> Array:
+    source, result = _spans(call, axis)
+    offset = np.float32(0.5 if call.attributes.half_pixel_centers else 0)
+    steps = np.arange(call.output.shape[axis], dtype=np.float32) + offset
+    return steps * (np.float32(source) / np.float32(result))
+
+
+def _inside(position: Array, call: Call, axis: int) -> Array:
+    inside: Array = np.clip(position, 0, call.input.shape[axis] - 1).astype(np.int32)
+    return inside
+
+
+def _float32_taps(call: Call, axis: int) -> Taps:
+    position = _float32_positions(call, axis)
+    if call.attributes.half_pixel_centers:
+        position -= np.float32(0.5)
+    first, second = (_inside(whole(position), call, axis) for whole in (np.floor, np.ceil))
+    return Taps(first, second, position - first.astype(np.float32))
+
+
+def _float32_vertical(top: Array, bottom: Array, weight: Array) -> tuple[Array, ...]:
+    return top.astype(np.float32) * (1 - weight), bottom.astype(np.float32) * weight
+
+
+def _float32_horizontal(left: tuple[Array, ...], right: tuple[Array, ...], weight: Array) -> Array:
+    rest = 1 - weight
+    total: Array = left[0] * rest + left[1] * rest + right[0] * weight + right[1] * weight
+    return total
+
+
+def _float32_to_code(left: tuple[Array, ...], right: tuple[Array, ...], weight: Array) -> Array:
+    return (_float32_horizontal(left, right, weight) + np.float32(0.5)).astype(np.int32)
+
+
+def _fixed_point_taps(call: Call, axis: int) -> Taps:
+    source, result = _spans(call, axis)
+    step = (_ONE * source + result // 2) // result
+    position = np.arange(call.output.shape[axis], dtype=np.int64) * step
+    if call.attributes.half_pixel_centers:
+        position += step // 2 - _ONE // 2
+    # A step that was rounded up can carry the last pixels past the edge. The runtime reads on.
+    position = np.clip(position, 0, _ONE * (call.input.shape[axis] - 1))
+    first, second = (_inside((position + up) // _ONE, call, axis) for up in (0, _ONE - 1))
+    # A code times two weights has 20 bits more than the code.
+    weight_type = np.int32 if call.input.dtype.itemsize == 1 else np.int64
+    return Taps(first, second, (position % _ONE).astype(weight_type))
+
+
+def _fixed_point_vertical(top: Array, bottom: Array, weight: Array) -> tuple[Array, ...]:
+    return (_between(top.astype(weight.dtype), bottom.astype(weight.dtype), weight),)
+
+
+def _fixed_point_to_code(left: tuple[Array, ...], right: tuple[Array, ...], weight: Array) -> Array:
+    return shift_right_away(_between(left[0], right[0], weight), 2 * _FRACTION_BITS)
+
+
+def _between(first: Array, second: Array, weight: Array) -> Array:
+    blended: Array = (first << _FRACTION_BITS) + (second - first) * weight
+    return blended
+
+
+IN_FLOAT32 = Bilinear(_float32_taps, _float32_vertical, _float32_horizontal)
+CODES_IN_FLOAT32 = Bilinear(_float32_taps, _float32_vertical, _float32_to_code)
+CODES_IN_FIXED_POINT = Bilinear(_fixed_point_taps, _fixed_point_vertical, _fixed_point_to_code)
