@@ -15,6 +15,8 @@ HEADER_LENGTH = "Inference-Header-Content-Length"
 
 # The most that one step inflates, so that the event loop stays responsive and a bomb small.
 _INFLATE_STEP = 2**20
+# A larger body is sure to need a worker, so a full queue refuses it before it is read.
+_SMALL_BODY_BYTES = 2**16
 # Reads a gzip or a zlib header, whichever is there.
 _ANY_HEADER = 32 + zlib.MAX_WBITS
 
@@ -45,6 +47,8 @@ async def _receive(headers: Headers, ticket: Ticket, limit: int) -> bytes:
     if announced > limit:
         raise LimitExceeded(f"the body has {announced:,} bytes; the limit is {limit:,}")
     ticket.check_room(announced)
+    if announced > _SMALL_BODY_BYTES:
+        ticket.check_queue()
     encoding = headers.get("content-encoding", "").strip().lower()
     inflater = None if encoding in ("", "identity") else _Inflater(encoding)
     pieces, size, received, more = [], 0, 0, True

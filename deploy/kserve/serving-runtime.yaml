@@ -1,0 +1,44 @@
+apiVersion: serving.kserve.io/v1alpha1
+kind: ServingRuntime
+metadata:
+  name: bittrue
+spec:
+  annotations:
+    prometheus.kserve.io/port: "8080"
+    prometheus.kserve.io/path: /metrics
+  supportedModelFormats:
+    - name: tflite
+      autoSelect: true
+    - name: onnx
+  protocolVersions: [v2]
+  containers:
+    - name: kserve-container
+      # Point this at the image that you built and pushed.
+      image: bittrue:0.1.0
+      # KServe downloads the model to /mnt/models, and fills in the InferenceService's name.
+      args: [serve, /mnt/models, --port=8080, "--model-name={{.Name}}", --drain-delay=10]
+      ports:
+        - containerPort: 8080
+          protocol: TCP
+      livenessProbe:
+        httpGet:
+          path: /v2/health/live
+          port: 8080
+        initialDelaySeconds: 10
+      readinessProbe:
+        httpGet:
+          path: /v2/health/ready
+          port: 8080
+      resources:
+        requests:
+          cpu: "1"
+          memory: 1Gi
+        limits:
+          cpu: "2"
+          memory: 2Gi
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        runAsNonRoot: true
+        capabilities:
+          drop: [ALL]
