@@ -1,0 +1,87 @@
+import itertools
+import threading
+from concurrent.futures import CancelledError
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bittrue.runtime.memory import Lifetime, plan_arena
+from bittrue.runtime.pool import WorkerPool, available_cpus
+from support.graphs import write_repository
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("count", "chunk"), [(0, 1), (1, 5), (10, 3), (200, 1)])
+def test_spread_covers_each_item_once(threads, count, chunk):
+    done = []
+    WorkerPool(threads).spread(count, chunk, done.extend)
+    assert sorted(done) == list(range(count))
+
+
+def test_jobs_that_spread_work_cannot_deadlock_a_full_pool():
+    pool, done, all_busy = WorkerPool(2), [], threading.Barrier(2)
+
+    def job():
+        all_busy.wait(60)
+        pool.spread(10, 1, done.extend)
+
+    for future in [pool.submit(job, threading.Event()) for _ in range(2)]:
+        future.result(60)
+    assert len(done) == 20
+
+
+def test_a_helpers_failure_reaches_the_caller():
+    both = threading.Barrier(2)
+
+    def work(_items):
+        both.wait(60)
+        if threading.current_thread().name.startswith("bittrue-worker"):
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        WorkerPool(2).spread(2, 1, work)
+
+
+def test_a_stopped_job_gives_up_between_chunks():
+    pool, stop, done = WorkerPool(1), threading.Event(), []
+    future = pool.submit(
+        lambda: pool.spread(9, 3, lambda part: (done.extend(part), stop.set())), stop
+    )
+    with pytest.raises(CancelledError):
+        future.result(60)
+    assert done == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000\n"}, 8),
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "9900000 100000\n"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+    ],
+)
+def test_a_containers_quota_bounds_the_threads(tmp_path, monkeypatch, files, expected):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
+    assert available_cpus(write_repository(tmp_path, files)) == expected
+
+
+@given(st.lists(st.tuples(st.integers(0, 500), st.integers(0, 9), st.integers(0, 4)), max_size=20))
+def test_buffers_that_live_together_never_overlap(entries):
+    lives = {
+        n: Lifetime(size, first, first + span) for n, (size, first, span) in enumerate(entries)
+    }
+    offsets, size = plan_arena(lives)
+    assert all(offsets[n] % 64 == 0 and offsets[n] + lives[n].size <= size for n in lives)
+    for moment in range(14):
+        alive = [
+            (offsets[n], x.size) for n, x in lives.items() if x.first <= moment <= x.last and x.size
+        ]
+        assert all(a + length <= b for (a, length), (b, _) in itertools.pairwise(sorted(alive)))
+
+
+def test_a_chain_needs_only_two_buffers():
+    assert plan_arena({step: Lifetime(640, step, step + 1) for step in range(30)})[1] == 1280
