@@ -15,7 +15,7 @@ _WORKER = Path(__file__).with_name("armnn_worker.py")
 def run(jobs):
     """The outputs by name, for each pair of a model's bytes and its inputs by name."""
     if not _is_installed():
-        pytest.skip("needs Debian's python3-pyarmnn: run .ci/install-oracles")
+        pytest.skip("needs Debian's python3-pyarmnn")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for number, (model, feeds) in enumerate(jobs):
