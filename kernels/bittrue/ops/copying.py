@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from bittrue.arithmetic.rules import Formula, Rule
 from bittrue.call import Call
@@ -65,10 +65,17 @@ class _Assignments:
                 target[...] = formulas[number](source) if number in formulas else source
 
 
+def view_of(array: Array, parts: Iterable[int | slice]) -> Array:
+    """Indexes the leading axes. The ellipsis keeps a result of rank 0 from being a copy."""
+    index: Any = (*parts, ...)
+    view: Array = array[index]
+    return view
+
+
 def along(array: Array, axis: int, part: int | slice) -> Array:
-    """`array[:, :, part]` on any axis. It is a view even if it has rank 0."""
-    return array[(*[slice(None)] * axis, part, ...)]
+    """`array[:, :, part]`, on any axis."""
+    return view_of(array, [*[slice(None)] * axis, part])
 
 
 def box(array: Array, corner: Sequence[int], shape: Sequence[int]) -> Array:
-    return array[(*(slice(at, at + size) for at, size in zip(corner, shape, strict=True)), ...)]
+    return view_of(array, (slice(at, at + size) for at, size in zip(corner, shape, strict=True)))

@@ -77,7 +77,8 @@ def _gather_axes(call: Call) -> tuple[int, int]:
     (table, indexes), given = call.inputs, call.attributes.batch_dims
     axis = resolve_axis(call.attributes.axis, table)
     batch_dims = given + len(indexes.shape) if given < 0 else given
-    if not 0 <= batch_dims <= (most := min(axis, len(indexes.shape))):
+    most = min(axis, len(indexes.shape))
+    if not 0 <= batch_dims <= most:
         raise InvalidInput(f"attribute 'batch_dims' is {given}; it must come to 0 to {most}")
     require_shape(indexes, table.shape[:batch_dims] + indexes.shape[batch_dims:])
     return batch_dims, axis

@@ -115,7 +115,7 @@ class Transpose(Viewing):
 
 class Reverse(Viewing):
     def view(self, call: Call, *inputs: Array) -> Array:
-        return np.flip(inputs[0][..., None], _distinct_axes(call))
+        return np.flip(np.atleast_1d(inputs[0]), _distinct_axes(call))
 
 
 def _reversed(call: Call) -> Shape:

@@ -37,9 +37,9 @@ def _interior(call: Call, output: Array) -> Array:
 class Pad(Copying):
     def __init__(self, call: Call, rule: Move) -> None:
         self._zero, value, output = zero_code(call.output), call.find("value"), call.output
-        if value and value.dtype.kind in "iu":
-            if value.quantization not in (None, output.quantization):
-                raise Unsupported(f"{value.label} is quantized unlike {output.label}")
+        own = value.quantization if value and value.dtype.kind in "iu" else None
+        if value and own not in (None, output.quantization):
+            raise Unsupported(f"{value.label} is quantized unlike {output.label}")
 
     def copies(self, call: Call, inputs: Arrays, outputs: Arrays) -> Copies:
         yield outputs[0], inputs[2].reshape(()) if inputs[2:] else self._zero

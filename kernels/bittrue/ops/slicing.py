@@ -8,7 +8,7 @@ from bittrue.arithmetic.rules import Move
 from bittrue.call import Call
 from bittrue.errors import InvalidInput, Unsupported
 from bittrue.ops.attributes import Attributes, Integer
-from bittrue.ops.copying import Arrays, Copies, Copying, Viewing, box
+from bittrue.ops.copying import Arrays, Copies, Copying, Viewing, box, view_of
 from bittrue.ops.examples import MATRIX, Example, codes, int8, plain
 from bittrue.ops.indexes import DATA, SAME_TYPE, always, require_shape
 from bittrue.ops.operator import ANY_TYPE, INDEXES, Operator, Slot
@@ -136,7 +136,7 @@ class StridedSlice(Viewing):
         known = replace(call, inputs=(whole, replace(begin, data=inputs[1]), *others))
         axes = [each for each in _entries(known) if each is not None]
         parts = (x.positions() if isinstance(x, _Entry) else slice(None) for x in axes)
-        return inputs[0][(*parts, ...)]
+        return view_of(inputs[0], parts)
 
 
 def _strided(call: Call) -> Shape:

@@ -14,7 +14,7 @@ from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.strided import Dimension, advanced, dimensions, nest
 from bittrue.ops import built_in_operators
-from bittrue.ops.copying import Copying
+from bittrue.ops.copying import Copying, view_of
 from bittrue.tensor import Array
 
 _LONGEST_UNROLLED_GATHER = 8
@@ -78,8 +78,8 @@ def write_copies(b: Builder, isa: Isa, kernel: Copying, call: Call) -> None:
 def _in_writing_order(source: Array, target: Array) -> tuple[Array, Array]:
     """The same copy, arranged to walk through the target from front to back."""
     order = sorted(range(target.ndim), key=lambda axis: -abs(target.strides[axis]))
-    turned = (*(slice(None, None, -1 if step < 0 else 1) for step in target.strides), ...)
-    return source[turned].transpose(order), target[turned].transpose(order)
+    turned = [slice(None, None, -1 if step < 0 else 1) for step in target.strides]
+    return view_of(source, turned).transpose(order), view_of(target, turned).transpose(order)
 
 
 def _pieces(b: Builder, inner: Dimension, lanes: int) -> Iterator[tuple[Position, int]]:
