@@ -162,7 +162,10 @@ def _detection(draw):
         "nms_score_threshold": draw.pick((0.0, 0.5, 0.8)),
         "nms_iou_threshold": draw.pick((0.1, 0.3, 0.6, 1.0)),
         "num_classes": classes,
-        "y_scale": 10.0, "x_scale": 9.3, "h_scale": 5.0, "w_scale": 4.1,
+        "y_scale": 10.0,
+        "x_scale": 9.3,
+        "h_scale": 5.0,
+        "w_scale": 4.1,
     }
     inputs = [encodings, scores, unit_interval((boxes, 4), draw.dtype)]
     return Case(draw.op, inputs, [TensorSpec("float32")] * 4, attributes, varying=(0, 1))

@@ -79,6 +79,11 @@ def _float32_horizontal(left: tuple[Array, ...], right: tuple[Array, ...], weigh
     return total
 
 
+def _float32_to_real(left: tuple[Array, ...], right: tuple[Array, ...], weight: Array) -> Array:
+    # Where a code gets a half for its rounding, a float gets +0, and so is never -0.
+    return _float32_horizontal(left, right, weight) + np.float32(0)
+
+
 def _float32_to_code(left: tuple[Array, ...], right: tuple[Array, ...], weight: Array) -> Array:
     return (_float32_horizontal(left, right, weight) + np.float32(0.5)).astype(np.int32)
 
@@ -110,6 +115,6 @@ def _between(first: Array, second: Array, weight: Array) -> Array:
     return blended
 
 
-IN_FLOAT32 = Bilinear(_float32_taps, _float32_vertical, _float32_horizontal)
+IN_FLOAT32 = Bilinear(_float32_taps, _float32_vertical, _float32_to_real)
 CODES_IN_FLOAT32 = Bilinear(_float32_taps, _float32_vertical, _float32_to_code)
 CODES_IN_FIXED_POINT = Bilinear(_fixed_point_taps, _fixed_point_vertical, _fixed_point_to_code)

@@ -4,6 +4,7 @@ import numpy as np
 
 from bittrue.arithmetic import exponential
 from bittrue.arithmetic.rescale import double_rounded
+from bittrue.arithmetic.roots import ROOT_HALF, bit_length
 from bittrue.arithmetic.rounding import (
     INT32_MAX,
     INT32_MIN,
@@ -13,17 +14,16 @@ from bittrue.arithmetic.rounding import (
     shift_right_away,
 )
 from bittrue.arithmetic.rows import RowFunction, ordered_sum
-from bittrue.arithmetic.softmax import SUM_INTEGER_BITS, ByteDistances, below_largest, bit_length
+from bittrue.arithmetic.softmax import SUM_INTEGER_BITS, ByteDistances, below_largest
 from bittrue.call import Call
 from bittrue.tensor import Array
 
 _FOURTH_ROOT_OF_TWO = 2**0.25
-# Fractions with 31 bits: three constants, then the coefficients of a rational approximation.
-_LOG_TWO, _ROOT_HALF, _FOURTH_ROOT_HALF, _CUBIC, _SQUARE, _CONSTANT, _LINEAR = (
+# Fractions with 31 bits: two constants, then the coefficients of a rational approximation.
+_LOG_TWO, _FOURTH_ROOT_HALF, _CUBIC, _SQUARE, _CONSTANT, _LINEAR = (
     round(each * 2**31)
     for each in (
         0.6931471805599453,
-        0.5**0.5,
         1 / _FOURTH_ROOT_OF_TWO,
         11 / 240 * _FOURTH_ROOT_OF_TWO,
         _FOURTH_ROOT_OF_TWO / 20,
@@ -65,12 +65,12 @@ def fixed_point_log_softmax(call: Call) -> RowFunction:
 def _logarithm(total: Array) -> Array:
     """From a sum of at least one, with 12 integer bits, to 5 integer bits."""
     # The runtime's own sum would overflow 32 bits. Halving it instead adds to the power.
-    halvings = bit_length(total, at_least=31) - 31
+    halvings = np.maximum(bit_length(total) - 31, 0)
     total = total >> halvings
     # Of two ways to write it as 2^power times a ratio near 2^(-1/4), the one that fits is taken.
     first = 31 - bit_length(total)
-    second = 31 - bit_length(multiply_high(total, _ROOT_HALF))
-    ratio = np.minimum(2 * multiply_high(total << first, _ROOT_HALF), total << second)
+    second = 31 - bit_length(multiply_high(total, ROOT_HALF))
+    ratio = np.minimum(2 * multiply_high(total << first, ROOT_HALF), total << second)
     ratio = np.minimum(ratio, INT32_MAX)
     quarters = 4 * (SUM_INTEGER_BITS + halvings) - np.minimum(4 * first + 3, 4 * second + 1)
 

@@ -36,7 +36,10 @@ ROOT_MEAN_SQUARE = RealPool(
 def require_symmetric(*operands: Operand) -> None:
     for operand in operands:
         if operand.dtype == np.int16 and operand.zero_point != 0:
-            raise operand.invalid(f"has zero point {operand.zero_point}; for int16 it must be 0")
+            raise Unsupported(
+                f"{operand.label} has zero point {operand.zero_point}; "
+                "for int16 the runtime takes only 0"
+            )
 
 
 def symmetric_mean(call: Call, count: int) -> Formula:

@@ -10,6 +10,7 @@ import numpy as np
 from bittrue.arithmetic import exponential
 from bittrue.arithmetic.reduction import require_symmetric
 from bittrue.arithmetic.rescale import double_rounded, scaled_product, split
+from bittrue.arithmetic.roots import bit_length
 from bittrue.arithmetic.rounding import (
     INT32_MAX,
     clamp,
@@ -27,8 +28,6 @@ from bittrue.errors import Unsupported
 from bittrue.tensor import Array
 
 SUM_INTEGER_BITS = 12
-# A tensor has at most 2^28 elements, and a term is at most 2^19.
-_SUM_BITS = 48
 
 
 def fixed_point_softmax(call: Call) -> SoftmaxSteps:
@@ -126,18 +125,18 @@ class TabulatedReciprocal:
     def __call__(
         self, total: Array, look_up: Callable[[Any], Any] | None = None
     ) -> tuple[Array, ...]:
-        length = bit_length(total, at_least=15)
+        length = bit_length(total)
         key = clamp(shift_right_upward(total << 17, length) - 65536, 0, 65535).astype(np.uint16)
         reciprocal = self.table[key] if look_up is None else look_up(key)
-        # Beyond 31 bits, where the runtime's sum would overflow, every output rounds to zero.
+        # From 32 bits on, where the runtime's sum would overflow, every output rounds to zero.
         return reciprocal.astype(np.int32), np.minimum(length - 1, 31).astype(np.int32)
 
 
 @cache
 def _int16_tables() -> tuple[Array, Array]:
     """Both are indexed by a code plus 32768."""
-    exponentials = interpolated(np.exp, 10 / 65535, 32767)
-    return exponentials, interpolated(lambda x: 1 / (1 + x), 1 / 65535, -32768)
+    exponentials = _on_every_code(np.exp, 10 / 65535, 32767)
+    return exponentials, _on_every_code(lambda x: 1 / (1 + x), 1 / 65535, -32768)
 
 
 def real_softmax(call: Call) -> RowFunction:
@@ -166,17 +165,10 @@ def require_probability_output(call: Call) -> None:
         )
 
 
-def bit_length(total: Array, at_least: int = 0) -> Array:
-    length = np.full_like(total, at_least)
-    for bit in range(at_least, _SUM_BITS):
-        length = length + (total >= 2**bit).astype(np.int64)
-    return length
-
-
 def _reciprocal(output_bits: int, total: Array) -> tuple[Array, ...]:
     """`1 / total` as a Q0 fraction, and the right shift that turns a product into a code."""
     # The runtime's own sum has 32 bits, and overflows with 4096 equal elements.
-    length = bit_length(total, at_least=32 - SUM_INTEGER_BITS)
+    length = bit_length(total)
     estimate = exponential.reciprocal((total << 15) >> (length - 16))
     return saturate_int32(2 * estimate), length + SUM_INTEGER_BITS - 1 - output_bits
 
@@ -186,9 +178,10 @@ def _normalize(low: int, high: int, term: Array, reciprocal: Array, shift: Array
     return clamp(share + low, low, high)
 
 
-def interpolated(curve: Callable[[Array], Array], scale: float, zero_point: int) -> Array:
+def _on_every_code(curve: Callable[[Array], Array], scale: float, zero_point: int) -> Array:
+    """Lines between 513 float64 samples, each moved by half the error in the middle of its line."""
     first, last = scale * (-32768 - zero_point), scale * (32767 - zero_point)
-    step, gain = (last - first) / 512, 65536 / (2 / 65535 * 32767 - 2 / 65535 * -32768)
+    step, gain = (last - first) / 512, 32768
     points = first + np.arange(513) * step
     exact, middles = curve(points) * gain, round_away(curve(points[:-1] + step / 2) * gain)
     knots = round_away(exact)

@@ -173,7 +173,10 @@ EXAMPLES = {
             "num_classes": 2,
             "nms_score_threshold": 0.25,
             "nms_iou_threshold": 0.5,
-            "y_scale": 10, "x_scale": 10, "h_scale": 5, "w_scale": 5,
+            "y_scale": 10,
+            "x_scale": 10,
+            "h_scale": 5,
+            "w_scale": 5,
         },
     )
 }

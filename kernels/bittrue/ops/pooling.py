@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from pydantic import Field
 
-from bittrue.arithmetic.activation import REAL_LIMITS
+from bittrue.arithmetic.activation import REAL_LIMITS, limited
 from bittrue.arithmetic.reduction import RealPool
-from bittrue.arithmetic.rounding import INT32_MIN, clamp
+from bittrue.arithmetic.rounding import INT32_MIN
 from bittrue.arithmetic.rules import Pool
 from bittrue.call import Call
 from bittrue.errors import InvalidInput
@@ -46,9 +46,7 @@ class RealPooling(ReferenceKernel):
         rule, largest = self._rule, np.finfo(np.float32).max
         folded, cells = _fold_windows(call, inputs[0], rule.fold, np.float32(rule.initial))
         low, high = np.clip(REAL_LIMITS[call.activation], -largest, largest).tolist()
-        result = rule.finish(folded, cells.astype(np.float32))
-        # A zero that equals the limit keeps its sign.
-        return np.where(result == 0, result, clamp(result, low, high))
+        return limited(rule.finish(folded, cells.astype(np.float32)), low, high)
 
 
 def _fold_windows(

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from bittrue.arithmetic.rows import Rowwise
-from bittrue.arithmetic.rules import Formula, Move, Reduce
+from bittrue.arithmetic.rules import BYTES, Formula, Move, Reduce
 from bittrue.call import Call
 from bittrue.ops.attributes import Attributes
 from bittrue.ops.examples import FLOAT32, MATRIX, REALS, Example, int8, plain
@@ -76,7 +76,8 @@ class Extreme(ReferenceKernel):
 
     def __init__(self, call: Call, rule: Move) -> None:
         source, output = call.input, call.output
-        if source.dtype.kind in "iu" and source.quantization != output.quantization:
+        holds_codes = source.dtype.name in (*BYTES, "int16")
+        if holds_codes and source.quantization != output.quantization:
             raise output.invalid(f"must have the scale and zero point of {source.label}")
         self.largest = call.op in ("ReduceMax", "ReduceAny")
         if source.dtype.kind == "f":
