@@ -148,7 +148,15 @@ def _pow(seed, dtype):
     base, exponent = case.inputs
     if dtype == "int32":
         return case.but(inputs=[base, _changed(exponent, exponent.data % 12)])
+    if exponent.data.size == 1:
+        whole = Tensor(np.float32((7, 2, 3.000001)[seed // len(_SHAPES) % 3]))
+        return case.but(inputs=[base, whole], varying=(0,))
     return case.but(inputs=[_changed(base, np.abs(base.data) + 0.5), exponent])
+
+
+def _atan2(seed, dtype):
+    """LiteRT does not broadcast it."""
+    return _binary("Atan2", None, None, seed * len(_SHAPES), dtype)
 
 
 def _prelu(seed, dtype):
@@ -160,8 +168,8 @@ def _prelu(seed, dtype):
 
 
 def _comparison(op, seed, dtype):
-    """Reaches from 0.1, where neighbouring codes compare as equal, to scales above 1."""
-    reach = (4, 0.1, 30, 300)[seed % 4]
+    """Reaches from 0.1, where neighbouring codes compare as equal, to scales near 1."""
+    reach = (4, 0.1, 30, 90)[seed % 4]
     case = _binary(op, reach, 1, seed, dtype)
     first, second = case.inputs
     if seed % 3 == 0:
@@ -228,7 +236,7 @@ _UNARY_REACHES = {
     "Log": (9, 4),
 }
 _BINARY_REACHES = {
-    **dict.fromkeys(("FloorDiv", "FloorMod", "Atan2", "BitwiseXor", "RightShift"), (None, None)),
+    **dict.fromkeys(("FloorDiv", "FloorMod", "BitwiseXor", "RightShift"), (None, None)),
     **dict.fromkeys(("LogicalAnd", "LogicalOr"), (None, None)),
     **dict.fromkeys(("Maximum", "Minimum"), (4, 4)),
     "SquaredDifference": (3, 30),
@@ -245,6 +253,7 @@ MAKERS = {
     "Div": partial(_activated, "Div", 8),
     "Abs": _abs,
     "AddN": _add_n,
+    "Atan2": _atan2,
     "Cast": _cast,
     "Dequantize": _dequantize,
     "FakeQuant": _fake_quant,

@@ -22,8 +22,8 @@ from bittrue.arithmetic.rounding import (
     clamp,
     multiply_high,
     saturate_int32,
-    shift_right_away,
     to_integer,
+    wrap_int32,
 )
 from bittrue.arithmetic.rules import Elementwise, Formula
 from bittrue.call import Call, Operand
@@ -50,11 +50,18 @@ def _bit_length(value: Array) -> Array:
     return length
 
 
+def _unchecked_shift(value: Array, bits: Array) -> Array:
+    """`shift_right_away` as x86-64 runs it when nothing keeps `bits` within 0 to 31."""
+    mask = wrap_int32((1 << (bits & 63)) - 1)
+    carries = (value & mask) > (mask >> 1) + (value < 0).astype(np.int64)
+    shifted: Array = (value >> (bits & 31)) + carries.astype(np.int64)
+    return shifted
+
+
 def quotient(call: Call) -> Formula:
     """The dividend, shifted as far left as it goes, times a reciprocal of the divisor."""
     first, second = call.inputs
-    with np.errstate(all="ignore"):
-        ratio = first.scale / (second.scale * call.output.scale)
+    ratio = float(first.scale) / (float(second.scale) * float(call.output.scale))
     multiplier, exponent = map(int, split_flushing(ratio))
     low, high = code_limits(call)
 
@@ -67,7 +74,7 @@ def quotient(call: Call) -> Formula:
         headroom = 31 - _bit_length(np.where(dividend < 0, ~dividend, dividend))
         product = multiply_high(multiply_high(dividend << headroom, inverse), multiplier)
         right = headroom + length - 1 - exponent
-        steps = shift_right_away(product, clamp(right, 0, 62))
+        steps = _unchecked_shift(product, right)
         return clamp(steps + call.output.zero_point, low, high)
 
     return Formula(divide)
@@ -97,6 +104,11 @@ def comparison(compare: Callable[[Array, Array], Array]) -> Elementwise:
     """Compares real values rounded to steps of 1/256, or integers that have no scales as such."""
 
     def in_steps(operand: Operand) -> Callable[[Array], Array]:
+        if operand.scale >= 1:
+            raise Unsupported(
+                f"{operand.label} has scale {operand.scale:g}; "
+                "the runtime has no result unless it is below 1"
+            )
         rescale = double_rounded(operand.scale)
         return lambda codes: rescale(centered(codes, operand) << 8)
 

@@ -77,14 +77,16 @@ def interpolated_tanh(codes: Array, multiplier: int = 3, shift: int = 0) -> Arra
     """The argument is `codes * multiplier / 2^shift`, in steps of 1 / (3 * 2^12)."""
     value = shift_right_upward(codes.astype(np.int32) * multiplier, shift)
     above_half = _interpolated(np.abs(value), 8, 0xFFFF << 8) - 2**23
-    return np.where(value >= 0, above_half + 2**7, 2**7 - 1 - above_half) >> 8
+    result: Array = np.where(value >= 0, above_half + 2**7, 2**7 - 1 - above_half) >> 8
+    return result
 
 
 def interpolated_logistic(codes: Array, multiplier: int = 3, shift: int = 0) -> Array:
     """The argument is as for `interpolated_tanh`."""
     value = shift_right_upward(codes.astype(np.int32) * multiplier, shift)
     upper = _interpolated(np.abs(value), 9, 0x7FFF << 10)
-    return np.where(value >= 0, upper + 2**9, 2**25 - upper + 2**9 - 1) >> 10
+    result: Array = np.where(value >= 0, upper + 2**9, 2**25 - upper + 2**9 - 1) >> 10
+    return result
 
 
 def _interpolated(magnitude: Array, bits: int, limit: int) -> Array:

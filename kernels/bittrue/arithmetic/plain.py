@@ -27,12 +27,11 @@ def activated(function: Callable[[Array, Array], Array]) -> Elementwise:
     return Elementwise(derive)
 
 
-def _finite_limits(dtype: DType, activation: str) -> Array:
+def _finite_limits(dtype: DType, activation: str) -> tuple[Array, Array]:
     info = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
     low, high = REAL_LIMITS[activation]
-    return np.array(
-        [info.min if low == -np.inf else low, info.max if high == np.inf else high], object
-    ).astype(dtype)
+    lowest = np.array(info.min if low == -np.inf else low, dtype)
+    return lowest, np.array(info.max if high == np.inf else high, dtype)
 
 
 def refuse_any(operand: Operand, values: Array, is_wrong: Array, why: str) -> None:
@@ -65,10 +64,38 @@ def float_remainder(a: Array, b: Array) -> Array:
     return np.where((rest != 0) & ((b < 0) != (rest < 0)), rest + b, rest)
 
 
-def integer_power(base: Array, exponent: Array) -> Array:
-    """By way of float64. What does not fit becomes the lowest int32, as on x86-64."""
-    power = np.rint(np.power(base.astype(np.float64), exponent.astype(np.float64)))
-    return np.where(np.abs(power) < 2.0**31, power, -(2.0**31)).astype(np.int32)
+def power(call: Call) -> Formula:
+    """One exponent for a whole tensor, if it is close to a positive integer, multiplies."""
+    source, exponents = call.inputs
+    if exponents.size != 1 or exponents.shape == source.shape:
+        return Formula(_power_in_float64)
+
+    def raised(base: Array, exponent: Array) -> Array:
+        distinct = np.unique(exponent if exponents.data is None else exponents.data).tolist()
+        if len(distinct) == 1 and 0.5 < distinct[0] < 2**31:
+            whole = round(distinct[0])
+            if abs(distinct[0] - whole) < 1e-5:
+                return _power_by_squaring(base, whole)
+        return _power_in_float64(base, exponent)
+
+    return Formula(raised)
+
+
+def _power_in_float64(base: Array, exponent: Array) -> Array:
+    """An integer that does not fit becomes the lowest int32, as on x86-64."""
+    result: Array = np.power(base.astype(np.float64), exponent.astype(np.float64))
+    if base.dtype.kind != "f":
+        result = np.where(np.abs(result) < 2.0**31, np.rint(result), -(2.0**31))
+    return result.astype(base.dtype)
+
+
+def _power_by_squaring(base: Array, exponent: int) -> Array:
+    result, limits = base, _finite_limits(base.dtype, "NONE")
+    for bit in f"{exponent:b}"[1:]:
+        result = limited(result * result, *limits)
+        if bit == "1":
+            result = limited(result * base, *limits)
+    return result
 
 
 def total(*terms: Array) -> Array:

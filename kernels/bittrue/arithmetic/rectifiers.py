@@ -3,7 +3,7 @@
 import numpy as np
 
 from bittrue.arithmetic.activation import limits_as_codes
-from bittrue.arithmetic.integer import centered, float32_ratio
+from bittrue.arithmetic.integer import centered, float64_ratio
 from bittrue.arithmetic.rescale import double_rounded, requantize, split_flushing
 from bittrue.arithmetic.rounding import (
     clamp,
@@ -19,10 +19,9 @@ from bittrue.tensor import Array
 
 
 def _rescale(call: Call, slope: float | np.float32 = 1.0) -> Formula:
-    """From the input's steps to the output's, by a ratio that is worked out in float32."""
-    with np.errstate(all="ignore"):
-        scales = call.input.scale, np.float32(slope), call.output.scale
-        return double_rounded(float32_ratio(*map(np.asarray, scales)))
+    """From the input's steps to the output's."""
+    scales = call.input.scale, np.float32(slope), call.output.scale
+    return double_rounded(float64_ratio(*map(np.asarray, scales)))
 
 
 def _as_code(call: Call, steps: Array) -> Array:
@@ -69,6 +68,7 @@ def prelu(call: Call) -> Formula:
 
 def hard_swish(call: Call, codes: Array) -> Array:
     """The input on the output's grid, times a gate from 0 to 1. All of it is in int16."""
+    # Unlike those of the other activations, the ratios are worked out in float32.
     fine, fine_scale = centered(codes, call.input).astype(np.int64) << 7, call.input.scale / 128
     multiplier, exponent = _split_int16(fine_scale / call.output.scale)
     gate_multiplier, gate_exponent = _split_int16(fine_scale / np.float32(3 / 2**15))

@@ -26,6 +26,11 @@ class FakeQuantAttributes(Attributes):
     num_bits: Positive = Field(8, le=16)
 
 
+def _gelu_work(call: Call) -> int:
+    # Codes are looked up, but each float goes through the interpreter's own erfc.
+    return call.input.size * (128 if call.input.dtype.kind == "f" else 2)
+
+
 def _prelu_shape(call: Call) -> Shape:
     source, alpha = call.inputs
     if broadcast_shape(call) != source.shape:
@@ -47,7 +52,7 @@ OPERATORS = (
         for name in (*_ACTIVATIONS, *_ON_POSITIVES, *_ON_REALS, "Abs", "Exp")
     ),
     unary_operator("LeakyRelu", NUMBERS, attributes=LeakyReluAttributes),
-    unary_operator("Gelu", NUMBERS, attributes=GeluAttributes),
+    replace(unary_operator("Gelu", NUMBERS, attributes=GeluAttributes), work=_gelu_work),
     unary_operator("FakeQuant", ("float32",), attributes=FakeQuantAttributes),
     unary_operator("Cast", ANY_TYPE, ANY_TYPE),
     replace(unary_operator("Neg", NUMBERS), keeps_quantization=True),

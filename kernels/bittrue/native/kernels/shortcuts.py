@@ -35,16 +35,13 @@ class Form:
 
 
 def byte_form(b: Builder, formula: Formula, call: Call) -> Form | None:
-    """None where the formula is to be traced as it stands."""
-    if sum(x.dtype.itemsize for x in call.inputs) > 2 or any(c.size > 1 for c in formula.constants):
-        return None
-    operands = (*call.inputs, call.output)
-    if any(x.dtype == bool for x in call.inputs):
-        return None
-    length = _traced_length(formula, call)
+    """None where the formula is to be traced as it stands. Refuses one that cannot be."""
+    operands, length = (*call.inputs, call.output), _traced_length(formula, call)
     is_wide = any(x.dtype.itemsize > 1 for x in operands)
-    if length <= _SHORT_FORMULA or (is_wide and length < math.inf):
+    if length is not None and (length <= _SHORT_FORMULA or is_wide or not _fits(formula, call)):
         return None
+    if not _fits(formula, call):
+        raise Unsupported(f"the native backend has no vector form of it for {call.input.dtype}")
     # Indexed by the inputs' raw bits.
     inputs = np.ix_(*(every_code(operand.dtype) for operand in call.inputs))
     with np.errstate(all="ignore"):
@@ -56,15 +53,25 @@ def byte_form(b: Builder, formula: Formula, call: Call) -> Form | None:
     return cheap or _look_up(b, table)
 
 
-def _traced_length(formula: Formula, call: Call) -> float:
-    """The number of instructions, or infinity if the formula has no vector form."""
+def _fits(formula: Formula, call: Call) -> bool:
+    """Whether 16 bits of input decide the result."""
+    return (
+        sum(x.dtype.itemsize for x in call.inputs) <= 2
+        and all(x.dtype != bool for x in call.inputs)
+        and all(constant.size == 1 for constant in formula.constants)
+    )
+
+
+def _traced_length(formula: Formula, call: Call) -> int | None:
+    """The number of instructions, or None if the formula has no vector form."""
     code = Code()
     dtypes = [x.dtype for x in call.inputs] + [x.dtype for x in formula.constants]
     operands = (Vec.full(code, 0, dtype, 1) for dtype in dtypes)
     try:
         traced(formula.function, *operands)
-    except Unsupported:
-        return math.inf
+    except (Unsupported, AttributeError, LookupError, TypeError, ValueError):
+        # The others are how numpy code fails on a value that is not an array.
+        return None
     return len(code.body.splitlines())
 
 

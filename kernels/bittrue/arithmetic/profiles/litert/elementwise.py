@@ -113,8 +113,8 @@ _ARITHMETIC: Table = {
     ),
     "FloorMod": binary(_dividing(plain.rule(np.remainder)), ("int8", "int16", "int32", "int64"))
     | binary(plain.rule(plain.float_remainder), _FLOAT),
-    "Pow": binary(replace(plain.rule(plain.integer_power), check=plain.check_exponent), _INT32)
-    | binary(plain.rule(nearest(np.power), _LIBRARY), _FLOAT),
+    "Pow": binary(Elementwise(plain.power, plain.check_exponent), _INT32)
+    | binary(Elementwise(plain.power, tolerance=_LIBRARY), _FLOAT),
     "AddN": unary(plain.rule(plain.total), ("int32", "float32")),
     "Maximum": binary(plain.rule(plain.larger), (*_CODES, *_WIDE)),
     "Minimum": binary(plain.rule(plain.smaller), (*_CODES, *_WIDE)),
