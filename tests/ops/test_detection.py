@@ -43,8 +43,12 @@ def at_anchors(anchors, scores, **changes):
     """Boxes that are their anchors, with a score for each class."""
     arrays = np.zeros((1, len(anchors), 4)), [scores], anchors
     attributes = {
-        "max_detections": 4, "max_classes_per_detection": 1, "use_regular_nms": False,
-        "nms_score_threshold": 0.25, "nms_iou_threshold": 0.5, "num_classes": len(scores[0]),
+        "max_detections": 4,
+        "max_classes_per_detection": 1,
+        "use_regular_nms": False,
+        "nms_score_threshold": 0.25,
+        "nms_iou_threshold": 0.5,
+        "num_classes": len(scores[0]),
         **dict.fromkeys(("y_scale", "x_scale", "h_scale", "w_scale"), 1.0),
     }
     inputs = [Tensor(np.array(each, np.float32)) for each in arrays]

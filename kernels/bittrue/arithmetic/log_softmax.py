@@ -42,7 +42,7 @@ def real_log_softmax(rows: Array) -> Array:
 
 def fixed_point_log_softmax(call: Call) -> RowFunction:
     output, (low, high) = call.output, call.output.type_range
-    if (output.scale, output.zero_point) != (1 / 16, high):
+    if (float(output.scale), output.zero_point) != (1 / 16, high):
         raise output.invalid(
             f"has scale {output.scale:g} and zero point {output.zero_point}; "
             f"a log softmax of {output.dtype} needs 1/16 and {high}"

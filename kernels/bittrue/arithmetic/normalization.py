@@ -22,7 +22,7 @@ def real_unit_length(rows: Array) -> Array:
 def fixed_point_unit_length(call: Call) -> RowFunction:
     output, zero_point = call.output, call.input.zero_point
     low, high = output.type_range
-    if (output.scale, output.zero_point) != (1 / 128, low + 128):
+    if (float(output.scale), output.zero_point) != (1 / 128, low + 128):
         raise output.invalid(
             f"has scale {output.scale:g} and zero point {output.zero_point}; "
             f"an L2 normalization of {output.dtype} needs 1/128 and {low + 128}"
