@@ -17,8 +17,8 @@ from bittrue.arithmetic.rescale import (
     requantize,
     split_flushing,
 )
+from bittrue.arithmetic.roots import bit_length, inverse_root
 from bittrue.arithmetic.rounding import (
-    INT32_MAX,
     clamp,
     multiply_high,
     saturate_int32,
@@ -30,8 +30,6 @@ from bittrue.call import Call, Operand
 from bittrue.errors import Unsupported
 from bittrue.tensor import Array
 
-_HALF_ROOT_OF_TWO = 1518500250
-
 
 def check_divisor(call: Call, inputs: Sequence[Array]) -> None:
     divisor, codes = call.inputs[1], inputs[1]
@@ -42,12 +40,6 @@ def check_divisor(call: Call, inputs: Sequence[Array]) -> None:
 def check_radicand(call: Call, inputs: Sequence[Array]) -> None:
     why = "that code stands for a negative number, which has no square root"
     refuse_any(call.input, inputs[0], inputs[0] < call.input.zero_point, why)
-
-
-def _bit_length(value: Array) -> Array:
-    """For integers from 0 to 2^53. Of a float64, it is the exponent's field less its bias."""
-    length: Array = np.maximum((value.astype(np.float64).view(np.int64) >> 52) - 1022, 0)
-    return length
 
 
 def _unchecked_shift(value: Array, bits: Array) -> Array:
@@ -69,9 +61,9 @@ def quotient(call: Call) -> Formula:
         signed = centered(b, second).astype(np.int64)
         dividend = centered(a, first).astype(np.int64)
         dividend, divisor = np.where(signed < 0, -dividend, dividend), np.maximum(np.abs(signed), 1)
-        length = _bit_length(divisor)
+        length = bit_length(divisor)
         inverse = saturate_int32(2 * exponential.reciprocal(divisor << (31 - length)))
-        headroom = 31 - _bit_length(np.where(dividend < 0, ~dividend, dividend))
+        headroom = 32 - bit_length(2 * np.where(dividend < 0, ~dividend, dividend) + 1)
         product = multiply_high(multiply_high(dividend << headroom, inverse), multiplier)
         right = headroom + length - 1 - exponent
         steps = _unchecked_shift(product, right)
@@ -134,18 +126,10 @@ def root(call: Call) -> Formula:
 
 
 def int8_reciprocal_root(call: Call, codes: Array) -> Array:
-    """Five steps of Newton's iteration with 3 integer bits. Zero gives the highest code."""
+    """By way of a number with 20 fraction bits. Zero gives the highest code."""
     steps = np.maximum(centered(codes, call.input), 1).astype(np.int64)
-    pairs = (31 - _bit_length(steps)) // 2 - 1
-    half, estimate = steps << (2 * pairs - 2), np.full_like(steps, 2**28)
-    for _ in range(5):
-        cube = saturate_int32(multiply_high(multiply_high(estimate, estimate), estimate) << 6)
-        estimate = multiply_high(estimate, 3 << 27) - multiply_high(half, cube)
-        estimate = saturate_int32(estimate << 3)
-    inverse = multiply_high(estimate, _HALF_ROOT_OF_TWO) << np.maximum(pairs - 11, 0)
-    inverse, exponent = np.where(steps == 1, INT32_MAX, inverse), np.minimum(pairs - 11, 0)
-    in_fixed_point = fixed_point(double_rounding, inverse, exponent + 20)(np.ones_like(steps))
-
+    inverse, right = inverse_root(steps)
+    in_fixed_point = fixed_point(double_rounding, inverse, 20 - right)(np.ones_like(steps))
     output = call.output
     multiplier, exponent = split_flushing(1 / np.float64(np.sqrt(call.input.scale) * output.scale))
     rescale = fixed_point(double_rounding, multiplier, exponent - 20)
