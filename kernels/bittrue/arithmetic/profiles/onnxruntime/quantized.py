@@ -1,0 +1,40 @@
+"""The neutral operators on codes."""
+
+from bittrue.arithmetic import integer, qlinear, real
+from bittrue.arithmetic.movement import Join
+from bittrue.arithmetic.rescale import float32_rounded
+from bittrue.arithmetic.rules import (
+    BYTES,
+    Elementwise,
+    Pool,
+    Reduce,
+    Table,
+    TabulatedSoftmax,
+    binary,
+    unary,
+)
+
+WEIGHTED_SUM = integer.weighted_sum(qlinear.product_ratio, float32_rounded, qlinear.code_limits)
+_EVERY_PAIRING = {(of, weights, of): WEIGHTED_SUM for of in BYTES for weights in BYTES}
+_RECODE = Elementwise(lambda call: qlinear.recoding(call.input, call.output))
+
+RULES: Table = {
+    "Conv2D": _EVERY_PAIRING,
+    "DepthwiseConv2D": _EVERY_PAIRING,
+    "FullyConnected": _EVERY_PAIRING,
+    "Add": binary(Elementwise(qlinear.add)),
+    "Mul": binary(Elementwise(qlinear.multiply)),
+    "MaxPool2D": unary(Pool(qlinear.largest_code)),
+    "Mean": unary(Reduce(qlinear.mean)),
+    "Concatenation": unary(Join(qlinear.recoding)),
+    "Softmax": unary(TabulatedSoftmax(qlinear.softmax)),
+    "Logistic": unary(qlinear.tabulated(lambda _call, real: qlinear.logistic(real))),
+    "LeakyRelu": unary(qlinear.tabulated(qlinear.leaky_relu)),
+    "Quantize": {
+        **{("float32", to): Elementwise(qlinear.quantize) for to in (*BYTES, "int16")},
+        **{(of, to): _RECODE for of in BYTES for to in BYTES},
+    },
+    "Dequantize": {
+        (of, "float32"): Elementwise(real.dequantize) for of in (*BYTES, "int16", "int32")
+    },
+}
