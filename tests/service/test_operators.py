@@ -69,7 +69,7 @@ def test_every_example_runs_and_verifies(client, op):
     described = client.get(url).json()
     body = described["example"]
     body["outputs"] = client.post(f"{url}/infer", json=body).json()["outputs"]
-    assert any(body["outputs"][0]["data"])
+    assert any(body["outputs"][0]["data"]) != (op == "ZerosLike")
     assert client.post(f"{url}/verify", json=body).json()["match"]
 
 
