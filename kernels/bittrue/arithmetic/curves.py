@@ -5,16 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from bittrue.arithmetic import exponential
+from bittrue.arithmetic.int16_tables import interpolate, sample_curve
 from bittrue.arithmetic.real import decode
 from bittrue.arithmetic.rounding import (
     clamp,
     round_away,
-    saturate_int16,
-    shift_right_upward,
     to_integer,
 )
 from bittrue.arithmetic.rules import Elementwise, Formula
-from bittrue.call import Call, Operand
+from bittrue.call import Call
 from bittrue.errors import Unsupported
 from bittrue.tensor import Array, DType
 
@@ -57,24 +56,11 @@ def sampled(call: Call, codes: Array, curve: Callable[[Array], Array]) -> Array:
     """LiteRT's table of a float32 function: every byte, or every 128th int16 and lines between."""
     if codes.dtype != np.int16:
         return _rounded_away(call, in_output_steps(call, codes, curve))
-    samples, entry = int16_samples(call.input, call.output, curve), 256 + (codes >> 7)
-    slope = (samples[entry + 1] - samples[entry]).astype(np.int16).astype(np.int32)
-    return (samples[entry] + shift_right_upward(slope * (codes & 127), 7)).astype(np.int16)
-
-
-def int16_samples(source: Operand, target: Operand, curve: Callable[[Array], Array]) -> Array:
-    """513 samples, each moved by half of the error in the middle of the line that it starts."""
-    ends = np.array(source.type_range, np.int32)
-    first, last = decode(ends, np.asarray(source.scale), source.zero_points)
-    lowest, highest = decode(ends, np.asarray(target.scale), target.zero_points)
-    step, gain = (last - first) / 512, 2**16 / (highest - lowest)
-    knots = first + np.arange(513, dtype=np.float32) * step
-    steps = curve(knots) * gain
-    starts = round_away(steps[:-1])
-    error = round_away((steps[1:] + starts) / 2) - round_away(curve(knots[:-1] + step / 2) * gain)
-    samples = np.append(starts - round_away(error / 2), round_away(curve(last[None]) * gain))
-    # Where the curve overflows, the error is NaN: the sample is then the curve's own.
-    return saturate_int16(to_integer(np.where(np.isnan(samples), steps, samples)))
+    ends = np.array(call.input.type_range, np.int32)
+    inputs, (lowest, highest) = (
+        decode(ends, np.asarray(each.scale), each.zero_points) for each in (call.input, call.output)
+    )
+    return interpolate(sample_curve(curve, inputs, 2**16 / (highest - lowest)), codes)
 
 
 def litert_logistic(call: Call, codes: Array) -> Array:

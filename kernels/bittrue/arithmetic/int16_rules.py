@@ -8,6 +8,7 @@ import numpy as np
 
 from bittrue.arithmetic import int16_curves, integer
 from bittrue.arithmetic.activation import code_limits
+from bittrue.arithmetic.int16_tables import require_symmetric
 from bittrue.arithmetic.rounding import clamp, shift_right_away
 from bittrue.arithmetic.rules import Elementwise, Formula
 from bittrue.call import Call, Operand
@@ -19,12 +20,7 @@ def symmetric(rule: Elementwise) -> Elementwise:
     """Refuses a zero point other than 0, as the runtime does."""
 
     def derive(call: Call) -> Formula:
-        for operand in (*call.inputs, call.output):
-            if operand.zero_point:
-                raise Unsupported(
-                    f"{operand.label} has zero point {operand.zero_point}; "
-                    "for int16 the runtime takes only 0"
-                )
+        require_symmetric(*call.inputs, call.output)
         return rule.derive(call)
 
     return replace(rule, derive=derive)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bittrue.arithmetic import integer
+from bittrue.arithmetic.int16_tables import require_symmetric
 from bittrue.arithmetic.rescale import double_rounded, requantize, split_flushing
 from bittrue.arithmetic.rounding import clamp, shift_right_upward, wrap_int32
 from bittrue.arithmetic.rows import RowFunction, ordered_product
 from bittrue.arithmetic.rules import Formula, Rule
-from bittrue.call import Call, Operand
+from bittrue.call import Call
 from bittrue.errors import Unsupported
 from bittrue.tensor import Array
 
@@ -31,15 +32,6 @@ REAL_LARGEST = RealPool(
 ROOT_MEAN_SQUARE = RealPool(
     0, lambda total, cell: total + cell * cell, lambda total, count: np.sqrt(total / count)
 )
-
-
-def require_symmetric(*operands: Operand) -> None:
-    for operand in operands:
-        if operand.dtype == np.int16 and operand.zero_point != 0:
-            raise Unsupported(
-                f"{operand.label} has zero point {operand.zero_point}; "
-                "for int16 the runtime takes only 0"
-            )
 
 
 def symmetric_mean(call: Call, count: int) -> Formula:

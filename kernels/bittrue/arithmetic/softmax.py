@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bittrue.arithmetic import exponential
-from bittrue.arithmetic.reduction import require_symmetric
+from bittrue.arithmetic.int16_tables import interpolate, require_symmetric, sample_curve
 from bittrue.arithmetic.rescale import double_rounded, scaled_product, split
 from bittrue.arithmetic.roots import bit_length
 from bittrue.arithmetic.rounding import (
@@ -179,13 +179,6 @@ def _normalize(low: int, high: int, term: Array, reciprocal: Array, shift: Array
 
 
 def _on_every_code(curve: Callable[[Array], Array], scale: float, zero_point: int) -> Array:
-    """Lines between 513 float64 samples, each moved by half the error in the middle of its line."""
-    first, last = scale * (-32768 - zero_point), scale * (32767 - zero_point)
-    step, gain = (last - first) / 512, 32768
-    points = first + np.arange(513) * step
-    exact, middles = curve(points) * gain, round_away(curve(points[:-1] + step / 2) * gain)
-    knots = round_away(exact)
-    knots[:-1] -= round_away((round_away((exact[1:] + knots[:-1]) / 2) - middles) / 2)
-    whole = clamp(knots, -32768, 32767).astype(np.int32)
-    lines = whole[:-1, None] + shift_right_upward(np.diff(whole)[:, None] * np.arange(128), 7)
-    return lines.reshape(-1).astype(np.int16)
+    """In the order of the codes, from a table made in float64."""
+    samples = sample_curve(curve, scale * (np.array([-32768.0, 32767.0]) - zero_point), 32768)
+    return interpolate(samples, np.arange(-32768, 32768))
