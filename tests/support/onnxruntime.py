@@ -27,7 +27,7 @@ def session(model, level=DEFAULT, optimized_path=None):
     """`model` is a path, bytes or a ModelProto.
 
     Without VNNI, products of uint8 and int8 saturate in pairs. The option set here makes constant
-    weights uint8 on such a CPU, but it is a graph pass: at UNOPTIMIZED, use `with_unsigned_weights`.
+    weights uint8 on such a CPU. It is a graph pass: at UNOPTIMIZED, use `with_unsigned_weights`.
     """
     options = ort.SessionOptions()
     options.graph_optimization_level = level

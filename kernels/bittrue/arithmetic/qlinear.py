@@ -1,4 +1,4 @@
-"""ONNX Runtime's formulas on codes. All of them work in float32, and round ties to even."""
+"""ONNX Runtime's formulas on codes. They rescale in floating point, and round ties to even."""
 
 import math
 from collections.abc import Callable
@@ -42,7 +42,7 @@ class DecodedAverage(Rule):
 
 @dataclass(frozen=True)
 class FittedQuantize(Rule):
-    """`fit(lowest, highest)` gives the scale and zero point for `encode(real, scale, zero_point)`."""
+    """`fit(lowest, highest)` gives the scale and the zero point that `encode` takes."""
 
     fit: Callable[[Array, Array], tuple[Array, Array]]
     encode: Callable[[Array, Array, Array], Array]
@@ -188,10 +188,11 @@ def leaky_relu(call: Call, real: Array) -> Array:
 
 
 def logistic(real: Array) -> Array:
-    """A rational approximation, with every step of both polynomials fused."""
+    """A rational approximation, with every step of both polynomials fused. It can pass 1."""
     x = clamp(real, -_LOGISTIC_REACH, _LOGISTIC_REACH)
     above, below = (_polynomial(each, x * x) for each in (_LOGISTIC_ABOVE, _LOGISTIC_BELOW))
-    return clamp(above * x / below + np.float32(0.5), 0, 1)
+    result: Array = np.maximum(above * x / below + np.float32(0.5), np.float32(0))
+    return result
 
 
 def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
@@ -206,13 +207,14 @@ def softmax(call: Call) -> SoftmaxSteps:
     if call.attributes.beta != 1:
         raise Unsupported(f"beta is {call.attributes.beta:g}; the runtime's softmax has none")
     step, (low, high) = float(call.input.scale), call.output.type_range
-    room = math.log(_LARGEST / np.float32(max(call.input.shape[-1], 1)))
+    room = float(np.float32(math.log(_LARGEST / np.float32(max(call.input.shape[-1], 1)))))
     lift = (room - _SOFTMAX_HEADROOM) / step
     terms = np.exp((lift - np.arange(256)) * step).astype(np.float32)
     with np.errstate(over="ignore"):
-        gain, zero_point = np.floor(1 / call.output.scale), call.output.zero_point
+        gain, zero_point = np.float64(np.floor(1 / call.output.scale)), call.output.zero_point
 
     def normalize(term: Array, total: Array) -> Array:
-        return clamp(to_integer(round_even(term * gain / total)) + zero_point, low, high)
+        share = term.astype(np.float64) * gain / total.astype(np.float64)
+        return clamp(to_integer(round_even(share)) + zero_point, low, high)
 
     return SoftmaxSteps(terms, terms, lambda total: (total,), normalize)

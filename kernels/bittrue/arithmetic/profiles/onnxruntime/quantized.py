@@ -5,6 +5,7 @@ from bittrue.arithmetic.movement import Join
 from bittrue.arithmetic.rescale import float32_rounded
 from bittrue.arithmetic.rules import (
     BYTES,
+    Accumulate,
     Elementwise,
     Pool,
     Reduce,
@@ -15,6 +16,8 @@ from bittrue.arithmetic.rules import (
 )
 
 WEIGHTED_SUM = integer.weighted_sum(qlinear.product_ratio, float32_rounded, qlinear.code_limits)
+REAL_SUM = Accumulate(qlinear.real_total)
+AVERAGE = qlinear.DecodedAverage(qlinear.average, qlinear.mean)
 _EVERY_PAIRING = {(of, weights, of): WEIGHTED_SUM for of in BYTES for weights in BYTES}
 _RECODE = Elementwise(lambda call: qlinear.recoding(call.input, call.output))
 

@@ -1,0 +1,34 @@
+"""ONNX's own quantized operators. Each has the rule of the neutral operator that it runs as."""
+
+from bittrue.arithmetic import qlinear, real
+from bittrue.arithmetic.profiles.onnxruntime import quantized
+from bittrue.arithmetic.rules import BYTES, Accumulate, Elementwise, Formula, Rule, Table, unary
+
+_EXACT_SUM = Accumulate(lambda _call: Formula(lambda total: total))
+_CODES = (*BYTES, "int16", "uint16")
+
+
+def _like(op: str) -> Rule:
+    return next(iter(quantized.RULES[op].values()))
+
+
+RULES: Table = {
+    "QuantizeLinear": {("float32", to): Elementwise(qlinear.quantize) for to in _CODES},
+    "DequantizeLinear": {
+        (of, "float32"): Elementwise(real.dequantize) for of in (*_CODES, "int32")
+    },
+    "DynamicQuantizeLinear": {
+        ("float32", "uint8"): qlinear.FittedQuantize(qlinear.fit_uint8, qlinear.encoder(0, 255))
+    },
+    "QLinearConv": unary(quantized.WEIGHTED_SUM),
+    "ConvInteger": {(of, "int32"): _EXACT_SUM for of in BYTES},
+    "QLinearAdd": unary(_like("Add")),
+    "QLinearMul": unary(_like("Mul")),
+    "QLinearSigmoid": unary(_like("Logistic")),
+    "QLinearLeakyRelu": unary(_like("LeakyRelu")),
+    "QLinearSoftmax": unary(_like("Softmax")),
+    "QLinearAveragePool": unary(quantized.AVERAGE),
+    "QLinearGlobalAveragePool": unary(_like("Mean")),
+    "QLinearConcat": {("float32", each, each): _like("Concatenation") for each in BYTES},
+    "QLinearWhere": {("bool", each, each): Elementwise(qlinear.recoded_choice) for each in BYTES},
+}

@@ -1,0 +1,214 @@
+"""ONNX's quantized convolutions and pools, over one or two axes."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from bittrue.arithmetic.qlinear import DecodedAverage
+from bittrue.arithmetic.real import decode
+from bittrue.arithmetic.rules import BYTES, Accumulate, Reduce
+from bittrue.call import Call, Operand
+from bittrue.errors import InvalidInput, Unsupported
+from bittrue.ops import convolution, pooling, reduction
+from bittrue.ops.adapter import (
+    Translation,
+    adapted,
+    coded,
+    coded_slots,
+    named,
+    parameter_slots,
+    viewed,
+    zero_point_slot,
+)
+from bittrue.ops.attributes import AnyCase, Attributes, Count, Positive
+from bittrue.ops.examples import Example, plain
+from bittrue.ops.kernel import ReferenceKernel
+from bittrue.ops.operator import Slot
+from bittrue.ops.qlinear import INT8, UNARY, as_operands, parameters, result_slot
+from bittrue.tensor import Array, Shape, TensorSpec
+
+
+class LayoutAttributes(Attributes):
+    channels_last: bool = Field(False, description="x and y have their channels on the last axis")
+
+
+class _Sliding(LayoutAttributes):
+    auto_pad: Annotated[Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"], AnyCase] = "NOTSET"
+    pads: tuple[Count, ...] = Field((), description="Before each axis, then after each")
+    strides: tuple[Positive, ...] = ()
+
+
+class QLinearConvAttributes(_Sliding):
+    kernel_shape: tuple[Positive, ...] = Field((), description="Follows from the weights")
+    dilations: tuple[Positive, ...] = ()
+    group: Positive = 1
+
+
+class QLinearAveragePoolAttributes(_Sliding):
+    kernel_shape: tuple[Positive, ...]
+    ceil_mode: bool = Field(False, description="Keep a last window that overhangs the image")
+    count_include_pad: bool = Field(False, description="Padding counts in the divisor")
+
+
+class _CountingAttributes(pooling.PoolAttributes):
+    counts_padding: bool = False
+
+
+class DecodedPooling(ReferenceKernel):
+    def __init__(self, call: Call, rule: DecodedAverage) -> None:
+        self._rule, self._to_code = rule, rule.derive(call)
+        self._scale, self._zero_point = np.asarray(call.input.scale), call.input.zero_points
+
+    def compute(self, call: Call, *inputs: Array) -> Array:
+        window = pooling.pool_window(call)
+        axes, count = (window.rows, window.columns), window.rows.taps * window.columns.taps
+        if all((axis.taps, axis.before, axis.outputs) == (axis.size, 0, 1) for axis in axes):
+            centered = inputs[0].astype(np.int32) - self._zero_point
+            return self._rule.whole(call, count)(centered.sum((1, 2), np.int32, keepdims=True))
+        reals = decode(inputs[0], self._scale, self._zero_point)
+        total, cells = pooling._fold_windows(call, reals, np.add, np.float32(0))
+        counts_padding = getattr(call.attributes, "counts_padding", False)
+        return self._to_code(total, np.asarray(count) if counts_padding else cells)
+
+
+_AVERAGE = replace(
+    named(pooling.OPERATORS, "AveragePool2D"),
+    attributes=_CountingAttributes,
+    kernels={DecodedAverage: DecodedPooling},
+)
+
+
+def _spatial_rank(call: Call) -> int:
+    shape = list(call.input.shape)
+    if len(shape) < 3:
+        raise call.input.invalid(f"has shape {shape}; it needs a batch, channels and one more axis")
+    return len(shape) - 2
+
+
+def _as_image(operand: Operand, channels_last: bool = False) -> Operand:
+    """NHWC. One axis becomes the width."""
+    moved = viewed(operand, lambda x: x if channels_last else np.moveaxis(x, 1, -1))
+    return viewed(moved, lambda x: x[:, None] if x.ndim == 3 else x)
+
+
+def _image(call: Call) -> Operand:
+    if (rank := _spatial_rank(call)) > 2:
+        raise Unsupported(f"{call.input.label} has {rank} spatial axes; one or two are supported")
+    return _as_image(coded(call, "x"), call.attributes.channels_last)
+
+
+def _in_own_layout(call: Call, translation: Translation) -> Translation:
+    channels_last = call.attributes.channels_last
+    translation = replace(translation, order=None if channels_last else (0, 3, 1, 2))
+    if _spatial_rank(call) == 2:
+        return translation
+    height = 1 if channels_last else 2
+    return replace(translation, reshape=lambda shape: shape[:height] + shape[height + 1 :])
+
+
+def _listed(call: Call, name: str, default: int, per_axis: int = 1) -> Shape:
+    rank = _spatial_rank(call)
+    values: Shape = getattr(call.attributes, name, ()) or (default,) * (rank * per_axis)
+    if len(values) != rank * per_axis:
+        raise InvalidInput(
+            f"attribute {name!r} has {len(values)} values; {call.input.label} needs {rank * per_axis}"
+        )
+    return values if rank == 2 else tuple(x for value in values for x in (default, value))
+
+
+def _window(call: Call, image: Operand, taps: Shape) -> dict[str, Any]:
+    """The neutral strides and padding."""
+    strides, dilations = _listed(call, "strides", 1), _listed(call, "dilations", 1)
+    pads, auto_pad, padding = _listed(call, "pads", 0, 2), call.attributes.auto_pad, []
+    for axis, (size, stride) in enumerate(zip(image.shape[1:3], strides, strict=True)):
+        reach = (taps[axis] - 1) * dilations[axis] + 1
+        before, after = pads[axis::2] if auto_pad == "NOTSET" else (0, 0)
+        if auto_pad.startswith("SAME"):
+            total = max((size - 1) // stride * stride + reach - size, 0)
+            before = (total + (auto_pad == "SAME_LOWER")) // 2
+            after = total - before
+        elif getattr(call.attributes, "ceil_mode", False):
+            overhang = -(before + size + after - reach) % stride
+            # The added window must begin inside the image.
+            after += overhang if after + overhang < reach else 0
+        padding.append((before, after))
+    return {"strides": strides, "padding": padding}
+
+
+def _convolve(call: Call) -> Translation:
+    image, weights, groups = _image(call), coded(call, "w", 0), call.attributes.group
+    weights.require_rank(len(call.input.shape), "output channels, input channels, kernel")
+    if call.attributes.kernel_shape not in ((), weights.shape[2:]):
+        raise weights.invalid(
+            f"has shape {list(weights.shape)}, but kernel_shape is "
+            f"{list(call.attributes.kernel_shape)!r:.80}"
+        )
+    if weights.shape[1] * groups != image.shape[3]:
+        raise image.invalid(
+            f"has {image.shape[3]} channels, but the weights take {groups} groups of "
+            f"{weights.shape[1]}"
+        )
+    filters = _as_image(weights)
+    attributes = _window(call, image, filters.shape[1:3])
+    attributes["dilations"] = _listed(call, "dilations", 1)
+    inputs = [image, filters, *filter(None, [call.find("b")])]
+    operator = named(convolution.OPERATORS, "Conv2D")
+    return _in_own_layout(call, Translation(operator, inputs, coded(call, "y"), attributes))
+
+
+def _average(call: Call) -> Translation:
+    image, taps = _image(call), _listed(call, "kernel_shape", 1)
+    attributes = _window(call, image, taps)
+    attributes |= {"filter_size": taps, "counts_padding": call.attributes.count_include_pad}
+    return _in_own_layout(call, Translation(_AVERAGE, [image], coded(call, "y"), attributes))
+
+
+def _global_average(call: Call) -> Translation:
+    axes = np.arange(_spatial_rank(call)) + (1 if call.attributes.channels_last else 2)
+    inputs = [coded(call, "x"), Operand("axes", axes.dtype, axes.shape, data=axes)]
+    operator = named(reduction.OPERATORS, "Mean")
+    return Translation(operator, inputs, coded(call, "y"), {"keep_dims": True})
+
+
+OPERATORS = (
+    adapted(
+        "QLinearConv",
+        (
+            *coded_slots("x"),
+            *coded_slots("w"),
+            *parameter_slots("y"),
+            Slot("b", ("int32",), optional=True),
+        ),
+        result_slot("y"),
+        _convolve,
+        Accumulate,
+        QLinearConvAttributes,
+    ),
+    adapted(
+        "ConvInteger",
+        (Slot("x", BYTES), Slot("w", BYTES), zero_point_slot("x"), zero_point_slot("w")),
+        Slot("y", ("int32",)),
+        _convolve,
+        Accumulate,
+        QLinearConvAttributes,
+    ),
+    adapted("QLinearAveragePool", *UNARY, _average, DecodedAverage, QLinearAveragePoolAttributes),
+    adapted("QLinearGlobalAveragePool", *UNARY, _global_average, Reduce, LayoutAttributes),
+)
+
+_IMAGE = plain(np.arange(-3, 6).reshape(1, 1, 3, 3), "int8")
+_FILTER = plain(np.reshape([1, 2, 3, -1], (1, 1, 2, 2)), "int8")
+_POOLED = [*as_operands(_IMAGE), *parameters(0.25)]
+
+EXAMPLES = {
+    "QLinearConv": Example(
+        [*as_operands(_IMAGE), *as_operands(_FILTER), *parameters(1), plain([3])],
+        INT8,
+        {"pads": [0, 0, 1, 1]},
+    ),
+    "ConvInteger": Example([_IMAGE, _FILTER, plain(1, "int8")], TensorSpec("int32")),
+    "QLinearAveragePool": Example(_POOLED, INT8, {"kernel_shape": [2, 2]}),
+    "QLinearGlobalAveragePool": Example(_POOLED, INT8),
+}
