@@ -17,6 +17,18 @@ class Node:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     # Readers keep a node that they cannot express, so that one error can list them all.
     unsupported: str | None = None
+    # The then and else graphs of If, or the condition and body of While.
+    subgraphs: tuple["Graph", ...] = ()
+
+
+@dataclass(frozen=True)
+class State:
+    """An optional input, `before`, whose value for the next run is the tensor `after`."""
+
+    before: int
+    after: int
+    # The position of its first value among the initializer's outputs. None: it starts at zero.
+    initial: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,3 +44,8 @@ class Graph:
     output_aliases: Mapping[str, int] = field(default_factory=dict)
     # The int8 constants that a file stores in four bits each.
     int4_constants: frozenset[int] = frozenset()
+    states: tuple[State, ...] = ()
+    # It runs once, to give states their first values.
+    initializer: "Graph | None" = None
+    # Tensors that nodes overwrite, as a file has them. A reader's result has states instead.
+    variables: frozenset[int] = frozenset()

@@ -7,6 +7,9 @@ from bittrue.errors import LimitExceeded
 from bittrue.tensor import Shape
 
 MAX_RANK = 8
+# For one run of a While, with all the loops inside it.
+LOOP_ITERATIONS = 2**16
+LOOP_WORK = 2**33
 
 
 @dataclass(frozen=True)

@@ -54,8 +54,8 @@ class Inference:
 
     @property
     def expected_seconds(self) -> float:
-        executor, specs = self._model.if_compiled(self._selection), self._model.default.inputs.specs
-        converts = any(DTYPES[x.datatype] != specs[name].dtype for name, x in self._inputs.items())
+        executor, find = self._model.if_compiled(self._selection), self._model.default.inputs.find
+        converts = any(DTYPES[x.datatype] != find(name).dtype for name, x in self._inputs.items())
         if executor is None or converts or any(x.dequantize for _, _, x in self._outputs):
             return math.inf
         cost = self.cost if executor is self._model.default else executor.cost(self._shapes)
@@ -70,7 +70,7 @@ class Inference:
         arrays = self._decode()
         decoded = time.perf_counter()
         executor = self._model.executor(self._selection)
-        results = executor.run(arrays)
+        results = executor.run(arrays, states=bool(executor.states.specs))
         computed = time.perf_counter()
         fields: dict[str, Any] = {} if self._request.id is None else {"id": self._request.id}
         fields |= {"model_name": self._model.name, "model_version": self._model.version}
@@ -136,7 +136,8 @@ class Inference:
         for name, tensor in self._inputs.items():
             arrays[name] = reader.read(f"input {tensor.name!r:.200}", tensor, tuple(tensor.shape))
         reader.finish()
-        for name, spec in self._model.default.inputs.specs.items():
+        for name in arrays:
+            spec = self._model.default.inputs.find(name)
             if arrays[name].dtype != spec.dtype:
                 arrays[name] = quantize(arrays[name], spec, self._selection, self._model.pool)
         return arrays

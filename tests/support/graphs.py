@@ -3,6 +3,7 @@
 import numpy as np
 
 from bittrue import Quantization, TensorSpec
+from bittrue.formats.tflite.schema import HANDLE
 from bittrue.formats.tflite.writer import write_tflite
 from bittrue.graph import Graph, Node
 
@@ -34,6 +35,17 @@ class GraphBuilder:
         output = self.tensor(name, shape, **options)
         self.nodes.append(Node(op, tuple(inputs), (output,), attributes or {}))
         return output
+
+    def handle(self, name):
+        """A resource variable's."""
+        options = {"dtype": HANDLE, "quantization": None}
+        return self.node("VarHandle", [], name, (), {"shared_name": name}, **options)
+
+    def assign(self, handle, value):
+        self.nodes.append(Node("AssignVariable", (handle, value), ()))
+
+    def control(self, op, inputs, outputs, *subgraphs):
+        self.nodes.append(Node(op, tuple(inputs), tuple(outputs), subgraphs=subgraphs))
 
     def graph(self, *outputs, **aliases):
         parts = tuple(self.tensors), self.constants, tuple(self.nodes), tuple(self.inputs)

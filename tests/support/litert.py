@@ -46,3 +46,15 @@ def _invoked(model, feeds, **options):
 
 def _read(interpreter, tensors):
     return {details["name"]: interpreter.get_tensor(details["index"]) for details in tensors}
+
+
+def run_in_turn(model, feeds):
+    """The outputs of one interpreter for each of the feeds, as it carries its state along."""
+    interpreter = _invoked(model, feeds[0], experimental_op_resolver_type=REFERENCE)
+    results = [_read(interpreter, interpreter.get_output_details())]
+    for each in feeds[1:]:
+        for details in interpreter.get_input_details():
+            interpreter.set_tensor(details["index"], each[details["name"]])
+        interpreter.invoke()
+        results.append(_read(interpreter, interpreter.get_output_details()))
+    return results

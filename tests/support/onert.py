@@ -8,13 +8,13 @@ import pytest
 
 
 def run(model, inputs):
-    """The outputs for a .tflite model's bytes. Inputs and outputs go by position."""
+    """The outputs for a .tflite or .circle model's bytes. Inputs and outputs go by position."""
     # The package's own `infer` fails on uint8 inputs, so its steps are taken one by one.
     api = pytest.importorskip(
-        "onert.native.libnnfw_api_pybind", reason="needs onert: run .ci/install-oracles"
+        "onert.native.libnnfw_api_pybind", reason="needs onert: make .venv/.has-oracles"
     )
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.tflite")
+        path = Path(folder, "model.circle" if model[4:8] == b"CIR0" else "model.tflite")
         path.write_bytes(model)
         session = api.infer.nnfw_session(str(path), "cpu")
         session.set_prepare_config(api.prepare_config.ENABLE_INTERNAL_OUTPUT_ALLOC)

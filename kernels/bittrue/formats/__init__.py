@@ -1,6 +1,7 @@
 """Model files. Knowledge of a format stops here: every reader returns a Graph."""
 
 from bittrue.errors import InvalidModel, Unsupported
+from bittrue.formats.tflite.dialects import DIALECTS
 from bittrue.formats.tflite.reader import read_tflite
 from bittrue.formats.tflite.schema import FILE_IDENTIFIER
 from bittrue.graph import Graph
@@ -9,16 +10,19 @@ from bittrue.graph import Graph
 def read_model(content: bytes) -> tuple[Graph, str]:
     """Returns the graph and its format's default profile. The content decides, not the name."""
     identifier = content[4:8]
-    if identifier == FILE_IDENTIFIER:
-        return read_tflite(content), "litert"
-    if identifier == b"CIR0":
-        raise Unsupported("this is a .circle file; only .tflite files can be read")
+    if dialect := DIALECTS.get(identifier):
+        return read_tflite(content, dialect), dialect.default_profile
     # An ONNX file opens with two protobuf fields: a small IR version, then a higher field's tag.
     if len(content) > 8 and content[0] == 0x08 and 0 < content[1] < 0x40 and content[2] >= 0x10:
-        raise Unsupported("this is an ONNX file; only .tflite files can be read")
+        raise Unsupported("this is an ONNX file; only .tflite and .circle files can be read")
     if content.startswith(b"version https://git-lfs"):
         raise InvalidModel("this is a Git LFS pointer, not the model; run 'git lfs pull'")
     raise InvalidModel(
         f"not a .tflite file: it has {len(content):,} bytes, "
         f"and bytes 4 to 7 are {identifier!r}, not {FILE_IDENTIFIER!r}"
     )
+
+
+def platform_of(content: bytes) -> str:
+    """The format of a model that can be read, as the Open Inference Protocol names one."""
+    return f"{DIALECTS[content[4:8]].name}_flatbuffer"

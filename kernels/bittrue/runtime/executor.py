@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bittrue.errors import InvalidInput
+from bittrue.errors import InvalidInput, LimitExceeded
 from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
 from bittrue.runtime.batching import runs_by_sample
@@ -18,6 +18,7 @@ from bittrue.runtime.inputs import Ports, bind_inputs, split_batch
 from bittrue.runtime.plan import Plan
 from bittrue.runtime.pool import WorkerPool
 from bittrue.runtime.prepare import PreparedGraph, stored_shapes
+from bittrue.runtime.states import States
 from bittrue.runtime.step import Selection
 from bittrue.tensor import Array, Shape, TensorSpec
 
@@ -49,6 +50,8 @@ class Executor:
         self._plan = self._new_plan(self._stored_shapes)
         self._resized: dict[tuple[Shape, ...], Plan] = {}
         self._resizing = threading.Lock()
+        self.states = States(self._prepared, self.by_sample)
+        self._results = (*graph.outputs, *(state.after for state in graph.states))
         self.inputs = self._ports("input", graph.inputs, graph.input_aliases)
         self.outputs = self._ports("output", graph.outputs, graph.output_aliases)
 
@@ -57,10 +60,10 @@ class Executor:
         backends = {stage.step.key.backend for stage in self._plan.nodes}
         return backends.pop() if len(backends) == 1 else self.selection.backend
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, ArrayLike], states: bool = False) -> dict[str, Array]:
         plan, values, samples = self._begin(inputs)
         graph = self._graph
-        for index in graph.outputs:
+        for index in self._results:
             spec = graph.tensors[index]
             if samples > 1:
                 MODEL_LIMITS.check_shape(
@@ -79,7 +82,8 @@ class Executor:
             plan.run(dict(values), 1, self._pool)
         else:
             self._pool.spread(samples, self._chunk_size(plan, samples), run_chunk)
-        return {graph.tensors[i].name: self._as_sent(values[i]) for i in graph.outputs}
+        outputs = {graph.tensors[i].name: self._as_sent(values[i]) for i in graph.outputs}
+        return outputs | self.states.final(values, samples) if states else outputs
 
     def trace(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         plan, values, samples = self._begin(inputs)
@@ -102,6 +106,7 @@ class Executor:
             inferred = self._prepared.infer(self._in_graph_order(shapes))
             tensors, work, seconds = inferred.shapes, inferred.work, math.inf
         elements = sum(math.prod(tensors[index]) for index in self._graph.outputs)
+        elements += self.states.elements
         return Cost(samples, samples * elements, samples * work, max(samples, 1) * seconds)
 
     def warm_up(self) -> None:
@@ -109,7 +114,7 @@ class Executor:
         specs = self.inputs.specs.values()
         zeros = {spec.name: np.zeros(spec.shape or (), spec.dtype) for spec in specs}
         # Zeros are not a legal input of every model.
-        with suppress(InvalidInput):
+        with suppress(InvalidInput, LimitExceeded):
             for _ in range(2):
                 self.run(zeros)
 
@@ -120,6 +125,9 @@ class Executor:
             index: array.reshape(samples, *shape)
             for index, array, shape in zip(self._input_tensors, arrays, shapes, strict=True)
         }
+        if self.states.specs:
+            MODEL_LIMITS.check_shape("the batch's state", (samples, self.states.elements))
+            values |= self.states.bind(inputs, samples)
         return self._plan_for(shapes), values, samples
 
     def _as_sent(self, samples: Array) -> Array:
@@ -163,4 +171,4 @@ class Executor:
                 TensorSpec(stored.dtype, stored.quantization, shape, stored.name, signature)
             )
         names = {alias: self._graph.tensors[index].name for alias, index in aliases.items()}
-        return Ports(side, specs, names)
+        return Ports(side, specs, names, self.states.specs)

@@ -10,16 +10,29 @@ from bittrue.tensor import Array, Shape, TensorSpec, as_array
 
 
 class Ports:
-    """A model's inputs, or its outputs, by their names and a signature's aliases."""
+    """A model's inputs, or its outputs, by their names and a signature's aliases.
 
-    def __init__(self, side: str, specs: Sequence[TensorSpec], aliases: Mapping[str, str]) -> None:
+    The `states` are not among the `specs`, but `find` knows them.
+    """
+
+    def __init__(
+        self,
+        side: str,
+        specs: Sequence[TensorSpec],
+        aliases: Mapping[str, str],
+        states: Mapping[str, TensorSpec] | None = None,
+    ) -> None:
+        self._states = states or {}
         self._side = side
         self.specs = {spec.name: spec for spec in specs}
         self._names = {**aliases, **{name: name for name in self.specs}}
 
     def find(self, name: str) -> TensorSpec:
+        if name in self._states:
+            return self._states[name]
         if name not in self._names:
             known = ", ".join(f"{name!r:.200}" for name in self.specs)
+            known += "".join(f", state {name!r:.200}" for name in self._states)
             raise InvalidInput(f"unknown {self._side} {name!r:.200}; the model has {known}")
         return self.specs[self._names[name]]
 
@@ -29,7 +42,7 @@ class Ports:
 
 
 def bind_inputs(ports: Ports, inputs: Mapping[str, ArrayLike]) -> list[Array]:
-    """The arrays in the model's order, each of its input's datatype."""
+    """The arrays in the model's order, each of its input's datatype. States are left out."""
     if not isinstance(inputs, Mapping):
         example = next(iter(ports.specs), "name")
         raise InvalidInput(f"the inputs must be given by name, as in {{{example!r:.200}: array}}")
@@ -38,7 +51,7 @@ def bind_inputs(ports: Ports, inputs: Mapping[str, ArrayLike]) -> list[Array]:
         spec = ports.find(name)
         if spec.name in arrays:
             raise InvalidInput(f"input {spec.name!r:.200} is given twice, once by its alias")
-        arrays[spec.name] = _typed(values, spec)
+        arrays[spec.name] = typed(values, spec)
     ports.require_all(arrays)
     return [arrays[name] for name in ports.specs]
 
@@ -68,7 +81,7 @@ def split_batch(
     return tuple((1, *shape[1:]) for shape in shapes), shapes[0][0]
 
 
-def _typed(values: ArrayLike, spec: TensorSpec) -> Array:
+def typed(values: ArrayLike, spec: TensorSpec) -> Array:
     array = as_array(values)
     if array.dtype == spec.dtype:
         return array

@@ -25,6 +25,11 @@ class Model:
         return tuple(self._executor.outputs.specs.values())
 
     @property
+    def states(self) -> tuple[TensorSpec, ...]:
+        """What a recurrent model carries from one run to the next. The caller keeps it."""
+        return tuple(self._executor.states.specs.values())
+
+    @property
     def profile(self) -> str:
         return self._executor.selection.profile
 
@@ -33,9 +38,13 @@ class Model:
         """What runs the nodes: `native`, `reference`, or `auto` for some of each."""
         return self._executor.backend
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """The outputs by name, in the file's order. A batch is spread over the worker threads."""
-        return self._executor.run(inputs)
+    def run(self, inputs: Mapping[str, ArrayLike], states: bool = False) -> dict[str, Array]:
+        """The outputs by name, in the file's order. A batch is spread over the worker threads.
+
+        `inputs` may name states; the others start from their initial values. With `states=True`
+        their final values follow the outputs, under the same names.
+        """
+        return self._executor.run(inputs, states)
 
     def trace(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Every computed tensor of one sample, by name, in the order of the nodes."""

@@ -3,16 +3,20 @@
 import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from bittrue.native.program import Routine
+from bittrue.runtime.control import Control
 from bittrue.runtime.pool import WorkerPool
-from bittrue.runtime.prepare import PreparedGraph, naming_node
+from bittrue.runtime.prepare import PreparedGraph, naming_node, stored_shapes
 from bittrue.runtime.stages import NativeStage, NodeStage, Stage
 from bittrue.tensor import Array, Shape
+
+# A subgraph runs on the thread that reached its node. This pool never starts another.
+_SAME_THREAD = WorkerPool(1)
 
 
 class Plan:
@@ -23,15 +27,24 @@ class Plan:
         inferred = prepared.infer(input_shapes)
         self.shapes, self.constants, self.work = inferred.shapes, inferred.constants, inferred.work
         self.nodes: list[NodeStage] = []
+        self._results = {*graph.outputs, *(state.after for state in graph.states)}
+        # With control flow, one run's time says nothing of the next one's.
+        self._is_timed = not inferred.subgraphs
         for index, step in inferred.steps.items():
             with naming_node(index, graph.nodes[index]):
+                if isinstance(step.kernel, Control):
+                    routines = tuple(
+                        Plan(part, stored_shapes(part.graph, part.graph.inputs))
+                        for part in inferred.subgraphs[index]
+                    )
+                    step = replace(step, kernel=replace(step.kernel, routines=routines))
                 self.nodes.append(
                     NodeStage(graph.nodes[index], step.resize(step.call), self.constants)
                 )
         self._stages = self._group_native_nodes()
         last_reader = {index: stage for stage in self._stages for index in stage.reads}
         self._dead_after = [
-            [i for i in set(stage.reads) if last_reader[i] is stage and i not in graph.outputs]
+            [i for i in set(stage.reads) if last_reader[i] is stage and i not in self._results]
             for stage in self._stages
         ]
         # The best time seen. It decides how work is shared out, and never changes a result.
@@ -50,8 +63,19 @@ class Plan:
             stage.run(values, samples, pool)
             for index in dead:
                 del values[index]
-        seconds = (time.perf_counter() - started) / samples
-        self.seconds_per_sample = min(self.seconds_per_sample, seconds)
+        if self._is_timed:
+            seconds = (time.perf_counter() - started) / samples
+            self.seconds_per_sample = min(self.seconds_per_sample, seconds)
+
+    def call(
+        self, inputs: Sequence[Array], states: Mapping[int, Array] | None = None
+    ) -> list[Array]:
+        """Runs a subgraph once. The results may share memory with inputs and constants."""
+        graph = self._graph
+        values = {index: each[None] for index, each in zip(graph.inputs, inputs, strict=True)}
+        values.update(states or {})
+        self.run(values, 1, _SAME_THREAD)
+        return [values[i][0, ...] if i in values else self.constants[i] for i in graph.outputs]
 
     def trace(self, values: dict[int, Array], pool: WorkerPool) -> None:
         """Runs one sample node by node, and leaves every tensor in `values`."""
@@ -73,10 +97,10 @@ class Plan:
         return stages
 
     def _link(self, indexes: list[int]) -> Stage:
-        graph, stages = self._graph, [self.nodes[index] for index in indexes]
+        stages = [self.nodes[index] for index in indexes]
         later = {i for stage in self.nodes[indexes[-1] + 1 :] for i in stage.reads}
         members = [(s.node, s.step.task) for s in stages if isinstance(s.step.task, Routine)]
-        linked = NativeStage(self.constants, members, needed_later=later | set(graph.outputs))
+        linked = NativeStage(self.constants, members, needed_later=later | self._results)
         for index, stage, task in zip(indexes, stages, linked.tasks, strict=True):
             self.nodes[index] = replace(stage, step=replace(stage.step, task=task))
         # On its own, a node can be split over the pool.

@@ -11,7 +11,9 @@ from bittrue.errors import Error, InvalidInput, InvalidModel, Unsupported
 from bittrue.graph import Graph, Node
 from bittrue.limits import MODEL_LIMITS
 from bittrue.ops.operator import Operator
+from bittrue.registry import Key
 from bittrue.runtime.catalog import default_catalog
+from bittrue.runtime.control import Control, bind, control_operator, result_shapes
 from bittrue.runtime.step import Selection, Step
 from bittrue.tensor import Array, Shape
 
@@ -31,25 +33,44 @@ class Inferred:
     shapes: dict[int, Shape]
     constants: dict[int, Array]
     steps: dict[int, Step] = field(default_factory=dict)
+    subgraphs: dict[int, list["PreparedGraph"]] = field(default_factory=dict)
 
     @property
     def work(self) -> int:
         return sum(step.operator.work(step.call) for step in self.steps.values())
 
 
+class _RefusedNodes(Unsupported):
+    """A subgraph's refusals, which join those of the graph around it."""
+
+    def __init__(self, reasons: Sequence[str]) -> None:
+        super().__init__("unsupported operators: " + " | ".join(reasons))
+        self.reasons = reasons
+
+
 class PreparedGraph:
     """Constructing it raises one error that lists every unsupported operator."""
 
-    def __init__(self, graph: Graph, selection: Selection) -> None:
+    def __init__(self, graph: Graph, selection: Selection, is_inner: bool = False) -> None:
         self.graph, self._selection = graph, selection
+        self._supplied = () if is_inner else (*graph.inputs, *(s.before for s in graph.states))
         self._kernels: dict[int, Step] = {}
         self._stored_shapes = stored_shapes(graph, graph.inputs)
         self.stored = state = self._begin(self._stored_shapes)
         refusals: dict[str, list[int]] = {}
+        self.initializer: PreparedGraph | None = None
+        if graph.initializer:
+            try:
+                self.initializer = PreparedGraph(graph.initializer, selection, is_inner=True)
+            except _RefusedNodes as refusal:
+                refusals |= {f"{each}, in the graph of CallOnce": [] for each in refusal.reasons}
         for index, node in enumerate(graph.nodes):
             try:
                 self._advance(state, index, node)
                 continue
+            except _RefusedNodes as refusal:
+                for reason in refusal.reasons:
+                    refusals.setdefault(f"{reason} of {node.op}", []).append(index)
             except Unsupported as refusal:
                 refusals.setdefault(f"{node.op}: {refusal}", []).append(index)
             except Error as error:
@@ -59,13 +80,14 @@ class PreparedGraph:
                     raise kind(f"node {index} ({node.op}): {error}") from None
             state.shapes.update(zip(node.outputs, stored_shapes(graph, node.outputs), strict=True))
         if refusals:
-            lines = [f"{reason} ({_spell_nodes(nodes)})" for reason, nodes in refusals.items()]
-            raise Unsupported("unsupported operators: " + " | ".join(lines))
-        if not graph.outputs:
+            lines = [reason + _spell_nodes(nodes) for reason, nodes in refusals.items()]
+            raise _RefusedNodes(lines) if is_inner else Unsupported(str(_RefusedNodes(lines)))
+        if not graph.outputs and not is_inner:
             raise InvalidModel("the model has no outputs")
         for index in graph.outputs:
             if index not in state.shapes:
                 raise InvalidModel(f"no node computes output {graph.tensors[index].name!r:.200}")
+        self._check_states(state, Unsupported)
         # A kernel that saw a folded value may have to be prepared again for other shapes.
         folded = state.constants.keys() - graph.constants.keys()
         self._kernels = {
@@ -81,11 +103,22 @@ class PreparedGraph:
         for index, node in enumerate(self.graph.nodes):
             with naming_node(index, node):
                 self._advance(state, index, node)
+        self._check_states(state, InvalidInput)
         return state
+
+    def _check_states(self, inferred: Inferred, kind: type[Error]) -> None:
+        for state in self.graph.states:
+            before, after = inferred.shapes[state.before], inferred.shapes[state.after]
+            if before != after:
+                raise kind(
+                    f"state {self.graph.tensors[state.before].name!r:.200} would go from shape "
+                    f"{list(before)} to {list(after)}; a state must keep its shape"
+                )
 
     def _begin(self, input_shapes: Sequence[Shape]) -> Inferred:
         graph = self.graph
         shapes = dict(zip(graph.inputs, input_shapes, strict=True))
+        shapes |= {each.before: graph.tensors[each.before].shape or () for each in graph.states}
         for index, shape in shapes.items():
             MODEL_LIMITS.check_shape(f"input {graph.tensors[index].name!r:.200}", shape)
         shapes |= {index: values.shape for index, values in graph.constants.items()}
@@ -94,9 +127,13 @@ class PreparedGraph:
     def _advance(self, state: Inferred, index: int, node: Node) -> None:
         if node.unsupported:
             raise Unsupported(node.unsupported)
-        operator = default_catalog().operators[node.op]
+        operator = (
+            control_operator(node.op) if node.subgraphs else default_catalog().operators[node.op]
+        )
         call = self._call(state, operator, node)
-        if (folded := self._fold(operator, call)) is not None:
+        if node.subgraphs:
+            shapes = self._advance_control(state, index, node, call)
+        elif (folded := self._fold(operator, call)) is not None:
             state.constants.update(zip(node.outputs, folded, strict=True))
             shapes = [each.shape for each in folded]
         else:
@@ -108,13 +145,37 @@ class PreparedGraph:
             shapes = [each.shape for each in step.call.outputs]
         state.shapes.update(zip(node.outputs, shapes, strict=True))
 
+    def _advance_control(self, state: Inferred, index: int, node: Node, call: Call) -> list[Shape]:
+        bindings, parts, reasons = bind(call, node.subgraphs), [], []
+        for binding in bindings:
+            try:
+                parts.append(PreparedGraph(binding.graph, self._selection, is_inner=True))
+            except _RefusedNodes as refusal:
+                reasons += [f"{each}, in the {binding.role} graph" for each in refusal.reasons]
+            except Error as error:
+                if not reasons:
+                    kind = InvalidInput if isinstance(error, InvalidModel) else type(error)
+                    raise kind(f"in its {binding.role} graph, {error}") from None
+        if reasons:
+            raise _RefusedNodes(reasons)
+        results = [[part.stored.shapes[i] for i in part.graph.outputs] for part in parts]
+        shapes = result_shapes(call, bindings, results)
+        call = call.with_output_shapes(shapes)
+        # A loop counts as one iteration here. Its own limits apply while it runs.
+        work = sum(part.stored.work for part in parts)
+        key = Key(node.op, (), self._selection.choices[0].profile, "reference")
+        operator = control_operator(node.op, lambda _call: work)
+        state.steps[index] = Step(operator, call, key, Control(call, bindings), False)
+        state.subgraphs[index] = parts
+        return shapes
+
     def _call(self, state: Inferred, operator: Operator, node: Node) -> Call:
         graph = self.graph
 
         def operand(role: str, index: int) -> Operand:
             spec, data = graph.tensors[index], state.constants.get(index)
             label, shape = f"{role} {spec.name!r:.200}", state.shapes.get(index, ())
-            is_inner = data is None and index not in graph.inputs
+            is_inner = data is None and index not in self._supplied
             return Operand(label, spec.dtype, shape, spec.quantization, data, role, is_inner)
 
         slots, inputs = operator.slots([index is not None for index in node.inputs]), []
@@ -165,8 +226,10 @@ def naming_node(index: int, node: Node) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        raise type(error)(f"node {index} ({node.op}): {error}") from None
+        kind = Unsupported if isinstance(error, Unsupported) else type(error)
+        raise kind(f"node {index} ({node.op}): {error}") from None
 
 
 def _spell_nodes(indexes: list[int]) -> str:
-    return f"node {indexes[0]}" + (f" and {len(indexes) - 1} more" if indexes[1:] else "")
+    more = f" and {len(indexes) - 1} more" if indexes[1:] else ""
+    return f" (node {indexes[0]}{more})" if indexes else ""

@@ -3,7 +3,7 @@
 import threading
 
 from bittrue import InvalidInput, InvalidModel
-from bittrue.formats import read_model
+from bittrue.formats import platform_of, read_model
 from bittrue.runtime.executor import Executor
 from bittrue.runtime.loading import select
 from bittrue.runtime.pool import WorkerPool
@@ -16,8 +16,6 @@ _MAX_VARIANTS = 4
 
 
 class ServedModel:
-    platform = "tflite_flatbuffer"
-
     def __init__(
         self,
         name: str,
@@ -31,6 +29,7 @@ class ServedModel:
         self.pool = pool
         self.statistics = Statistics()
         self._graph, default_profile = read_model(content)
+        self.platform = platform_of(content)
         try:
             selection = select(config.profile or default_profile, config.backend)
         except InvalidInput as error:

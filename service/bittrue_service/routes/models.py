@@ -86,7 +86,7 @@ async def all_statistics(request: Request) -> Response:
 
 @_model_route("GET", "", **documented(replies.ModelMetadata))
 async def model_metadata(request: Request) -> Response:
-    """The model's inputs and outputs, with their quantization."""
+    """The model's inputs, outputs and states, with their quantization."""
     model = _entry(request).require()
     versions = service_of(request).repository.versions(model.name).values()
 
@@ -94,6 +94,7 @@ async def model_metadata(request: Request) -> Response:
         fields = {"name": spec.name, "datatype": NAMES[spec.dtype], "shape": spec.shape_signature}
         return fields | spell(spec.quantization)
 
+    states = list(map(describe, model.default.states.specs.values()))
     return json_response(
         {
             "name": model.name,
@@ -101,6 +102,7 @@ async def model_metadata(request: Request) -> Response:
             "platform": model.platform,
             "inputs": list(map(describe, model.default.inputs.specs.values())),
             "outputs": list(map(describe, model.default.outputs.specs.values())),
+            **({"states": states} if states else {}),
         }
     )
 

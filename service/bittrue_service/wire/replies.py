@@ -42,6 +42,9 @@ class ModelMetadata(BaseModel):
     platform: str
     inputs: list[TensorMetadata]
     outputs: list[TensorMetadata]
+    states: list[TensorMetadata] | None = Field(
+        None, description="Optional as inputs, and outputs only when asked for"
+    )
 
 
 class TensorConfig(BaseModel):

@@ -1,113 +1,189 @@
-"""Reads the main subgraph of a .tflite file."""
+"""Reads a .tflite or .circle file: its main subgraph, and those that it runs."""
 
 import struct
+from dataclasses import replace
 from typing import Any
 
 import tflite
-from flatbuffers.number_types import Int32Flags
 
-from bittrue.errors import InvalidModel, Unsupported
+from bittrue.errors import InvalidModel, LimitExceeded, Unsupported
 from bittrue.formats.tflite import schema
-from bittrue.formats.tflite.access import Access, item, raw_field
+from bittrue.formats.tflite.access import Access, item
 from bittrue.formats.tflite.custom import read_custom_options
+from bittrue.formats.tflite.dialects import TFLITE, Tflite
+from bittrue.formats.tflite.intermediates import read_intermediates
 from bittrue.formats.tflite.tensors import Tensors, read_tensors
+from bittrue.formats.tflite.variables import made_pure
 from bittrue.graph import Graph, Node
 
 _BUILTINS = {
     f"custom operator {builtin.name!r}" if builtin.custom else builtin.name: builtin
     for builtin in schema.known_builtins()
 }
-_BUILTIN_CODE_SLOT = 3
+_DEEPEST = 8
+_MOST_REPEATED = 2**12
 _OMITTED = -1
 
 
-def read_tflite(content: bytes) -> Graph:
+def read_tflite(content: bytes, dialect: Tflite = TFLITE) -> Graph:
     try:
-        return _read(Access(content), tflite.Model.GetRootAs(content))
+        graph = _Reader(content, dialect).main_graph()
     except (struct.error, IndexError, TypeError, ValueError, OverflowError):
         # These are how the accessors fail when an offset leads outside the file.
         raise InvalidModel(
             f"the file is truncated or damaged: it points outside its {len(content):,} bytes"
         ) from None
+    return made_pure(graph)
 
 
-def _read(access: Access, model: Any) -> Graph:
-    if model.Version() != schema.SCHEMA_VERSION:
-        raise InvalidModel(
-            f"the file has schema version {model.Version()}, not {schema.SCHEMA_VERSION}"
+class _Reader:
+    def __init__(self, content: bytes, dialect: Tflite) -> None:
+        self._access = access = Access(content)
+        self._model = model = tflite.Model.GetRootAs(content)
+        self._dialect = dialect
+        dialect.check_model(model)
+        self._subgraphs = access.tables(model, "Subgraphs")
+        self._buffers = access.tables(model, "Buffers")
+        self._names = list(map(self._operator_name, access.tables(model, "OperatorCodes")))
+        self._graphs: dict[int, Graph] = {}
+        # The subgraphs that are being read, each for a node of the one before.
+        self._open: list[int] = []
+
+    def main_graph(self) -> Graph:
+        graph = self._graph(0, "the model")
+        stored = sum(map(_size, self._graphs.values()))
+        _check_nesting(graph, depth=0, room=stored + _MOST_REPEATED)
+        return replace(
+            graph,
+            input_aliases=_aliases(self._access, self._model, "Inputs", graph.inputs),
+            output_aliases=_aliases(self._access, self._model, "Outputs", graph.outputs),
         )
-    subgraph = item(access.tables(model, "Subgraphs"), 0, "subgraph", "the model")
-    tensors = read_tensors(access, model, subgraph)
-    names = [_operator_name(access, code) for code in access.tables(model, "OperatorCodes")]
-    nodes = tuple(
-        _node(access, table, names, tensors, f"node {index}")
-        for index, table in enumerate(access.tables(subgraph, "Operators"))
-    )
-    inputs, outputs = (tuple(access.numbers(subgraph, side)) for side in ("Inputs", "Outputs"))
-    for index in inputs + outputs:
-        name = item(tensors.specs, index, "tensor", "the model").name
-        if index in tensors.unsupported and not any(node.unsupported for node in nodes):
-            raise Unsupported(f"{name!r:.200}: {tensors.unsupported[index]} are not supported")
-    # The caller supplies an input, whatever the file stores for it. And an empty tensor looks
-    # like a constant, since it has all the data that it needs, even if a node computes it.
-    computed = {index for node in nodes for index in node.outputs}
-    constants = {
-        index: data
-        for index, data in tensors.constants.items()
-        if index not in inputs and (data.size or index not in computed)
-    }
-    return Graph(
-        tuple(tensors.specs),
-        constants,
-        nodes,
-        inputs,
-        outputs,
-        _aliases(access, model, "Inputs", inputs),
-        _aliases(access, model, "Outputs", outputs),
-        frozenset(tensors.int4 & constants.keys()),
-    )
 
+    def _graph(self, number: int, owner: str) -> Graph:
+        if number in self._open:
+            raise InvalidModel(f"{owner} runs subgraph {number}, which so ends up running itself")
+        if number not in self._graphs:
+            _check_depth(len(self._open))
+            self._open.append(number)
+            self._graphs[number] = self._read(item(self._subgraphs, number, "subgraph", owner))
+            self._open.pop()
+        return self._graphs[number]
 
-def _operator_name(access: Access, table: Any) -> str:
-    # Converters fill the old field, the new one or both. The accessor misses the second case.
-    code = max(table.DeprecatedBuiltinCode(), raw_field(table, _BUILTIN_CODE_SLOT, Int32Flags))
-    if code == tflite.BuiltinOperator.CUSTOM:
-        return f"custom operator {access.text(table.CustomCode())!r:.200}"
-    return schema.BUILTIN_NAMES.get(code, f"builtin operator number {code}")
+    def _read(self, subgraph: Any) -> Graph:
+        access, number = self._access, self._open[-1]
+        self._dialect.check_subgraph(subgraph)
+        tensors = read_tensors(access, self._dialect, self._buffers, subgraph)
+        place = f" of subgraph {number}" if number else ""
+        nodes = tuple(
+            self._node(table, tensors, f"node {index}{place}")
+            for index, table in enumerate(access.tables(subgraph, "Operators"))
+        )
+        inputs, outputs = (tuple(access.numbers(subgraph, side)) for side in ("Inputs", "Outputs"))
+        for index in inputs + outputs:
+            owner = f"subgraph {number}" if number else "the model"
+            name = item(tensors.specs, index, "tensor", owner).name
+            if index in tensors.unsupported and not any(node.unsupported for node in nodes):
+                raise Unsupported(f"{name!r:.200}: {tensors.unsupported[index]} are not supported")
+        # The caller supplies an input, whatever the file stores for it. And an empty tensor looks
+        # like a constant, since it has all the data that it needs, even if a node computes it.
+        computed = {index for node in nodes for index in node.outputs}
+        constants = {
+            index: data
+            for index, data in tensors.constants.items()
+            if index not in inputs and (data.size or index not in computed)
+        }
+        return Graph(
+            tuple(tensors.specs),
+            constants,
+            nodes,
+            inputs,
+            outputs,
+            int4_constants=frozenset(tensors.int4 & constants.keys()),
+            variables=frozenset(tensors.variables),
+        )
 
+    def _operator_name(self, table: Any) -> str:
+        code = self._dialect.builtin_code(table)
+        if code == tflite.BuiltinOperator.CUSTOM:
+            return f"custom operator {self._access.text(table.CustomCode())!r:.200}"
+        if code in schema.BUILTIN_NAMES:
+            return schema.BUILTIN_NAMES[code]
+        return self._dialect.names("BuiltinOperator").get(code, f"builtin operator number {code}")
 
-def _node(access: Access, table: Any, names: list[str], tensors: Tensors, owner: str) -> Node:
-    name = item(names, table.OpcodeIndex(), "operator code", owner)
-    inputs = tuple(None if i == _OMITTED else i for i in access.numbers(table, "Inputs"))
-    outputs = tuple(access.numbers(table, "Outputs"))
-    used = [index for index in inputs + outputs if index is not None]
-    for index in used:
-        item(tensors.specs, index, "tensor", owner)
-    if name not in _BUILTINS:
-        return Node(name, inputs, outputs, unsupported="no such operator")
-    builtin = _BUILTINS[name]
-    try:
+    def _node(self, table: Any, tensors: Tensors, owner: str) -> Node:
+        access = self._access
+        name = item(self._names, table.OpcodeIndex(), "operator code", owner)
+        inputs = tuple(None if i == _OMITTED else i for i in access.numbers(table, "Inputs"))
+        outputs = tuple(access.numbers(table, "Outputs"))
+        used = [index for index in inputs + outputs if index is not None]
         for index in used:
-            if index in tensors.unsupported:
-                raise Unsupported(f"{tensors.unsupported[index]} are not supported")
-        attributes = _attributes(access, table, builtin, owner)
-    except Unsupported as reason:
-        return Node(builtin.op, inputs, outputs, unsupported=str(reason))
-    if builtin.op == "Reshape":
-        return _reshape(inputs, outputs, attributes, tensors)
-    return Node(builtin.op, inputs, outputs, attributes)
+            item(tensors.specs, index, "tensor", owner)
+        if name not in _BUILTINS:
+            return Node(name, inputs, outputs, unsupported="no such operator")
+        builtin = _BUILTINS[name]
+        try:
+            for index in used:
+                if index in tensors.unsupported:
+                    raise Unsupported(f"{tensors.unsupported[index]} are not supported")
+            attributes = _attributes(access, table, builtin, owner)
+            if builtin.has_intermediates:
+                indexes = access.numbers(table, "Intermediates")
+                specs = [item(tensors.specs, index, "tensor", owner) for index in indexes]
+                attributes |= read_intermediates(specs)
+        except Unsupported as reason:
+            return Node(builtin.op, inputs, outputs, unsupported=str(reason))
+        if builtin.op == "Reshape":
+            return _reshape(inputs, outputs, attributes, tensors)
+        subgraphs = self._subgraphs_of(table, builtin, owner) if builtin.subgraphs else ()
+        return Node(builtin.op, inputs, outputs, attributes, subgraphs=subgraphs)
+
+    def _subgraphs_of(self, table: Any, builtin: schema.Builtin, owner: str) -> tuple[Graph, ...]:
+        options = _options(table, builtin)
+        if options is None:
+            raise InvalidModel(f"{owner} ({builtin.op}) does not name its subgraphs")
+        return tuple(self._graph(getattr(options, field)(), owner) for field in builtin.subgraphs)
+
+
+def _size(graph: Graph) -> int:
+    return 1 + len(graph.nodes) + len(graph.tensors)
+
+
+def _check_depth(depth: int) -> None:
+    if depth > _DEEPEST:
+        raise LimitExceeded(f"subgraphs are nested more than {_DEEPEST} deep")
+
+
+def _check_nesting(graph: Graph, depth: int, room: int) -> int:
+    """Each use of a subgraph is prepared on its own, so sharing could multiply a file's size."""
+    _check_depth(depth)
+    room -= _size(graph)
+    if room < 0:
+        raise LimitExceeded(
+            f"shared subgraphs repeat more than {_MOST_REPEATED:,} nodes and tensors"
+        )
+    for node in graph.nodes:
+        for subgraph in node.subgraphs:
+            room = _check_nesting(subgraph, depth + 1, room)
+    return room
+
+
+def _options(table: Any, builtin: schema.Builtin) -> Any:
+    stored = table.BuiltinOptions()
+    if builtin.table is None or stored is None:
+        return None
+    if table.BuiltinOptionsType() != getattr(tflite.BuiltinOptions, builtin.table):
+        return None
+    options = getattr(tflite, builtin.table)()
+    options.Init(stored.Bytes, stored.Pos)
+    return options
 
 
 def _attributes(access: Access, table: Any, builtin: schema.Builtin, owner: str) -> dict[str, Any]:
     if builtin.custom:
         return _custom_attributes(access, table, builtin, owner)
-    stored = table.BuiltinOptions()
-    if builtin.table is None or stored is None:
+    options = _options(table, builtin)
+    if options is None:
         return {}
-    if table.BuiltinOptionsType() != getattr(tflite.BuiltinOptions, builtin.table):
-        return {}
-    options = getattr(tflite, builtin.table)()
-    options.Init(stored.Bytes, stored.Pos)
     for field in builtin.unexpressed:
         if code := getattr(options, field)():
             raise Unsupported(f"{field} number {code} is not supported")
@@ -129,6 +205,8 @@ def _custom_attributes(
 def _attribute(access: Access, options: Any, option: schema.Option) -> Any:
     if option.is_vector:
         return tuple(access.numbers(options, option.fields[0]))
+    if option.is_text:
+        return access.text(getattr(options, option.fields[0])())
     return _decoded(option, tuple(getattr(options, field)() for field in option.fields))
 
 

@@ -12,6 +12,8 @@ from bittrue.tensor import DType
 
 FILE_IDENTIFIER = b"TFL3"
 SCHEMA_VERSION = 3
+# The datatype of a tensor that stands for a resource variable.
+HANDLE = np.dtype(object)
 
 
 def names_of(enumeration: type) -> dict[int, str]:
@@ -25,7 +27,7 @@ DTYPES: dict[int, DType] = {
     code: np.dtype(name.lower())
     for code, name in TYPE_NAMES.items()
     if name == "BOOL" or (name.startswith(("INT", "UINT", "FLOAT")) and not name.endswith("T4"))
-}
+} | {tflite.TensorType.RESOURCE: HANDLE}
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Option:
     # The attribute's value for each code of an enumerated field.
     names: Mapping[int, str] | None = None
     is_vector: bool = False
+    is_text: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,11 @@ class Builtin:
     unexpressed: tuple[str, ...] = ()
     # `name` is a custom operator's, and the options' fields are keys of its flexbuffer map.
     custom: bool = False
+    # The inputs that it overwrites. Our operator gives their new values as further outputs.
+    states: tuple[int, ...] = ()
+    has_intermediates: bool = False
+    # The fields that hold the numbers of its subgraphs.
+    subgraphs: tuple[str, ...] = ()
 
 
 ACTIVATION = Option(

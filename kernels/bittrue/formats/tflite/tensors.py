@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 import tflite
-from flatbuffers.number_types import Uint32Flags
 
 from bittrue.errors import InvalidInput, InvalidModel
-from bittrue.formats.tflite.access import Access, item, raw_field
-from bittrue.formats.tflite.schema import DTYPES, TYPE_NAMES
+from bittrue.formats.tflite.access import Access, item
+from bittrue.formats.tflite.dialects import Tflite
+from bittrue.formats.tflite.schema import DTYPES, HANDLE
 from bittrue.limits import MAX_RANK
 from bittrue.tensor import Array, Quantization, Shape, TensorSpec, as_array
-
-_EXTERNAL_BUFFER_SLOT = 10
 
 
 @dataclass
@@ -25,16 +23,17 @@ class Tensors:
     # What no kernel can take about a tensor. It matters only if the graph uses the tensor.
     unsupported: dict[int, str] = field(default_factory=dict)
     int4: set[int] = field(default_factory=set)
+    variables: set[int] = field(default_factory=set)
 
 
-def read_tensors(access: Access, model: Any, subgraph: Any) -> Tensors:
-    buffers, tables = access.tables(model, "Buffers"), access.tables(subgraph, "Tensors")
+def read_tensors(access: Access, dialect: Tflite, buffers: list[Any], subgraph: Any) -> Tensors:
+    tables = access.tables(subgraph, "Tensors")
     names = _unique([access.text(table.Name()) for table in tables])
     tensors = Tensors()
     for index, (table, name) in enumerate(zip(tables, names, strict=True)):
         owner = f"tensor {name!r:.200}"
         shape = tuple(access.numbers(table, "Shape"))
-        if reason := _why_unsupported(table, shape):
+        if reason := _why_unsupported(dialect, table, shape):
             tensors.unsupported[index] = reason
             tensors.specs.append(TensorSpec("void", name=name, shape=()))
             continue
@@ -48,8 +47,10 @@ def read_tensors(access: Access, model: Any, subgraph: Any) -> Tensors:
             "int8" if is_int4 else DTYPES[table.Type()], quantization, shape, name, signature
         )
         tensors.specs.append(spec)
+        if table.IsVariable() and spec.dtype != HANDLE:
+            tensors.variables.add(index)
         # Buffer 0 is the empty one by convention, even in a file that lists no buffers.
-        if table.Buffer():
+        elif table.Buffer() and spec.dtype != HANDLE:
             stored = _stored_bytes(access, item(buffers, table.Buffer(), "buffer", owner), owner)
             if stored.size or 0 in shape:
                 read = _int4_values if is_int4 else _values
@@ -72,17 +73,16 @@ def _unique(names: list[str]) -> list[str]:
         ]
 
 
-def _why_unsupported(table: Any, shape: Shape) -> str | None:
+def _why_unsupported(dialect: Tflite, table: Any, shape: Shape) -> str | None:
     if table.Type() not in DTYPES and table.Type() != tflite.TensorType.INT4:
-        return f"tensors of type {TYPE_NAMES.get(table.Type(), f'number {table.Type()}')}"
+        name = dialect.names("TensorType").get(table.Type(), f"number {table.Type()}")
+        return f"tensors of type {name}"
     if len(shape) > MAX_RANK:
         return f"tensors of rank above {MAX_RANK}"
     if table.Sparsity() is not None:
         return "sparse tensors"
-    if table.IsVariable():
-        return "variable tensors"
-    if raw_field(table, _EXTERNAL_BUFFER_SLOT, Uint32Flags):
-        return "tensors stored in another file"
+    if reason := dialect.unsupported_storage(table):
+        return reason
     quantization = table.Quantization()
     if quantization is not None and quantization.DetailsType():
         return f"quantization details of type number {quantization.DetailsType()}"

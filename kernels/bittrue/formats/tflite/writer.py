@@ -1,6 +1,8 @@
-"""Writes a Graph as a .tflite file."""
+"""Writes a Graph as a .tflite or .circle file."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import flatbuffers
@@ -10,17 +12,27 @@ import tflite
 from bittrue.errors import Unsupported
 from bittrue.formats.tflite import schema
 from bittrue.formats.tflite.custom import write_custom_options
+from bittrue.formats.tflite.dialects import CIRCLE, TFLITE, Tflite
+from bittrue.formats.tflite.intermediates import write_intermediates
 from bittrue.graph import Graph, Node
 from bittrue.ops import built_in_operators
-from bittrue.tensor import Array
+from bittrue.tensor import Array, TensorSpec
 
 _BUILTINS = {builtin.op: builtin for builtin in schema.known_builtins()}
 _TYPE_CODES = {dtype: code for code, dtype in schema.DTYPES.items()}
 _DATA_ALIGNMENT = 16
 
 
-def write_tflite(graph: Graph) -> bytes:
-    return _Writer(graph).write()
+def write_tflite(graph: Graph, circle: bool = False) -> bytes:
+    """Resource variables are given as a file has them: VarHandle, ReadVariable and so on."""
+    return _Writer(graph, CIRCLE if circle else TFLITE).write()
+
+
+def _attributes(node: Node) -> Any:
+    # Our defaults are not the format's (its stride is 0), so every attribute is written.
+    if operator := built_in_operators().get(node.op):
+        return operator.parse_attributes(node.attributes)
+    return SimpleNamespace(**node.attributes)
 
 
 def _packed_int4(values: Array) -> Array:
@@ -30,50 +42,78 @@ def _packed_int4(values: Array) -> Array:
     return halves[::2] | halves[1::2] << 4
 
 
+def _in_place(graph: Graph) -> Graph:
+    """Recurrent operators overwrite their states, where ours give further outputs."""
+    overwritten: dict[int, int] = {}
+    variables, nodes = set(graph.variables), []
+    for node in graph.nodes:
+        inputs = tuple(i if i is None else overwritten.get(i, i) for i in node.inputs)
+        if positions := _BUILTINS[node.op].states:
+            states = [i for n, i in enumerate(inputs) if n in positions and i is not None]
+            variables.update(states)
+            overwritten.update(zip(node.outputs[1:], states, strict=False))
+        nodes.append(replace(node, inputs=inputs, outputs=node.outputs[: 1 if positions else None]))
+    if graph.initializer or any(state.before not in variables for state in graph.states):
+        raise Unsupported("only the states of recurrent operators can be written")
+    return replace(
+        graph,
+        nodes=tuple(nodes),
+        outputs=tuple(overwritten.get(index, index) for index in graph.outputs),
+        output_aliases={name: overwritten.get(i, i) for name, i in graph.output_aliases.items()},
+        variables=frozenset(variables - graph.constants.keys()),
+    )
+
+
 class _Writer:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, dialect: Tflite) -> None:
+        self._dialect = dialect
         self._builder = flatbuffers.Builder()
-        self._ops = list(dict.fromkeys(node.op for node in graph.nodes))
+        # The list grows while the loop finds subgraphs.
+        self._graphs = [graph]
+        for each in self._graphs:
+            inner = dict.fromkeys(part for node in each.nodes for part in node.subgraphs)
+            self._graphs.extend([part for part in inner if part not in self._graphs])
+        self._ops = list(dict.fromkeys(node.op for each in self._graphs for node in each.nodes))
         if missing := [op for op in self._ops if op not in _BUILTINS]:
-            raise Unsupported(f"a .tflite file cannot hold {', '.join(missing)}")
+            raise Unsupported(f"a .{dialect.name} file cannot hold {', '.join(missing)}")
+        self._buffers = [self._table("Buffer")]
 
     def write(self) -> bytes:
-        graph = self._graph
-        buffer_of = {index: number for number, index in enumerate(graph.constants, start=1)}
-        buffers = [self._table("Buffer"), *map(self._buffer, graph.constants)]
-        tensors = [self._tensor(i, buffer_of.get(i, 0)) for i in range(len(graph.tensors))]
-        subgraph = self._table(
-            "SubGraph",
-            Tensors=self._tables(tensors),
-            Inputs=self._numbers(graph.inputs),
-            Outputs=self._numbers(graph.outputs),
-            Operators=self._tables([self._operator(node) for node in graph.nodes]),
-        )
+        graphs = [_in_place(graph) for graph in self._graphs]
+        subgraphs = [self._subgraph(graph) for graph in graphs]
         model = self._table(
             "Model",
-            Version=schema.SCHEMA_VERSION,
+            Version=self._dialect.version,
             OperatorCodes=self._tables([self._operator_code(op) for op in self._ops]),
-            Subgraphs=self._tables([subgraph]),
-            Buffers=self._tables(buffers),
-            SignatureDefs=self._tables(self._signatures()),
+            Subgraphs=self._tables(subgraphs),
+            Buffers=self._tables(self._buffers),
+            SignatureDefs=self._tables(self._signatures(graphs[0])),
         )
-        self._builder.Finish(model, schema.FILE_IDENTIFIER)
+        self._builder.Finish(model, self._dialect.identifier)
         return bytes(self._builder.Output())
 
-    def _buffer(self, index: int) -> int:
-        values = self._graph.constants[index]
-        if index in self._graph.int4_constants:
-            values = _packed_int4(values)
+    def _subgraph(self, graph: Graph) -> int:
+        specs = list(graph.tensors)
+        operators = [self._operator(node, specs) for node in graph.nodes]
+        return self._table(
+            "SubGraph",
+            Tensors=self._tables([self._tensor(graph, *each) for each in enumerate(specs)]),
+            Inputs=self._numbers(graph.inputs),
+            Outputs=self._numbers(graph.outputs),
+            Operators=self._tables(operators),
+        )
+
+    def _add_buffer(self, values: Array) -> int:
         data = values.astype(values.dtype.newbyteorder("<")).tobytes()
         self._builder.Prep(_DATA_ALIGNMENT, len(data))
-        return self._table("Buffer", Data=self._builder.CreateByteVector(data))
+        self._buffers.append(self._table("Buffer", Data=self._builder.CreateByteVector(data)))
+        return len(self._buffers) - 1
 
-    def _tensor(self, index: int, buffer: int) -> int:
-        spec = self._graph.tensors[index]
-        is_int4 = index in self._graph.int4_constants
-        code = tflite.TensorType.INT4 if is_int4 else _TYPE_CODES[spec.dtype]
+    def _tensor(self, graph: Graph, index: int, spec: TensorSpec) -> int:
+        is_int4 = index in graph.int4_constants
         fields = {"Shape": self._numbers(spec.shape or ())}
+        if (values := graph.constants.get(index)) is not None:
+            fields["Buffer"] = self._add_buffer(_packed_int4(values) if is_int4 else values)
         if spec.shape_signature != spec.shape:
             fields["ShapeSignature"] = self._numbers(spec.shape_signature or ())
         if quantization := spec.quantization:
@@ -83,8 +123,13 @@ class _Writer:
                 ZeroPoint=self._numbers(quantization.zero_points, "int64"),
                 QuantizedDimension=(quantization.axis or 0) % max(len(spec.shape or ()), 1),
             )
-        name = self._builder.CreateString(spec.name)
-        return self._table("Tensor", Type=code, Buffer=buffer, Name=name, **fields)
+        return self._table(
+            "Tensor",
+            Type=tflite.TensorType.INT4 if is_int4 else _TYPE_CODES[spec.dtype],
+            Name=self._builder.CreateString(spec.name),
+            IsVariable=index in graph.variables,
+            **fields,
+        )
 
     def _operator_code(self, op: str) -> int:
         builtin, fields = _BUILTINS[op], {}
@@ -96,14 +141,21 @@ class _Writer:
             "OperatorCode", BuiltinCode=code, DeprecatedBuiltinCode=old_code, **fields
         )
 
-    def _operator(self, node: Node) -> int:
+    def _operator(self, node: Node, specs: list[TensorSpec]) -> int:
+        """Adds the node's intermediate tensors to `specs`."""
         builtin, fields = _BUILTINS[node.op], {}
+        if builtin.has_intermediates:
+            inner = write_intermediates(_attributes(node), specs[node.outputs[0]])
+            fields["Intermediates"] = self._numbers(range(len(specs), len(specs) + len(inner)))
+            specs.extend(inner)
         if builtin.custom:
-            options = write_custom_options(self._options(node, builtin))
+            options = write_custom_options(self._options(node, builtin, specs))
             fields["CustomOptions"] = self._builder.CreateByteVector(options)
         elif builtin.table is not None:
             fields["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, builtin.table)
-            fields["BuiltinOptions"] = self._table(builtin.table, **self._options(node, builtin))
+            fields["BuiltinOptions"] = self._table(
+                builtin.table, **self._options(node, builtin, specs)
+            )
         return self._table(
             "Operator",
             OpcodeIndex=self._ops.index(node.op),
@@ -112,16 +164,20 @@ class _Writer:
             **fields,
         )
 
-    def _options(self, node: Node, builtin: schema.Builtin) -> dict[str, Any]:
-        # Our defaults are not the format's (its stride is 0), so every attribute is written.
-        attributes = built_in_operators()[node.op].parse_attributes(node.attributes)
-        fields: dict[str, Any] = {}
+    def _options(
+        self, node: Node, builtin: schema.Builtin, specs: Sequence[TensorSpec]
+    ) -> dict[str, Any]:
+        attributes = _attributes(node)
+        numbers = map(self._graphs.index, node.subgraphs)
+        fields: dict[str, Any] = dict(zip(builtin.subgraphs, numbers, strict=True))
         for option in builtin.options:
-            value = getattr(attributes, option.attribute)
+            value: Any = getattr(attributes, option.attribute, None)
             if value is None:
                 continue
             if option.is_vector:
                 value = list(value) if builtin.custom else self._numbers(value)
+            elif option.is_text and not builtin.custom:
+                value = self._builder.CreateString(value)
             elif option.names is not None:
                 codes = {name: code for code, name in option.names.items()}
                 if value not in codes:
@@ -131,12 +187,11 @@ class _Writer:
             fields.update(zip(option.fields, values, strict=True))
         if node.op == "DepthwiseConv2D":
             # TFLite Micro reads the multiplier that LiteRT infers.
-            image, weights = (self._graph.tensors[i or 0].shape or (1,) for i in node.inputs[:2])
+            image, weights = (specs[i or 0].shape or (1,) for i in node.inputs[:2])
             fields["DepthMultiplier"] = weights[-1] // image[-1]
         return fields
 
-    def _signatures(self) -> list[int]:
-        graph = self._graph
+    def _signatures(self, graph: Graph) -> list[int]:
         if not graph.input_aliases and not graph.output_aliases:
             return []
         signature = self._table(

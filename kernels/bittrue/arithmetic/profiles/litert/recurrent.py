@@ -1,0 +1,30 @@
+"""Recurrent operators."""
+
+from collections.abc import Callable
+
+from bittrue.arithmetic.float_cells import FloatLstm, FloatRnn, FloatSvdf
+from bittrue.arithmetic.integer_cells import IntegerLstm, IntegerSvdf
+from bittrue.arithmetic.recurrent import Cell, Recurrent, Weights
+from bittrue.arithmetic.rules import BYTES, INT8_BINARY, Datatypes, Rule, Table
+from bittrue.call import Call
+
+_SUMS = 1e-5
+# A state that is off in its last bit can be quantized to the next code in the next step.
+_FED_BACK_CODES = 2e-2
+
+
+def _on_floats(cell: Callable[[Call, Weights], Cell], hybrid: float) -> dict[Datatypes, Rule]:
+    tolerances = {"float32": _SUMS, **dict.fromkeys(BYTES, hybrid)}
+    return {("float32", w, "float32"): Recurrent(cell, tolerance=t) for w, t in tolerances.items()}
+
+
+_LSTM = {INT8_BINARY: Recurrent(IntegerLstm), **_on_floats(FloatLstm, _FED_BACK_CODES)}
+_RNN = _on_floats(FloatRnn, _FED_BACK_CODES)
+
+RULES: Table = {
+    "LSTM": _LSTM,
+    "UnidirectionalSequenceLSTM": _LSTM,
+    "RNN": _RNN,
+    "UnidirectionalSequenceRNN": _RNN,
+    "SVDF": {INT8_BINARY: Recurrent(IntegerSvdf), **_on_floats(FloatSvdf, _SUMS)},
+}
