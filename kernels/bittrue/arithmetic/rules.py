@@ -54,6 +54,9 @@ class Accumulate(Rule):
     derive: Callable[[Call], Formula]
     # Codes that the caller supplies are clamped to these before the sum. Inner tensors are not.
     input_limits: tuple[int, int] | None = None
+    # Whether the sum is taken in int64 instead.
+    is_wide: Callable[[Call], bool] = lambda _call: False
+    ignores_zero_points: bool = False
 
 
 @dataclass(frozen=True, eq=False)

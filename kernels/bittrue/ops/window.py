@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
-from bittrue.call import Operand
+from bittrue.call import Call, Operand
 from bittrue.ops.attributes import Activated, AnyCase, Count, Positive
 
 # What one pass of a Python loop over taps costs, in multiply-adds.
@@ -118,3 +118,8 @@ class Window:
             for column, output_columns, input_columns in self.columns.overlaps():
                 written = (slice(None), output_rows, output_columns)
                 yield row, column, written, (slice(None), input_rows, input_columns)
+
+
+def convolution_window(call: Call) -> Window:
+    taps = call.inputs[1].shape[1:3]
+    return Window.over(call.input, call.attributes, taps, call.attributes.dilations)

@@ -47,7 +47,14 @@ class Isa:
     accumulators_in_flight = 4
 
     def dot(self, weights: Array) -> Dot:
-        """The fastest exact dot product for these weights, less their zero point."""
+        """The fastest exact dot product of bytes and these weights, less their zero point."""
+        return self.pair_dot()
+
+    def dot_for(self, value_type: DType, weights: Array) -> Dot:
+        return self.dot(weights) if value_type.itemsize == 1 else self.pair_dot()
+
+    def pair_dot(self) -> Dot:
+        """The dot product that takes any int16 values and weights."""
         return Dot(np.dtype(np.int16), np.dtype(np.int16), self.add_pair_products, temporaries=1)
 
     def add_pair_products(self, total: Vec, values: Vec, weights: Vec) -> Vec:

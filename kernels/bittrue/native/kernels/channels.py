@@ -1,7 +1,7 @@
 """How output channels are dealt to vector lanes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,16 +12,18 @@ from bittrue.tensor import Array
 
 @dataclass(frozen=True)
 class Block:
-    """The `channels` channels from `start` on, held in one, two or four vectors."""
+    """The `channels` channels of a group from `start` on, held in one, two or four vectors."""
 
     start: Position
     vectors: int
     channels: int
+    group: Position = 0
 
 
 @dataclass(frozen=True)
 class Channels:
-    """Whole blocks of `vectors` vectors, then a narrower one for the rest.
+    """Whole blocks of `vectors` vectors, then a narrower one for the rest. Each of the `groups`
+    has `count` channels, and blocks of its own.
 
     Within a block, each four channels go to the next vector in turn. That is the order which
     packing to bytes undoes, and which interleaving rows produces, so neither needs a permute.
@@ -30,6 +32,7 @@ class Channels:
     count: int
     lanes: int
     vectors: int
+    groups: int = 1
 
     @property
     def whole_blocks(self) -> int:
@@ -45,31 +48,44 @@ class Channels:
 
     @property
     def widths(self) -> list[int]:
-        """The number of vectors in each block."""
+        """The number of vectors in each block of a group."""
         return [self.vectors] * self.whole_blocks + ([self.rest.vectors] if self.rest else [])
 
     def blocks(self, b: Builder) -> Iterator[Block]:
         width = self.lanes * self.vectors
-        for block in b.loop(self.whole_blocks):
-            yield Block(block * width, self.vectors, width)
-        if self.rest:
-            yield self.rest
+        for group in b.loop(self.groups):
+            for block in b.loop(self.whole_blocks):
+                yield Block(block * width, self.vectors, width, group)
+            if self.rest:
+                yield replace(self.rest, group=group)
+
+    def first_lane(self, block: Block) -> Position:
+        """Where the block begins among arranged values."""
+        return block.group * (sum(self.widths) * self.lanes) + block.start
+
+    def order(self, vectors: int) -> Array:
+        """The channel in each lane of a block, counted from the block's first."""
+        fours = np.arange(vectors * self.lanes).reshape(-1, vectors, 4)
+        return fours.transpose(1, 0, 2).reshape(-1)
 
     def arrange(self, values: Array) -> Array:
-        """Puts per-channel values (axis 0) in lane order. Spare lanes repeat the last channel."""
-        if values.ndim == 0 or len(values) == 1:
-            values = np.broadcast_to(values, (self.count, *values.shape[1:]))
-        arranged: Array = values[self._channel_of_lane]
+        """Puts per-channel values (axis 0) in lane order. Spare lanes repeat the last channel.
+
+        Fewer values than channels are used in turn.
+        """
+        values = np.atleast_1d(values)
+        arranged: Array = values[self._channel_of_lane % len(values)]
         return arranged
 
     def load(self, arranged: Buffer, block: Block, vector: int) -> Vec:
-        return arranged.load(block.start + vector * self.lanes, self.lanes)
+        return arranged.load(self.first_lane(block) + vector * self.lanes, self.lanes)
 
     @cached_property
     def _channel_of_lane(self) -> Array:
         start, blocks = 0, []
         for vectors in self.widths:
-            fours = np.arange(vectors * self.lanes).reshape(-1, vectors, 4)
-            blocks.append(start + fours.transpose(1, 0, 2).reshape(-1))
+            blocks.append(start + self.order(vectors))
             start += vectors * self.lanes
-        return np.minimum(np.concatenate(blocks), self.count - 1)
+        in_group = np.minimum(np.concatenate(blocks), self.count - 1)
+        channels: Array = np.add.outer(np.arange(self.groups) * self.count, in_group).reshape(-1)
+        return channels

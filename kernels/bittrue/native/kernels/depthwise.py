@@ -18,8 +18,10 @@ from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.channels import Block, Channels
 from bittrue.native.kernels.epilogue import Epilogue, centered_weights
 from bittrue.native.kernels.rows import Row, Rows
-from bittrue.ops.convolution import DepthwiseConvolution, WeightedSum, convolution_window
-from bittrue.ops.window import Axis, Window
+from bittrue.native.kernels.total import may_overflow
+from bittrue.ops.convolution import DepthwiseConvolution
+from bittrue.ops.weighted_sum import WeightedSum
+from bittrue.ops.window import Axis, Window, convolution_window
 from bittrue.tensor import Array
 
 # The code grows with the filter's height, and with its width as far as that is unrolled.
@@ -68,7 +70,7 @@ def write_depthwise(b: Builder, isa: Isa, kernel: DepthwiseConvolution, call: Ca
     rows, columns, count = window.rows, window.columns, weights.shape[2]
     if rows.taps > _TALLEST_FILTER:
         raise Unsupported(f"the native kernel takes filters of at most {_TALLEST_FILTER} rows")
-    dot = isa.dot(weights)
+    dot = isa.dot_for(call.input.dtype, weights)
     heights = range(1, min(rows.outputs, 2) + 1)
     band = min((_Band.of(rows, h, dot.depth) for h in heights), key=lambda x: x.cost(window))
     bands = -(-rows.outputs // band.height)
@@ -79,6 +81,7 @@ def write_depthwise(b: Builder, isa: Isa, kernel: DepthwiseConvolution, call: Ca
     ]
     stager = _Stager(b, dot, kernel, call, channels, band)
     unroll = columns.taps if columns.taps <= _WIDEST_UNROLLED_FILTER else 1
+    carries = may_overflow(kernel, weights.reshape(-1, count).T)
 
     for part in b.parts(call.input.shape[0] * bands):
         image, number = divmod(part, bands)
@@ -104,6 +107,8 @@ def write_depthwise(b: Builder, isa: Isa, kernel: DepthwiseConvolution, call: Ca
                                     total = totals[pixel][vector]
                                     values = stager.load(group, column, vector)
                                     total.value = dot.accumulate(total.value, values, weight)
+                                    if carries:
+                                        total.carry()
                     first = (image * rows.outputs + top + row) * columns.outputs + left
                     epilogue.finish(totals, block, first)
 

@@ -7,13 +7,14 @@ import numpy as np
 from bittrue.arithmetic.rescale import FOLDED_OFFSETS, Requantize
 from bittrue.arithmetic.rules import Formula
 from bittrue.call import Call
-from bittrue.native.builder import Buffer, Builder, Position, Variable, Vec, traced
+from bittrue.native.builder import Buffer, Builder, Position, Vec, concatenate, traced
 from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernels.channels import Block, Channels
-from bittrue.ops.convolution import WeightedSum
+from bittrue.native.kernels.total import Total
+from bittrue.ops.weighted_sum import WeightedSum
 from bittrue.tensor import Array
 
-# With a longer shift, the zero point would not fit in the 64-bit offset.
+# With a longer shift, a byte's zero point would not fit in the 64-bit offset.
 _LONGEST_SHIFT_WITH_ZERO_POINT = 22
 
 
@@ -22,6 +23,8 @@ def centered_weights(kernel: WeightedSum, call: Call) -> Array:
 
 
 class Epilogue:
+    """Codes go to `output`, which is the operator's own unless another is given."""
+
     def __init__(
         self,
         b: Builder,
@@ -31,39 +34,51 @@ class Epilogue:
         channels: Channels,
         dot: Dot,
         weight_sums: Array,
+        output: Buffer | None = None,
     ) -> None:
-        self._isa, self._channels, self._output = isa, channels, b.output
+        self._isa, self._channels, self._output = isa, channels, output or b.output
         # The loop multiplies encoded codes, so the zero point's share comes off the bias.
         encoded_zero = kernel.input_zero_point + dot.offset(call.input.dtype)
         bias = -encoded_zero * weight_sums.astype(np.int64)
         if len(call.inputs) > 2:
-            bias += call.inputs[2].constant.reshape(-1)
-        self._bias = b.constant(channels.arrange(bias.astype(np.int32)))
+            bias += np.resize(call.inputs[2].constant, bias.shape)
+        self._bias = b.constant(channels.arrange(bias.astype(kernel.total_type)))
         rescale = _Folded if _Folded.covers(kernel.to_code) else _Traced
         self._rescale = rescale(b, kernel.to_code, channels)
 
-    def start(self, block: Block, pixels: int) -> list[list[Variable]]:
+    def start(self, block: Block, pixels: int) -> list[list[Total]]:
         """Accumulators by pixel and vector."""
         bias = [self._channels.load(self._bias, block, vector) for vector in range(block.vectors)]
-        return [[Variable(each) for each in bias] for _ in range(pixels)]
+        return [[Total(each) for each in bias] for _ in range(pixels)]
 
     def finish(
-        self, totals: Sequence[Sequence[Variable]], block: Block, first_pixel: Position
+        self, totals: Sequence[Sequence[Total]], block: Block, first_pixel: Position
     ) -> None:
         """Stores the codes of consecutive output pixels."""
-        at_once = 4 // block.vectors
+        count, groups = self._channels.count, self._channels.groups
+        is_bytes = self._output.dtype.itemsize == 1
+        at_once = 4 // block.vectors if is_bytes else 1
         for first in range(0, len(totals), at_once):
             pixels = totals[first : first + at_once]
             rescaled = [
-                self._rescale(total.value, block, vector)
+                self._rescale(total.result, block, vector)
                 for pixel in pixels
                 for vector, total in enumerate(pixel)
             ]
-            codes = self._pack(rescaled, block.vectors)
+            codes = self._pack(rescaled, block.vectors) if is_bytes else self._join(rescaled)
             for pixel in range(len(pixels)):
                 lane = pixel * block.vectors * self._isa.lanes
-                offset = (first_pixel + first + pixel) * self._channels.count + block.start
+                offset = (
+                    (first_pixel + first + pixel) * groups + block.group
+                ) * count + block.start
                 self._output.store(offset, codes.take(range(lane, lane + block.channels)))
+
+    def _join(self, rescaled: list[Vec]) -> Vec:
+        """One pixel's codes of more than a byte, in channel order."""
+        if limits := self._rescale.limits:
+            rescaled = [traced(np.clip, each, *limits) for each in rescaled]
+        lanes = np.argsort(self._channels.order(len(rescaled)))
+        return concatenate(rescaled).astype(self._output.dtype).take(lanes.tolist())
 
     def _pack(self, rescaled: list[Vec], vectors: int) -> Vec:
         """Bytes, pixel after pixel, each in channel order."""
@@ -116,7 +131,8 @@ class _Folded:
         # Negative totals need their own offset only if the clamp lets their results through.
         if rule.low >= rule.zero_point or np.array_equal(offsets[0], offsets[1]):
             offsets = offsets[:1]
-        folded = rule.zero_point if right.max() <= _LONGEST_SHIFT_WITH_ZERO_POINT else 0
+        fits = right.max() <= _LONGEST_SHIFT_WITH_ZERO_POINT and abs(rule.zero_point) < 256
+        folded = rule.zero_point if fits else 0
 
         def even_and_odd(values: Array) -> list[Buffer]:
             return [b.constant(values[first::2]).view(np.int32) for first in (0, 1)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bittrue.native.builder import Buffer, Builder, Position, Vec, greatest, least, traced
-from bittrue.ops.convolution import WeightedSum
+from bittrue.ops.weighted_sum import WeightedSum
 from bittrue.ops.window import Axis
 
 
@@ -28,7 +28,8 @@ class Rows:
 
     def __init__(self, b: Builder, kernel: WeightedSum, axis: Axis, row_size: int) -> None:
         self._b, self._axis, self._size = b, axis, row_size
-        dtype = b.input().dtype
+        self._input = b.input(kernel.input_position)
+        dtype = self._input.dtype
         self._limits = self._no_limits = None
         if kernel.input_limits is not None:
             self._limits = b.constant(np.array(kernel.input_limits, dtype))
@@ -42,7 +43,7 @@ class Rows:
         """`count` rows as one, which takes an axis without padding."""
         b, axis = self._b, self._axis
         nearest = greatest(least(row, axis.size - count), 0)
-        codes = b.input().window((image * axis.size + nearest) * self._size, count * self._size)
+        codes = self._input.window((image * axis.size + nearest) * self._size, count * self._size)
         if not axis.is_padded:
             return Row(codes, self._limits)
         inside, limits = b.within(row, axis.size), self._limits

@@ -31,6 +31,7 @@ def choose_tiling(
     bytes_per_row: int,
     weight_bytes: int,
     evenly_spaced: bool,
+    groups: int = 1,
 ) -> Tiling:
     rows, columns, channel_count = output_shape
     budget = min(max(weight_bytes, _SMALL_BAND_BYTES), _LARGE_BAND_BYTES)
@@ -44,7 +45,7 @@ def choose_tiling(
     for band_rows in sorted(band_sizes, reverse=True):
         best = {n: _best_tile(isa, dot, band_rows * columns, n, most_pixels) for n in (1, 2, 4)}
         for vectors in (4, 2, 1):
-            channels = Channels(channel_count, isa.lanes, vectors)
+            channels = Channels(channel_count, isa.lanes, vectors, groups)
             # Each band reads the weights anew, at about the cost of one more pixel.
             band_cost = sum(best[width][0] + width for width in channels.widths)
             tiling = Tiling(band_rows, channels, {width: best[width][1] for width in best})

@@ -1,0 +1,105 @@
+"""Convolutions and matrix products, but for the 8-bit ones of `core`."""
+
+import numpy as np
+
+from bittrue.arithmetic import integer
+from bittrue.arithmetic.hybrid_sum import (
+    HybridSteps,
+    HybridSum,
+    asymmetric,
+    scaled_once,
+    scaled_twice,
+    symmetric,
+)
+from bittrue.arithmetic.products import FloatSum, int16_sum, short_rounded
+from bittrue.arithmetic.rescale import double_rounded, float64_rounded
+from bittrue.arithmetic.rules import (
+    INT8_BINARY,
+    Accumulate,
+    Datatypes,
+    Formula,
+    Rule,
+    Table,
+    binary,
+)
+from bittrue.call import Call
+from bittrue.errors import Unsupported
+
+_INT16X8 = ("int16", "int8", "int16")
+_HYBRID = ("float32", "int8", "float32")
+_FLOAT32 = ("float32", "float32", "float32")
+
+_FLOAT_SUM = FloatSum(tolerance=1e-5)
+_CONVOLUTION_16 = int16_sum(integer.float64_ratio, double_rounded, short_rounded)
+
+
+def _hybrid_convolution(call: Call) -> HybridSteps:
+    weights = call.inputs[1]
+    if np.unique(weights.scales).size > 1 or call.input.shape[3] != weights.shape[3]:
+        return HybridSteps(asymmetric, scaled_twice)
+    return HybridSteps(symmetric, scaled_once)
+
+
+def _hybrid_matrix_product(call: Call) -> HybridSteps:
+    quantize = asymmetric if call.attributes.asymmetric_quantize_inputs else symmetric
+    return HybridSteps(quantize, scaled_once)
+
+
+def _with_one_scale(rule: Accumulate) -> Accumulate:
+    def derive(call: Call) -> Formula:
+        if (count := call.inputs[1].scales.size) > 1:
+            raise Unsupported(f"{call.inputs[1].label} has {count} scales; the runtime takes one")
+        return rule.derive(call)
+
+    return Accumulate(derive, is_wide=rule.is_wide)
+
+
+_TRANSPOSED: dict[Datatypes, Rule] = {
+    **binary(integer.weighted_sum(integer.float64_ratio, double_rounded)),
+    _INT16X8: _CONVOLUTION_16,
+    _HYBRID: HybridSum(lambda _call: HybridSteps(asymmetric, scaled_twice)),
+    _FLOAT32: _FLOAT_SUM,
+}
+_MATRIX_PRODUCT = _with_one_scale(
+    integer.weighted_sum(integer.float32_product_ratio, double_rounded)
+)
+_MATRIX_PRODUCT_16 = _with_one_scale(
+    int16_sum(integer.float32_product_ratio, double_rounded, short_rounded)
+)
+
+RULES: Table = {
+    "Conv2D": {
+        _INT16X8: _CONVOLUTION_16,
+        _HYBRID: HybridSum(_hybrid_convolution),
+        _FLOAT32: _FLOAT_SUM,
+    },
+    "DepthwiseConv2D": {
+        _INT16X8: _CONVOLUTION_16,
+        _HYBRID: HybridSum(lambda _call: HybridSteps(asymmetric, scaled_once)),
+        _FLOAT32: _FLOAT_SUM,
+    },
+    "FullyConnected": {
+        _INT16X8: int16_sum(integer.float64_ratio, float64_rounded, float64_rounded),
+        **{
+            (dtype, dtype, "int16"): integer.weighted_sum(integer.float64_ratio, float64_rounded)
+            for dtype in ("int8", "uint8")
+        },
+        _HYBRID: HybridSum(_hybrid_matrix_product),
+        _FLOAT32: _FLOAT_SUM,
+    },
+    # Its operands are the output's shape, the weights and then the input.
+    "TransposeConv": {
+        ("int32", weights, values, output): rule
+        for (values, weights, output), rule in _TRANSPOSED.items()
+    },
+    "BatchMatMul": {
+        INT8_BINARY: _MATRIX_PRODUCT,
+        ("int8", "int8", "int32"): Accumulate(
+            lambda _call: Formula(lambda total: total), ignores_zero_points=True
+        ),
+        _INT16X8: _MATRIX_PRODUCT_16,
+        ("int16", "int16", "int16"): _MATRIX_PRODUCT_16,
+        _HYBRID: HybridSum(_hybrid_matrix_product),
+        _FLOAT32: _FLOAT_SUM,
+    },
+}
