@@ -175,8 +175,6 @@ def _convolution_parts(rng, dtype, mixes_signs=False):
 
 def _convolution(rng, dtype):
     source, weights, attributes = _convolution_parts(rng, dtype)
-    # The runtime wants one zero point for all channels.
-    weights[2] = np.full_like(weights[2], weights[2].flat[0])
     bias = _pick(rng, [], [rng.integers(-9000, 9000, len(weights[0]), np.int32)])
     inputs = [*source, *weights, *parameters(rng, dtype, 30), *bias]
     return NodeCase("QLinearConv", inputs, [dtype], attributes)
@@ -184,6 +182,9 @@ def _convolution(rng, dtype):
 
 def _integer_convolution(rng, dtype):
     (x, _, x_zero), (w, _, w_zero), attributes = _convolution_parts(rng, dtype, mixes_signs=True)
+    if dtype == "int8":
+        # The runtime makes x its right operand. Without VNNI, pairs saturate unless |x| <= 64.
+        x = x >> 1
     zero_points = [x_zero, np.asarray(w_zero.flat[0])][: rng.integers(3)]
     return NodeCase("ConvInteger", [x, w, *zero_points], ["int32"], attributes)
 

@@ -24,7 +24,7 @@ from bittrue.tensor import Array, Quantization, Shape
 
 @dataclass(frozen=True)
 class Translation:
-    """A neutral call. Its result is transposed by `order`, and then takes the shape of `reshape`."""
+    """A neutral call. Its result is transposed by `order`, then reshaped."""
 
     operator: Operator
     inputs: Sequence[Operand]

@@ -118,7 +118,7 @@ def _concatenate(call: Call) -> Translation:
     listed = [each for each in call.inputs if each.role == "inputs"]
     if len(listed) % 3:
         raise InvalidInput(
-            f"got {len(listed)} inputs after y_zero_point; each tensor needs its scale and zero point"
+            f"got {len(listed)} inputs after y_zero_point; each tensor needs both its parameters"
         )
     inputs = []
     for tensor, scale, zero_point in zip(listed[::3], listed[1::3], listed[2::3], strict=True):

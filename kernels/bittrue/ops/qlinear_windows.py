@@ -113,7 +113,7 @@ def _listed(call: Call, name: str, default: int, per_axis: int = 1) -> Shape:
     values: Shape = getattr(call.attributes, name, ()) or (default,) * (rank * per_axis)
     if len(values) != rank * per_axis:
         raise InvalidInput(
-            f"attribute {name!r} has {len(values)} values; {call.input.label} needs {rank * per_axis}"
+            f"attribute {name!r} has {len(values)} values; it must have {rank * per_axis}"
         )
     return values if rank == 2 else tuple(x for value in values for x in (default, value))
 
@@ -158,8 +158,20 @@ def _convolve(call: Call) -> Translation:
     return _in_own_layout(call, Translation(operator, inputs, coded(call, "y"), attributes))
 
 
+def _without_margins(call: Call, image: Operand, taps: Shape) -> Operand:
+    """Where a pool's windows fall short of the image, SAME takes the spare cells off both ends."""
+    auto_pad, kept = call.attributes.auto_pad, [slice(None)]
+    for size, stride, reach in zip(
+        image.shape[1:3], _listed(call, "strides", 1), taps, strict=True
+    ):
+        spare = (size - 1) % stride + 1 - reach if auto_pad.startswith("SAME") else 0
+        kept.append(slice(max(spare - (auto_pad == "SAME_LOWER"), 0) // 2, None))
+    return viewed(image, lambda x: x[tuple(kept)])
+
+
 def _average(call: Call) -> Translation:
-    image, taps = _image(call), _listed(call, "kernel_shape", 1)
+    taps = _listed(call, "kernel_shape", 1)
+    image = _without_margins(call, _image(call), taps)
     attributes = _window(call, image, taps)
     attributes |= {"filter_size": taps, "counts_padding": call.attributes.count_include_pad}
     return _in_own_layout(call, Translation(_AVERAGE, [image], coded(call, "y"), attributes))
