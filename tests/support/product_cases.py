@@ -20,7 +20,6 @@ DATATYPES = {
     "int16": ("int16", "int8", "int64", "int16"),
     "int16-bias32": ("int16", "int8", "int32", "int16"),
     "int16x16": ("int16", "int16", None, "int16"),
-    "int8-to-int16": ("int8", "int8", "int32", "int16"),
     "uint8-to-int16": ("uint8", "uint8", "int32", "int16"),
     "int8-to-int32": ("int8", "int8", None, "int32"),
     "hybrid": ("float32", "int8", "float32", "float32"),
@@ -30,7 +29,7 @@ _COMMON = ("int8", "int16", "hybrid", "float32")
 DTYPES = {
     "Conv2D": (*_COMMON, "uint8", "int16-bias32"),
     "DepthwiseConv2D": (*_COMMON, "uint8"),
-    "FullyConnected": (*_COMMON, "uint8", "int16-bias32", "int8-to-int16", "uint8-to-int16"),
+    "FullyConnected": (*_COMMON, "uint8", "int16-bias32", "uint8-to-int16"),
     "TransposeConv": (*_COMMON, "uint8", "int16-bias32"),
     "BatchMatMul": (*_COMMON, "int16x16", "int8-to-int32"),
 }
@@ -74,6 +73,8 @@ class Product(Draw):
         )
         image = self.values(shape, input_type, zero_points[0])
         weights = self.values(weight_shape, weight_type, zero_points[1], self.weight_bits)
+        if self.types == DATATYPES["hybrid"]:
+            weights = np.maximum(weights, -127)
         total = math.sqrt(terms) * math.prod(
             math.sqrt(np.mean((each.astype(float) - zero) ** 2) + 0.1)
             for each, zero in zip((image, weights), zero_points, strict=True)
@@ -129,7 +130,8 @@ def fully_connected(draw, depth=None):
     flags = {
         name: draw.pick((False, True)) for name in ("keep_num_dims", "asymmetric_quantize_inputs")
     }
-    has_bias = draw.pick((True, True, False))
+    # From bytes to int16, LiteRT crashes without a bias.
+    has_bias = draw.pick((True, True, False)) or draw.types[0] != draw.types[3]
     return draw.layer(shape, (draw.pick(CHANNELS), depth), 0, flags, has_bias=has_bias)
 
 

@@ -37,10 +37,22 @@ def _hybrid_convolution(call: Call) -> HybridSteps:
     weights = call.inputs[1]
     if np.unique(weights.scales).size > 1 or call.input.shape[3] != weights.shape[3]:
         return HybridSteps(asymmetric, scaled_twice)
+    _refuse_lowest_weight(call)
     return HybridSteps(symmetric, scaled_once)
 
 
+def _refuse_lowest_weight(call: Call) -> None:
+    weights = call.inputs[1]
+    if weights.data is not None and (weights.data == -128).any():
+        raise Unsupported(
+            f"{weights.label} holds -128; with float32 inputs the runtime gives its products the "
+            "wrong sign, so the weights must be -127 to 127"
+        )
+
+
 def _hybrid_matrix_product(call: Call) -> HybridSteps:
+    if call.op == "FullyConnected":
+        _refuse_lowest_weight(call)
     quantize = asymmetric if call.attributes.asymmetric_quantize_inputs else symmetric
     return HybridSteps(quantize, scaled_once)
 
@@ -80,10 +92,8 @@ RULES: Table = {
     },
     "FullyConnected": {
         _INT16X8: int16_sum(integer.float64_ratio, float64_rounded, float64_rounded),
-        **{
-            (dtype, dtype, "int16"): integer.weighted_sum(integer.float64_ratio, float64_rounded)
-            for dtype in ("int8", "uint8")
-        },
+        # From int8 to int16 the runtime has no result: it reads the codes as unsigned.
+        ("uint8", "uint8", "int16"): integer.weighted_sum(integer.float64_ratio, float64_rounded),
         _HYBRID: HybridSum(_hybrid_matrix_product),
         _FLOAT32: _FLOAT_SUM,
     },

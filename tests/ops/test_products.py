@@ -1,0 +1,83 @@
+"""Convolutions and matrix products, against LiteRT's reference kernels."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import bittrue
+from bittrue import Tensor
+from bittrue.formats.tflite.writer import write_tflite
+from support import litert
+from support.case import Case, assert_close, assert_every_engine_gives, assert_same, spec, tensor
+from support.product_cases import DTYPES, make
+
+FORMS = [(op, dtype) for op, dtypes in DTYPES.items() for dtype in dtypes]
+INTEGER_FORMS = [form for form in FORMS if form[1] not in ("hybrid", "float32")]
+
+
+@pytest.mark.parametrize(("op", "dtype"), FORMS)
+def test_models_give_litert_results(op, dtype):
+    for seed in range(12):
+        case = make(op, seed, dtype)
+        model = case.model()
+        expected = litert.run(model, case.feeds)["output"]
+        actual = bittrue.load(model, backend="reference").run(case.feeds)["output"]
+        if dtype == "float32":
+            assert_close(actual, expected, 1e-5, case)
+        else:
+            assert_same(actual, expected, case)
+
+
+@pytest.mark.parametrize(("op", "dtype"), INTEGER_FORMS)
+def test_every_engine_gives_litert_results(op, dtype):
+    case = make(op, 20, dtype, **({"groups": 3} if op == "Conv2D" else {}))
+    assert_every_engine_gives(case, litert.run_case(case))
+
+
+@pytest.mark.parametrize("op", ["Conv2D", "FullyConnected"])
+@pytest.mark.parametrize("dtype", ["int8", "int16", "hybrid"])
+def test_packed_int4_weights(op, dtype):
+    for seed in range(4):
+        case = make(op, seed, dtype, weight_bits=4)
+        model = write_tflite(replace(case.graph(), int4_constants=frozenset({1})))
+        actual = bittrue.load(model, backend="reference").run(case.feeds)["output"]
+        assert_same(actual, litert.run(model, case.feeds)["output"], case)
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "weight_shape", "weight_type"),
+    [
+        ("FullyConnected", (2, 1201), (3, 1201), "int8"),
+        ("DepthwiseConv2D", (2, 24, 25, 3), (1, 24, 25, 3), "int8"),
+        ("BatchMatMul", (2, 1, 1201), (2, 1201, 3), "int8"),
+        ("BatchMatMul", (2, 1, 1201), (2, 1201, 3), "int16"),
+    ],
+)
+def test_sums_beyond_32_bits(op, shape, weight_shape, weight_type):
+    values, lowest = np.full(shape, -32768), np.iinfo(weight_type).min
+    values[1] = 32767
+    inputs = [
+        tensor(values, dtype="int16"),
+        tensor(np.full(weight_shape, lowest), dtype=weight_type),
+    ]
+    if op != "BatchMatMul":
+        inputs.append(tensor([5, -(2**31), 2**31], dtype="int64"))
+    case = Case(op, inputs, spec(-2048.0 * lowest, dtype="int16"))
+    expected = litert.run_case(case)
+    assert 512 < np.abs(expected).min() <= np.abs(expected).max() < 32767
+    assert_every_engine_gives(case, expected)
+
+
+@pytest.mark.parametrize("profile", ["xnnpack", "tflite-micro", "mnn", "mindspore", "one", "armnn"])
+def test_other_profiles_refuse_groups(profile):
+    with pytest.raises(bittrue.Unsupported, match="grouped convolution"):
+        make("Conv2D", 0, "int8", groups=2).run(profile)
+
+
+def test_hybrid_fully_connected_refuses_the_lowest_weight():
+    case = make("FullyConnected", 0, "hybrid")
+    values, weights = case.inputs[:2]
+    lowest = Tensor(np.full_like(weights.data, -128), weights.quantization)
+    with pytest.raises(bittrue.Unsupported, match="holds -128"):
+        case.but(inputs=[values, lowest]).run()
