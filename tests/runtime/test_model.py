@@ -162,6 +162,14 @@ def test_a_free_batch_whose_samples_meet_runs_whole(op):
     assert_same(bittrue.load(g.model(y)).run(inputs)["y"], litert.run(g.model(y), inputs)["y"])
 
 
+def test_a_graph_that_computes_with_its_batch_size_runs_whole():
+    g, plain = GraphBuilder(), {"dtype": "int32", "quantization": None}
+    x = g.input("x", (1,), signature=(-1,), **plain)
+    size = g.node("Shape", [x], "size", (1,), {"out_type": "INT32"}, **plain)
+    model = bittrue.load(g.model(g.node("Add", [x, size], "y", (1,), **plain)))
+    assert model.run({"x": [0, 10, 20]})["y"].tolist() == [3, 13, 23]
+
+
 def test_a_batch_is_spread_over_the_workers(monkeypatch):
     model, both, run = bittrue.load(weighing_model(), threads=2), threading.Barrier(2), Plan.run
     monkeypatch.setattr(Plan, "run", lambda *args: (both.wait(60), run(*args)))

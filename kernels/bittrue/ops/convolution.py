@@ -9,7 +9,6 @@ from pydantic import Field
 
 from bittrue.arithmetic.hybrid_sum import HybridSum
 from bittrue.arithmetic.products import FloatSum
-from bittrue.arithmetic.profiles.litert import LITERT
 from bittrue.arithmetic.rules import Accumulate, OrderedSum, Rule
 from bittrue.call import Call
 from bittrue.ops.attributes import Activated, Positive
@@ -84,8 +83,7 @@ def _connect(call: Call, values: Array, weights: Array) -> Array:
 
 class Convolution(WeightedSum):
     def __init__(self, call: Call, rule: Accumulate) -> None:
-        # Groups are established for LiteRT's reference kernels alone.
-        if rule not in LITERT.rules["Conv2D"].values():
+        if not rule.takes_groups:
             refuse_groups(call)
         super().__init__(call, rule)
 

@@ -1,7 +1,7 @@
 """Decides whether a request's leading axis is a batch of samples that each run on their own."""
 
 from bittrue.errors import Error
-from bittrue.runtime.prepare import PreparedGraph, present, stored_shapes
+from bittrue.runtime.prepare import Inferred, PreparedGraph, present, stored_shapes
 
 
 def runs_by_sample(prepared: PreparedGraph) -> bool:
@@ -16,7 +16,7 @@ def runs_by_sample(prepared: PreparedGraph) -> bool:
     if not all(free):
         return False
     try:
-        doubled = prepared.infer([(2, *shape[1:]) for shape in single]).shapes
+        doubled = prepared.infer([(2, *shape[1:]) for shape in single])
     except Error:
         # The file calls its batch free, but something inside, often a Reshape, fixes it at 1.
         return True
@@ -24,12 +24,25 @@ def runs_by_sample(prepared: PreparedGraph) -> bool:
     batched = set(graph.inputs)
     for index, step in prepared.stored.steps.items():
         node = graph.nodes[index]
-        if batched.isdisjoint(present(node.inputs)):
+        inputs = present(node.inputs)
+        for tensor, operand in zip(inputs, step.call.inputs, strict=True):
+            is_data = tensor not in batched and operand.role != "shape"
+            if is_data and _knows_the_batch_size(tensor, prepared.stored, doubled):
+                return False
+        if batched.isdisjoint(inputs):
             continue
         batched.update(node.outputs)
         if step.operator.mixes_samples(step.call):
             return False
-        for shape, twice in ((shapes[i], doubled[i]) for i in node.outputs):
+        for shape, twice in ((shapes[i], doubled.shapes[i]) for i in node.outputs):
             if not shape or 0 in shape or twice != (2 * shape[0], *shape[1:]):
                 return False
     return batched.issuperset(graph.outputs)
+
+
+def _knows_the_batch_size(tensor: int, single: Inferred, doubled: Inferred) -> bool:
+    """For a tensor that follows from constants and shapes alone."""
+    one, two = single.constants.get(tensor), doubled.constants.get(tensor)
+    if one is None or two is None:
+        return single.shapes[tensor] != doubled.shapes[tensor]
+    return one is not two and (one.shape, one.tobytes()) != (two.shape, two.tobytes())

@@ -1,5 +1,7 @@
 """The 8-bit operators that most networks are made of."""
 
+from dataclasses import replace
+
 from bittrue.arithmetic import curves, integer, real
 from bittrue.arithmetic.rescale import double_rounded, float64_rounded
 from bittrue.arithmetic.rules import (
@@ -17,7 +19,7 @@ from bittrue.arithmetic.softmax import fixed_point_softmax
 _CONVOLUTION = integer.weighted_sum(integer.float64_ratio, double_rounded)
 
 RULES: Table = {
-    "Conv2D": binary(_CONVOLUTION),
+    "Conv2D": binary(replace(_CONVOLUTION, takes_groups=True)),
     "DepthwiseConv2D": binary(_CONVOLUTION),
     "FullyConnected": binary(integer.weighted_sum(integer.float64_ratio, float64_rounded)),
     "Add": binary(integer.without_gain(integer.aligned_sum(1))),

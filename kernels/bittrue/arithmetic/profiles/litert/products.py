@@ -1,5 +1,7 @@
 """Convolutions and matrix products, but for the 8-bit ones of `core`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bittrue.arithmetic import integer
@@ -81,7 +83,7 @@ _MATRIX_PRODUCT_16 = _with_one_scale(
 
 RULES: Table = {
     "Conv2D": {
-        _INT16X8: _CONVOLUTION_16,
+        _INT16X8: replace(_CONVOLUTION_16, takes_groups=True),
         _HYBRID: HybridSum(_hybrid_convolution),
         _FLOAT32: _FLOAT_SUM,
     },

@@ -14,17 +14,9 @@ BUILTINS = (
         (Option("axis", ("Axis",)),),
         ("FusedActivationFunction",),
     ),
-    Builtin("CONV_2D", "Conv2D", "Conv2DOptions", CONVOLUTION),
     # LiteRT takes the depth multiplier from the shapes, and files hold wrong ones.
     Builtin("DEPTHWISE_CONV_2D", "DepthwiseConv2D", "DepthwiseConv2DOptions", CONVOLUTION),
     Builtin("DEQUANTIZE", "Dequantize"),
-    Builtin(
-        "FULLY_CONNECTED",
-        "FullyConnected",
-        "FullyConnectedOptions",
-        (ACTIVATION, Option("keep_num_dims", ("KeepNumDims",))),
-        ("WeightsFormat",),
-    ),
     Builtin("LOGISTIC", "Logistic"),
     Builtin("MAX_POOL_2D", "MaxPool2D", "Pool2DOptions", POOL),
     Builtin("MEAN", "Mean", "ReducerOptions", (Option("keep_dims", ("KeepDims",)),)),
