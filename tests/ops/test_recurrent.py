@@ -78,6 +78,18 @@ def test_long_sequences(steps, time_major):
     assert_same(case.run(), litert.run_case(case))
 
 
+@pytest.mark.parametrize("op", ["LSTM", SEQUENCE])
+@pytest.mark.parametrize("seed", range(2, 96, 16))
+def test_ties_in_the_peepholes(op, seed):
+    case = MAKERS[op](seed, "int8")
+    cell = case.inputs[19]
+    # With a ratio of a quarter, many products lie halfway between two codes.
+    signs = np.random.default_rng(seed).choice([-1, 1], cell.data.shape[1])
+    weights = tensor(signs, 2.0**-14 / cell.quantization.scale, dtype="int16")
+    case = with_states(changed(case, at9=weights, at10=weights, at11=weights))
+    assert_same(case.run(), list(litert.run(case.model(), case.feeds).values()))
+
+
 def test_weights_that_the_model_is_fed():
     case = MAKERS[SEQUENCE](0, "float32").but(varying=(0, 2, 7, 13, 18, 19))
     actual = bittrue.load(case.model()).run(case.feeds)["output"]

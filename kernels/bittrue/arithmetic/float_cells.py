@@ -7,8 +7,8 @@ import numpy as np
 from bittrue.arithmetic.activation import REAL_LIMITS, limited
 from bittrue.arithmetic.curves import nearest_tanh
 from bittrue.arithmetic.float_functions import nearest
+from bittrue.arithmetic.hybrid_sum import asymmetric, scaled_once, symmetric
 from bittrue.arithmetic.recurrent import Weights, gates_of, remember
-from bittrue.arithmetic.rounding import round_away
 from bittrue.arithmetic.rows import ordered_mean, ordered_sum
 from bittrue.call import Call
 from bittrue.tensor import Array
@@ -16,38 +16,27 @@ from bittrue.tensor import Array
 _logistic = nearest(lambda value: 1 / (1 + np.exp(-value)))
 
 
-def _quantize_rows(rows: Array, asymmetric: bool) -> tuple[Array, Array]:
-    if not asymmetric:
-        top = np.abs(rows).max(-1, keepdims=True)
-        top = np.where(top == 0, np.float32(127), top)
-        return np.clip(round_away(rows * (127 / top)), -127, 127), top / 127
-    low = np.minimum(rows.min(-1, keepdims=True), 0).astype(np.float64)
-    high = np.maximum(rows.max(-1, keepdims=True), 0).astype(np.float64)
-    scale = np.where(low == high, 1, (high - low) / 255)
-    zero = np.clip(round_away(-128 - low / scale), -128, 127).astype(np.float32)
-    scale = scale.astype(np.float32)
-    return np.clip(round_away(rows * (1 / scale)) + zero, -128, 127) - zero, scale
-
-
 class _Product:
     """Rows times several matrices, side by side. 8-bit weights get each row quantized for them."""
 
     def __init__(self, call: Call, weights: Weights, roles: Sequence[str]) -> None:
         matrix = np.concatenate([weights[role] for role in roles])
-        self._asymmetric, self._scales = call.attributes.asymmetric_quantize_inputs, None
+        self._quantize = asymmetric if call.attributes.asymmetric_quantize_inputs else symmetric
+        self._scales = None
         if matrix.dtype.kind != "f":
             scales = [_scale(call, role) for role in roles]
             matrix, self._scales = matrix.view(np.int8), np.repeat(scales, len(weights[roles[0]]))
         self._matrix = matrix.T.astype(np.float64)
 
     def __call__(self, rows: Array) -> Array:
-        result: Array
         if self._scales is None:
-            result = (rows @ self._matrix).astype(np.float32)
-        else:
-            steps, scale = _quantize_rows(rows, self._asymmetric)
-            result = (steps @ self._matrix).astype(np.float32) * (scale * self._scales)
-        return result
+            return self._times_matrix(rows)
+        codes, scales, zero_points = self._quantize(rows)
+        return scaled_once(self._times_matrix(codes - zero_points), scales, self._scales)
+
+    def _times_matrix(self, rows: Array) -> Array:
+        sums: Array = (rows @ self._matrix).astype(np.float32)
+        return sums
 
 
 def _scale(call: Call, role: str) -> np.float32:

@@ -155,6 +155,9 @@ class _Rewrite:
         self._nodes.append(replace(node, inputs=inputs, outputs=outputs, subgraphs=graphs))
 
     def _enter(self, graph: Graph, passed: Sequence[int]) -> "_Rewrite":
+        if graph.variables:
+            # LiteRT resets them whenever it allocates the subgraph's memory again.
+            raise Unsupported("variable tensors inside its subgraphs are not supported")
         handles = {
             inner: self._variable(outer)
             for inner, outer in zip(graph.inputs, passed, strict=False)
