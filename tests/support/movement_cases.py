@@ -2,10 +2,8 @@
 
 import math
 from functools import partial
-from unittest import mock
 
 import numpy as np
-import tflite
 
 from bittrue import Quantization, Tensor, TensorSpec
 from bittrue.ops.operator import ANY_TYPE
@@ -357,8 +355,6 @@ _BUILDERS = {
 
 def _make(op, seed, dtype):
     case = _BUILDERS[op](Draw(op, seed, dtype))
-    if op == "BroadcastTo":
-        return _SecondVersion(**vars(case))
     return case if case.varying else _Constant(**vars(case))
 
 
@@ -366,20 +362,6 @@ class _Constant(Case):
     """A case whose inputs all decide the output's shape, so that its model is fed nothing."""
 
     feeds = property(lambda _self: {})
-
-
-class _SecondVersion(Case):
-    """LiteRT knows no version 1 of BROADCAST_TO, and the writer leaves versions at that."""
-
-    def model(self, profile=None):
-        finish = tflite.OperatorCodeEnd
-
-        def with_version(builder):
-            tflite.OperatorCodeAddVersion(builder, 2)
-            return finish(builder)
-
-        with mock.patch.object(tflite, "OperatorCodeEnd", with_version):
-            return super().model(profile)
 
 
 MAKERS = {op: partial(_make, op) for op in _BUILDERS}

@@ -57,6 +57,8 @@ class Builtin:
     has_intermediates: bool = False
     # The fields that hold the numbers of its subgraphs.
     subgraphs: tuple[str, ...] = ()
+    # The lowest version that LiteRT knows. The writer states it, and the reader takes any.
+    version: int = 1
 
 
 ACTIVATION = Option(

@@ -35,6 +35,20 @@ def _attributes(node: Node) -> Any:
     return SimpleNamespace(**node.attributes)
 
 
+def _implied(option: schema.Option, node: Node, specs: Sequence[TensorSpec]) -> int | str | None:
+    """What the tensors already say. Our operators let it be left out, but LiteRT reads it."""
+    match option.attribute:
+        case "values_count":
+            return len(node.inputs)
+        case "num" | "num_splits":
+            return len(node.outputs)
+        case "out_type":
+            return specs[node.outputs[0]].dtype.name.upper()
+        case "output_type":
+            return specs[node.outputs[0]].dtype.name
+    return None
+
+
 def _packed_int4(values: Array) -> Array:
     if values.size and not -8 <= values.min() <= values.max() <= 7:
         raise Unsupported(f"int4 cannot hold values from {values.min()} to {values.max()}")
@@ -132,7 +146,8 @@ class _Writer:
         )
 
     def _operator_code(self, op: str) -> int:
-        builtin, fields = _BUILTINS[op], {}
+        builtin = _BUILTINS[op]
+        fields = {"Version": builtin.version}
         if builtin.custom:
             fields["CustomCode"] = self._builder.CreateString(builtin.name)
         code = getattr(tflite.BuiltinOperator, "CUSTOM" if builtin.custom else builtin.name)
@@ -172,6 +187,8 @@ class _Writer:
         fields: dict[str, Any] = dict(zip(builtin.subgraphs, numbers, strict=True))
         for option in builtin.options:
             value: Any = getattr(attributes, option.attribute, None)
+            if value is None:
+                value = _implied(option, node, specs)
             if value is None:
                 continue
             if option.is_vector:

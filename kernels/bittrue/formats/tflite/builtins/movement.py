@@ -18,7 +18,7 @@ BUILTINS = (
     Builtin("BATCH_TO_SPACE_ND", "BatchToSpaceNd"),
     Builtin("BITCAST", "Bitcast"),
     Builtin("BROADCAST_ARGS", "BroadcastArgs"),
-    Builtin("BROADCAST_TO", "BroadcastTo"),
+    Builtin("BROADCAST_TO", "BroadcastTo", version=2),
     Builtin("DEPTH_TO_SPACE", "DepthToSpace", "DepthToSpaceOptions", _BLOCK),
     Builtin("DYNAMIC_UPDATE_SLICE", "DynamicUpdateSlice"),
     Builtin("EMBEDDING_LOOKUP", "EmbeddingLookup"),
