@@ -14,7 +14,7 @@ import numpy as np
 from bittrue.call import Call
 from bittrue.native.builder import Builder
 from bittrue.native.isa import Isa
-from bittrue.native.jit import MachineCode
+from bittrue.native.jit import MachineCode, machine_code
 from bittrue.native.memory import address, aligned_bytes, aligned_size, arena_address
 from bittrue.tensor import Array
 
@@ -84,7 +84,7 @@ class Program:
         names = {text: f"kernel{n}" for n, text in enumerate({r.definition: 0 for r in routines})}
         scratch_offset = aligned_size(tensor_bytes)
         self._arena_size = scratch_offset + max(routine.scratch_size for routine in routines)
-        code = MachineCode(program_source(invocations, names, scratch_offset), routines[0].isa)
+        code = machine_code(program_source(invocations, names, scratch_offset), routines[0].isa)
         self.tasks = [CompiledRoutine(r, code, names[r.definition]) for r in routines]
         self._constants = (_POINTER * len(routines))(*(address(r.constants) for r in routines))
         self._entry = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER, _INTEGER)(

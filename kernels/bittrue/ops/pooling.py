@@ -6,9 +6,11 @@ import numpy as np
 from pydantic import Field
 
 from bittrue.arithmetic.activation import REAL_LIMITS, limited
+from bittrue.arithmetic.qlinear import DecodedAverage
+from bittrue.arithmetic.real import decode
 from bittrue.arithmetic.reduction import RealPool
 from bittrue.arithmetic.rounding import INT32_MIN
-from bittrue.arithmetic.rules import Pool
+from bittrue.arithmetic.rules import Formula, Pool
 from bittrue.call import Call
 from bittrue.errors import InvalidInput
 from bittrue.ops.attributes import Positive
@@ -49,6 +51,32 @@ class RealPooling(ReferenceKernel):
         return limited(rule.finish(folded, cells.astype(np.float32)), low, high)
 
 
+class DecodedPooling(ReferenceKernel):
+    def __init__(self, call: Call, rule: DecodedAverage) -> None:
+        self._rule, self.to_code = rule, rule.derive(call)
+        self.scale, self.zero_point = np.asarray(call.input.scale), call.input.zero_points
+
+    def of_whole_image(self, call: Call) -> Formula | None:
+        """From the raw codes' sum and their count to a code, if the window is the whole image."""
+        window, (_, height, width, _) = pool_window(call), call.input.shape
+        if any(
+            (x.taps, x.before, x.outputs) != (x.size, 0, 1) for x in (window.rows, window.columns)
+        ):
+            return None
+        to_code = self._rule.whole(call, height * width)
+        return Formula(lambda total, count: to_code(total - count * self.zero_point))
+
+    def compute(self, call: Call, *inputs: Array) -> Array:
+        if to_code := self.of_whole_image(call):
+            return to_code(*_fold_windows(call, inputs[0], np.add, np.int32(0)))
+        reals = decode(inputs[0], self.scale, self.zero_point)
+        total, cells = _fold_windows(call, reals, np.add, np.float32(0))
+        return self.to_code(total, self._divisor(call, cells))
+
+    def _divisor(self, call: Call, cells: Array) -> Array:
+        return cells
+
+
 def _fold_windows(
     call: Call, image: Array, fold: Callable[[Array, Array], Array], initial: np.generic
 ) -> tuple[Array, Array]:
@@ -77,7 +105,7 @@ OPERATORS = tuple(
         (Slot("input"),),
         Slot("output", like_input=True),
         _pool_shape,
-        {Pool: Pooling, RealPool: RealPooling},
+        {Pool: Pooling, RealPool: RealPooling, DecodedAverage: DecodedPooling},
         PoolAttributes,
         work=lambda call: pool_window(call).useful_taps * (16 * call.output.size + TAP_OVERHEAD),
         keeps_quantization=True,

@@ -1,5 +1,6 @@
 """ONNX's quantized convolutions and pools, over one or two axes."""
 
+import math
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -7,7 +8,6 @@ import numpy as np
 from pydantic import Field
 
 from bittrue.arithmetic.qlinear import DecodedAverage
-from bittrue.arithmetic.real import decode
 from bittrue.arithmetic.rules import BYTES, Accumulate, Reduce
 from bittrue.call import Call, Operand
 from bittrue.errors import InvalidInput, Unsupported
@@ -24,7 +24,6 @@ from bittrue.ops.adapter import (
 )
 from bittrue.ops.attributes import AnyCase, Attributes, Count, Positive
 from bittrue.ops.examples import Example, plain
-from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Slot
 from bittrue.ops.qlinear import INT8, UNARY, as_operands, parameters, result_slot
 from bittrue.tensor import Array, Shape, TensorSpec
@@ -52,32 +51,13 @@ class QLinearAveragePoolAttributes(_Sliding):
     count_include_pad: bool = Field(False, description="Padding counts in the divisor")
 
 
-class _CountingAttributes(pooling.PoolAttributes):
-    counts_padding: bool = False
+class _PoolingWithPadding(pooling.DecodedPooling):
+    def _divisor(self, call: Call, cells: Array) -> Array:
+        return np.asarray(math.prod(call.attributes.filter_size))
 
 
-class DecodedPooling(ReferenceKernel):
-    def __init__(self, call: Call, rule: DecodedAverage) -> None:
-        self._rule, self._to_code = rule, rule.derive(call)
-        self._scale, self._zero_point = np.asarray(call.input.scale), call.input.zero_points
-
-    def compute(self, call: Call, *inputs: Array) -> Array:
-        window = pooling.pool_window(call)
-        axes, count = (window.rows, window.columns), window.rows.taps * window.columns.taps
-        if all((axis.taps, axis.before, axis.outputs) == (axis.size, 0, 1) for axis in axes):
-            centered = inputs[0].astype(np.int32) - self._zero_point
-            return self._rule.whole(call, count)(centered.sum((1, 2), np.int32, keepdims=True))
-        reals = decode(inputs[0], self._scale, self._zero_point)
-        total, cells = pooling._fold_windows(call, reals, np.add, np.float32(0))
-        counts_padding = getattr(call.attributes, "counts_padding", False)
-        return self._to_code(total, np.asarray(count) if counts_padding else cells)
-
-
-_AVERAGE = replace(
-    named(pooling.OPERATORS, "AveragePool2D"),
-    attributes=_CountingAttributes,
-    kernels={DecodedAverage: DecodedPooling},
-)
+_AVERAGE = named(pooling.OPERATORS, "AveragePool2D")
+_AVERAGE_WITH_PADDING = replace(_AVERAGE, kernels={DecodedAverage: _PoolingWithPadding})
 
 
 def _spatial_rank(call: Call) -> int:
@@ -172,9 +152,9 @@ def _without_margins(call: Call, image: Operand, taps: Shape) -> Operand:
 def _average(call: Call) -> Translation:
     taps = _listed(call, "kernel_shape", 1)
     image = _without_margins(call, _image(call), taps)
-    attributes = _window(call, image, taps)
-    attributes |= {"filter_size": taps, "counts_padding": call.attributes.count_include_pad}
-    return _in_own_layout(call, Translation(_AVERAGE, [image], coded(call, "y"), attributes))
+    attributes = _window(call, image, taps) | {"filter_size": taps}
+    operator = _AVERAGE_WITH_PADDING if call.attributes.count_include_pad else _AVERAGE
+    return _in_own_layout(call, Translation(operator, [image], coded(call, "y"), attributes))
 
 
 def _global_average(call: Call) -> Translation:

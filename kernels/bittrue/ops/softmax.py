@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field
 
 from bittrue.arithmetic.rows import Rowwise
-from bittrue.arithmetic.rules import TabulatedSoftmax
+from bittrue.arithmetic.rules import SoftmaxSteps, TabulatedSoftmax
 from bittrue.call import Call
 from bittrue.ops.attributes import Attributes, Real
 from bittrue.ops.examples import (
@@ -24,16 +24,19 @@ class SoftmaxAttributes(Attributes):
 
 class Softmax(ReferenceKernel):
     def __init__(self, call: Call, rule: TabulatedSoftmax) -> None:
-        self.steps = rule.derive(call)
+        self._rule, self._length = rule, call.input.shape[-1]
+        self._steps = rule.derive(call)
+
+    def steps(self, call: Call) -> SoftmaxSteps:
+        """A rule's tables may depend on the length of a row."""
+        return self._steps if call.input.shape[-1] == self._length else self._rule.derive(call)
 
     def compute(self, call: Call, *inputs: Array) -> Array:
-        codes = inputs[0].astype(np.int32)
+        steps, codes = self.steps(call), inputs[0].astype(np.int32)
         distance = codes.max(-1, keepdims=True) - codes
         # A running sum fixes the order of the additions, which matters for float terms.
-        total = np.cumsum(self.steps.terms[distance], -1)[..., -1:]
-        return self.steps.normalize(
-            self.steps.exponentials[distance], *self.steps.reciprocal(total)
-        )
+        total = np.cumsum(steps.terms[distance], -1)[..., -1:]
+        return steps.normalize(steps.exponentials[distance], *steps.reciprocal(total))
 
 
 OPERATORS = (

@@ -88,8 +88,15 @@ class WeightedSum(ReferenceKernel):
     def __init__(self, call: Call, rule: Accumulate) -> None:
         self.total_type = np.dtype(np.int64 if rule.is_wide(call) else np.int32)
         check_bias(call, *dict.fromkeys(("int32", self.total_type.name)))
-        self.input_zero_point = self.weight_zero_point = 0
-        if not rule.ignores_zero_points:
+        self.input_zero_point = 0
+        # An array broadcasts against the weights.
+        self.weight_zero_point: int | Array = 0
+        if rule.takes_any_weights:
+            zero_points = call.inputs[1].zero_points.astype(np.int16)
+            differ = zero_points.min() != zero_points.max()
+            self.weight_zero_point = zero_points if differ else int(zero_points.flat[0])
+            self.input_zero_point = call.input.zero_point
+        elif not rule.ignores_zero_points:
             # The runtimes read a zero point of int8 weights only in a per-tensor matrix product.
             is_matrix_product = call.op in ("FullyConnected", "BatchMatMul")
             is_unsigned = call.inputs[1].dtype == np.uint8

@@ -100,12 +100,13 @@ class _Traced:
 
     def __init__(self, b: Builder, formula: Formula, channels: Channels) -> None:
         self._function, self._channels = formula.function, channels
+        self._dtype = np.float32 if b.output.dtype == np.float32 else np.int32
         self._constants = [b.constant(channels.arrange(each)) for each in formula.constants]
 
     def __call__(self, total: Vec, block: Block, vector: int) -> Vec:
         constants = [self._channels.load(each, block, vector) for each in self._constants]
         codes: Vec = traced(self._function, total, *constants)
-        return codes.astype(np.int32)
+        return codes.astype(self._dtype)
 
 
 class _Folded:

@@ -37,12 +37,15 @@ def write_matrix_product(b: Builder, isa: Isa, kernel: MatrixProduct, call: Call
 def _write_with_packing(b: Builder, isa: Isa, kernel: MatrixProduct, call: Call) -> None:
     *batches, rows, columns = call.output.shape
     dot, depth, stretches = isa.pair_dot(), depth_of(call), None
+    zero_point = kernel.weight_zero_point
+    if not isinstance(zero_point, int):
+        raise Unsupported(f"the native kernel takes one zero point for {call.inputs[1].label}")
     if kernel.total_type == np.int64:
-        reach = max(abs(end - kernel.weight_zero_point) for end in call.inputs[1].type_range)
+        reach = max(abs(end - zero_point) for end in call.inputs[1].type_range)
         stretches = Stretches.for_weights_up_to(reach)
     bands = Bands(b, isa, dot, Geometry.column(math.prod(batches), rows, depth), columns, stretches)
     epilogue = Epilogue(b, isa, kernel, call, bands.channels, dot, np.zeros(1, np.int64))
-    weights = _PackedColumns(b, call, bands.channels, kernel.weight_zero_point)
+    weights = _PackedColumns(b, call, bands.channels, zero_point)
     staged = b.scratch(np.int16, bands.height * depth + 1)
 
     for batch, top in bands:

@@ -1,23 +1,48 @@
 """AveragePool2D and MaxPool2D."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
+from bittrue.arithmetic.real import decode
+from bittrue.arithmetic.rules import Formula
 from bittrue.call import Call
 from bittrue.native.builder import Builder, Position, Variable, greatest, least, traced
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
-from bittrue.ops.pooling import Pooling, pool_window
+from bittrue.ops.pooling import DecodedPooling, Pooling, pool_window
 from bittrue.ops.window import Axis
 
 
 def write_pooling(b: Builder, isa: Isa, kernel: Pooling, call: Call) -> None:
+    # A maximum stays a byte, so a vector holds four times as many.
+    dtype = call.input.dtype if kernel.fold is np.maximum else np.dtype(np.int32)
+    initial = max(kernel.initial, np.iinfo(dtype).min)
+    _fold_windows(b, isa, call, dtype.type(initial), kernel.fold, kernel.to_code)
+
+
+def write_decoded_pooling(b: Builder, isa: Isa, kernel: DecodedPooling, call: Call) -> None:
+    def add_decoded(total: Any, codes: Any) -> Any:
+        return total + decode(codes, kernel.scale, kernel.zero_point)
+
+    if to_code := kernel.of_whole_image(call):
+        _fold_windows(b, isa, call, np.int32(0), np.add, to_code)
+    else:
+        _fold_windows(b, isa, call, np.float32(0), add_decoded, kernel.to_code)
+
+
+def _fold_windows(
+    b: Builder,
+    isa: Isa,
+    call: Call,
+    initial: np.generic,
+    fold: Callable[..., Any],
+    to_code: Formula,
+) -> None:
     window, source = pool_window(call), b.input()
     rows, columns = window.rows, window.columns
     images, _, _, depth = call.input.shape
-    # A maximum stays a byte, so a vector holds four times as many.
-    dtype = source.dtype if kernel.fold is np.maximum else np.dtype(np.int32)
-    initial = max(kernel.initial, np.iinfo(dtype).min)
-
     for part in b.parts(images * rows.outputs):
         image, output_row = divmod(part, rows.outputs)
         top, bottom = _inside(rows, output_row)
@@ -25,13 +50,13 @@ def write_pooling(b: Builder, isa: Isa, kernel: Pooling, call: Call) -> None:
             left, right = _inside(columns, output_column)
             cells = b.as_vector(bottom - top) * b.as_vector(right - left)
             for channel, lanes in b.vectors(depth, 4 * isa.lanes):
-                folded = Variable(b.full(initial, dtype, lanes))
+                folded = Variable(b.full(initial, initial.dtype, lanes))
                 for row in b.loop(bottom, start=top):
                     for column in b.loop(right, start=left):
                         pixel = (image * rows.size + row) * columns.size + column
                         codes = source.load(pixel * depth + channel, lanes)
-                        folded.value = traced(kernel.fold, folded.value, codes)
-                result = traced(kernel.to_code, folded.value, cells).astype(b.output.dtype)
+                        folded.value = traced(fold, folded.value, codes)
+                result = traced(to_code, folded.value, cells).astype(b.output.dtype)
                 b.output.store((part * columns.outputs + output_column) * depth + channel, result)
 
 
@@ -41,4 +66,4 @@ def _inside(axis: Axis, output: Position) -> tuple[Position, Position]:
     return greatest(start, 0), least(start + axis.taps, axis.size)
 
 
-LOWERINGS = (Lowering(Pooling, write_pooling),)
+LOWERINGS = (Lowering(Pooling, write_pooling), Lowering(DecodedPooling, write_decoded_pooling))

@@ -13,7 +13,7 @@ from bittrue.ops.softmax import Softmax
 
 
 def write_softmax(b: Builder, isa: Isa, kernel: Softmax, call: Call) -> None:
-    steps, length = kernel.steps, call.input.shape[-1]
+    steps, length = kernel.steps(call), call.input.shape[-1]
     terms, exponential_table = b.constant(steps.terms), b.constant(steps.exponentials)
     exponentials = b.scratch(steps.exponentials.dtype, length)
     distance_type = np.dtype(f"u{call.input.dtype.itemsize}")

@@ -1,32 +1,46 @@
 """The neutral operators on codes."""
 
+from dataclasses import replace
+
 from bittrue.arithmetic import integer, qlinear, real
 from bittrue.arithmetic.movement import Join
 from bittrue.arithmetic.rescale import float32_rounded
 from bittrue.arithmetic.rules import (
     BYTES,
     Accumulate,
+    Datatypes,
     Elementwise,
     Pool,
     Reduce,
+    Rule,
     Table,
     TabulatedSoftmax,
     binary,
     unary,
 )
 
-WEIGHTED_SUM = integer.weighted_sum(qlinear.product_ratio, float32_rounded, qlinear.code_limits)
-REAL_SUM = Accumulate(qlinear.real_total)
+WEIGHTED_SUM = replace(
+    integer.weighted_sum(qlinear.product_ratio, float32_rounded, qlinear.code_limits),
+    takes_any_weights=True,
+)
+REAL_SUM = Accumulate(qlinear.real_total, takes_any_weights=True)
 AVERAGE = qlinear.DecodedAverage(qlinear.average, qlinear.mean)
-_EVERY_PAIRING = {(of, weights, of): WEIGHTED_SUM for of in BYTES for weights in BYTES}
+_EVERY_PAIRING: dict[Datatypes, Rule] = {
+    (of, weights, of): WEIGHTED_SUM for of in BYTES for weights in BYTES
+}
+_TO_REAL: dict[Datatypes, Rule] = {
+    (of, weights, "float32"): REAL_SUM for of in BYTES for weights in BYTES
+}
 _RECODE = Elementwise(lambda call: qlinear.recoding(call.input, call.output))
 
 RULES: Table = {
     "Conv2D": _EVERY_PAIRING,
     "DepthwiseConv2D": _EVERY_PAIRING,
-    "FullyConnected": _EVERY_PAIRING,
+    "FullyConnected": _EVERY_PAIRING | _TO_REAL,
+    "BatchMatMul": _EVERY_PAIRING | _TO_REAL,
     "Add": binary(Elementwise(qlinear.add)),
     "Mul": binary(Elementwise(qlinear.multiply)),
+    "AveragePool2D": unary(AVERAGE),
     "MaxPool2D": unary(Pool(qlinear.largest_code)),
     "Mean": unary(Reduce(qlinear.mean)),
     "Concatenation": unary(Join(qlinear.recoding)),
