@@ -57,8 +57,8 @@ class Accumulate(Rule):
     # Whether the sum is taken in int64 instead.
     is_wide: Callable[[Call], bool] = lambda _call: False
     ignores_zero_points: bool = False
-    # Weights of either sign may come in groups, and have a zero point for each channel.
-    takes_any_weights: bool = False
+    # Whether weights of either sign may have a zero point, and one for each channel.
+    takes_any_zero_points: bool = False
     # Whether the runtime is known to apply it to a Conv2D with groups.
     takes_groups: bool = False
 

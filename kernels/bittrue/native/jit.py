@@ -32,17 +32,6 @@ class MachineCode:
         return int(self._engine.get_function_address(function))
 
 
-_in_use: weakref.WeakValueDictionary[tuple[str, Isa], MachineCode] = weakref.WeakValueDictionary()
-
-
-def machine_code(source: str, isa: Isa) -> MachineCode:
-    """Programs that differ only in their constants share their code, while any of them lives."""
-    code = _in_use.get((source, isa))
-    if code is None:
-        code = _in_use[source, isa] = MachineCode(source, isa)
-    return code
-
-
 def compile_source(source: str, machine: Any, *, as_assembly: bool = False) -> Any:
     """Kernels are written as they should run, so the only pass puts variables in registers."""
     # A context of its own lets LLVM free the module's types and constants. It must close last.

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from bittrue.call import Call
 from bittrue.native.builder import Builder
 from bittrue.native.isa import Isa
-from bittrue.native.jit import MachineCode, machine_code
+from bittrue.native.jit import MachineCode
 from bittrue.native.memory import address, aligned_bytes, aligned_size, arena_address
 from bittrue.tensor import Array
 
@@ -75,6 +76,17 @@ class Invocation:
     places: Sequence[Place]
 
 
+_in_use: WeakValueDictionary[tuple[str, Isa], MachineCode] = WeakValueDictionary()
+
+
+def _shared_code(source: str, isa: Isa) -> MachineCode:
+    """Programs that differ only in their constants share their code, while any of them lives."""
+    code = _in_use.get((source, isa))
+    if code is None:
+        code = _in_use[source, isa] = MachineCode(source, isa)
+    return code
+
+
 class Program:
     """The arena holds `tensor_bytes` of tensors, then the scratch memory of one kernel."""
 
@@ -84,7 +96,7 @@ class Program:
         names = {text: f"kernel{n}" for n, text in enumerate({r.definition: 0 for r in routines})}
         scratch_offset = aligned_size(tensor_bytes)
         self._arena_size = scratch_offset + max(routine.scratch_size for routine in routines)
-        code = machine_code(program_source(invocations, names, scratch_offset), routines[0].isa)
+        code = _shared_code(program_source(invocations, names, scratch_offset), routines[0].isa)
         self.tasks = [CompiledRoutine(r, code, names[r.definition]) for r in routines]
         self._constants = (_POINTER * len(routines))(*(address(r.constants) for r in routines))
         self._entry = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER, _INTEGER)(

@@ -91,7 +91,7 @@ class WeightedSum(ReferenceKernel):
         self.input_zero_point = 0
         # An array broadcasts against the weights.
         self.weight_zero_point: int | Array = 0
-        if rule.takes_any_weights:
+        if rule.takes_any_zero_points:
             zero_points = call.inputs[1].zero_points.astype(np.int16)
             differ = zero_points.min() != zero_points.max()
             self.weight_zero_point = zero_points if differ else int(zero_points.flat[0])

@@ -4,7 +4,9 @@ from bittrue.arithmetic import qlinear, real
 from bittrue.arithmetic.profiles.onnxruntime import quantized
 from bittrue.arithmetic.rules import BYTES, Accumulate, Elementwise, Formula, Rule, Table, unary
 
-_EXACT_SUM = Accumulate(lambda _call: Formula(lambda total: total), takes_any_weights=True)
+_EXACT_SUM = Accumulate(
+    lambda _call: Formula(lambda total: total), takes_any_zero_points=True, takes_groups=True
+)
 _CODES = (*BYTES, "int16", "uint16")
 
 

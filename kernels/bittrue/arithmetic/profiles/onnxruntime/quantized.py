@@ -21,9 +21,10 @@ from bittrue.arithmetic.rules import (
 
 WEIGHTED_SUM = replace(
     integer.weighted_sum(qlinear.product_ratio, float32_rounded, qlinear.code_limits),
-    takes_any_weights=True,
+    takes_any_zero_points=True,
+    takes_groups=True,
 )
-REAL_SUM = Accumulate(qlinear.real_total, takes_any_weights=True)
+REAL_SUM = Accumulate(qlinear.real_total, takes_any_zero_points=True)
 AVERAGE = qlinear.DecodedAverage(qlinear.average, qlinear.mean)
 _EVERY_PAIRING: dict[Datatypes, Rule] = {
     (of, weights, of): WEIGHTED_SUM for of in BYTES for weights in BYTES
