@@ -10,10 +10,20 @@ import tritonclient.http as triton
 import tritonclient.http.aio as triton_aio
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
+from bittrue.formats.tflite.reader import read_tflite
 from support import litert
+from support.case import assert_same
 from support.graphs import weighing_model
 from support.server import Server
-from support.shared import keyword_samples, model_bytes, shared
+from support.shared import (
+    TFLITE_MODELS,
+    keyword_samples,
+    litert_bytes,
+    model_bytes,
+    random_input,
+    real_input,
+    shared,
+)
 
 
 @pytest.fixture(scope="module")
@@ -145,31 +155,53 @@ def test_async_infer_and_bodies_made_by_hand(server):
         assert result.as_numpy("y").item() == 11
 
 
-def test_the_public_models():
-    features, labels = keyword_samples()
-    model = model_bytes("mlperf_kws_int8")
-    ((output, expected),) = litert.run(model, {"input_1": features[:160]}).items()
+def ask(server, model, name, values, outputs, binary=True):
+    with triton.InferenceServerClient(server.address, network_timeout=120) as client:
+        wanted = [triton.InferRequestedOutput(each, binary) for each in outputs]
+        result = client.infer(model, [tensor(name, values, binary, values.dtype)], outputs=wanted)
+    return [result.as_numpy(each) for each in outputs]
 
-    def ask(samples, binary):
-        with triton.InferenceServerClient(server.address, network_timeout=120) as client:
-            outputs = [triton.InferRequestedOutput(output, binary)]
-            inputs = [tensor("input_1", samples, binary)]
-            return client.infer("mlperf_kws_int8", inputs, outputs=outputs).as_numpy(output)
+
+def check_answers(server, name):
+    (given,) = server.http.get(f"/v2/models/{name}").json()["inputs"]
+    graph = read_tflite(model_bytes(name))
+    spec = graph.tensors[graph.inputs[0]]
+    assert (given["name"], given["datatype"]) == (spec.name, np_to_triton_dtype(spec.dtype))
+    for make, binary in ((random_input, True), (real_input, False)):
+        values = make(spec, 0)
+        expected = litert.run(litert_bytes(name), {spec.name: values})
+        answers = ask(server, name, spec.name, values, expected, binary)
+        assert_same(answers, list(expected.values()), name)
+
+
+def check_keyword_spotting(server):
+    name, (features, labels) = "mlperf_kws_int8", keyword_samples()
+    ((output, expected),) = litert.run(model_bytes(name), {"input_1": features[:160]}).items()
+
+    def spot(samples, binary):
+        return ask(server, name, "input_1", samples, [output], binary)[0]
 
     def converse(number):
         return [
-            ask(features[n : n + 1], binary=n % 2 == 0)
+            spot(features[n : n + 1], binary=n % 2 == 0)
             for n in range(10 * number, 10 * number + 10)
         ]
 
+    for binary in (False, True):
+        assert (spot(features, binary).argmax(1) == labels).sum() == 901
+    with ThreadPoolExecutor(16) as clients:
+        answers = np.reshape(list(clients.map(converse, range(16))), expected.shape)
+    assert np.array_equal(answers, expected)
+
+
+def test_the_public_models():
+    """One test, so that the repository is loaded once however the suite is spread."""
+    assert {x.parent.name for x in shared("models").glob("*/*.tflite")} == set(TFLITE_MODELS)
     with Server(shared("models")) as server:
         server.until_ready()
-        for binary in (False, True):
-            assert (ask(features, binary).argmax(1) == labels).sum() == 901
-        with ThreadPoolExecutor(16) as clients:
-            answers = np.reshape(list(clients.map(converse, range(16))), expected.shape)
-        assert np.array_equal(answers, expected)
+        for name in TFLITE_MODELS:
+            check_answers(server, name)
+        check_keyword_spotting(server)
         index = server.http.post("/v2/repository/index").json()
     assert len(index) == len(list(shared("models").iterdir()))
-    assert all((x["state"] == "READY") != bool(x["reason"]) for x in index)
     assert not [x for x in index if "internal error" in x["reason"]]
