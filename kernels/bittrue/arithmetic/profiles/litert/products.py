@@ -74,11 +74,9 @@ _TRANSPOSED: dict[Datatypes, Rule] = {
     _HYBRID: HybridSum(lambda _call: HybridSteps(asymmetric, scaled_twice)),
     _FLOAT32: _FLOAT_SUM,
 }
-_MATRIX_PRODUCT = _with_one_scale(
-    integer.weighted_sum(integer.float32_product_ratio, double_rounded)
-)
+_MATRIX_PRODUCT = _with_one_scale(integer.weighted_sum(integer.float64_ratio, double_rounded))
 _MATRIX_PRODUCT_16 = _with_one_scale(
-    int16_sum(integer.float32_product_ratio, double_rounded, short_rounded)
+    int16_sum(integer.float64_ratio, double_rounded, short_rounded)
 )
 
 RULES: Table = {
