@@ -253,3 +253,22 @@ def test_an_unknown_type_does_not_matter_in_an_unused_tensor():
 def test_inconsistent_files(part, fields, message):
     with pytest.raises(InvalidModel, match=message):
         load(changed(part, **fields))
+
+
+@pytest.mark.parametrize(
+    ("kind", "size"), [(schema.TensorType.INT4, 40000), (schema.TensorType.FLOAT32, 5000)]
+)
+def test_tensors_that_share_data_cannot_multiply_a_files_size(kind, size):
+    """Both are copied: int4 to widen it, and float32 since it lies at an odd address."""
+
+    def sharing(count):
+        model, tensor = unpacked(weighing_model()), schema.TensorT()
+        vars(tensor).update(type=kind, shape=[size], buffer=len(model.buffers))
+        model.subgraphs[0].tensors += [tensor] * count
+        model.buffers.append(schema.BufferT())
+        vars(model.buffers[-1]).update(offset=20001, size=20000)
+        return packed(model).ljust(40001, b"\0")
+
+    assert load(sharing(24)).run(ONE_TWO)["y"].item() == 11
+    with pytest.raises(bittrue.LimitExceeded, match="times the file's size"):
+        load(sharing(200))

@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from bittrue.errors import InvalidModel
+from bittrue.errors import InvalidModel, LimitExceeded
 
 Item = TypeVar("Item")
 
+# Widening int4 doubles the data, and converters let equal tensors share one buffer.
+_COPIES = 64
+
 
 class Access:
-    """Lists may share storage, so their total length is bounded too, by the file's size."""
+    """Lists and tensors may share storage, so the file's size also bounds all that is decoded."""
 
     def __init__(self, content: bytes) -> None:
         self.content = content
         self._budget = 4 * len(content)
+        self._copy_budget = _COPIES * len(content)
 
     def tables(self, table: Any, field: str) -> list[Any]:
         count = getattr(table, f"{field}Length")()
@@ -28,6 +32,13 @@ class Access:
     def text(self, raw: bytes | None) -> str:
         self._spend(len(raw or b""), "Name")
         return (raw or b"").decode(errors="replace")
+
+    def count_copy(self, size: int, owner: str) -> None:
+        self._copy_budget -= size
+        if self._copy_budget < 0:
+            raise LimitExceeded(
+                f"{owner}: decoding shared buffers takes over {_COPIES} times the file's size"
+            )
 
     def _spend(self, amount: int, field: str) -> None:
         self._budget -= amount

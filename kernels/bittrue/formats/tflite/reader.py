@@ -55,8 +55,8 @@ class _Reader:
         _check_nesting(graph, depth=0, room=stored + _MOST_REPEATED)
         return replace(
             graph,
-            input_aliases=_aliases(self._access, self._model, "Inputs", graph.inputs),
-            output_aliases=_aliases(self._access, self._model, "Outputs", graph.outputs),
+            input_aliases=_aliases(self._access, self._model, "Inputs", set(graph.inputs)),
+            output_aliases=_aliases(self._access, self._model, "Outputs", set(graph.outputs)),
         )
 
     def _graph(self, number: int, owner: str) -> Graph:
@@ -79,18 +79,19 @@ class _Reader:
             for index, table in enumerate(access.tables(subgraph, "Operators"))
         )
         inputs, outputs = (tuple(access.numbers(subgraph, side)) for side in ("Inputs", "Outputs"))
+        is_refused = any(node.unsupported for node in nodes)
         for index in inputs + outputs:
             owner = f"subgraph {number}" if number else "the model"
             name = item(tensors.specs, index, "tensor", owner).name
-            if index in tensors.unsupported and not any(node.unsupported for node in nodes):
+            if index in tensors.unsupported and not is_refused:
                 raise Unsupported(f"{name!r:.200}: {tensors.unsupported[index]} are not supported")
         # The caller supplies an input, whatever the file stores for it. And an empty tensor looks
         # like a constant, since it has all the data that it needs, even if a node computes it.
-        computed = {index for node in nodes for index in node.outputs}
+        supplied, computed = set(inputs), {index for node in nodes for index in node.outputs}
         constants = {
             index: data
             for index, data in tensors.constants.items()
-            if index not in inputs and (data.size or index not in computed)
+            if index not in supplied and (data.size or index not in computed)
         }
         return Graph(
             tuple(tensors.specs),
@@ -235,7 +236,7 @@ def _reshape(
     )
 
 
-def _aliases(access: Access, model: Any, side: str, allowed: tuple[int, ...]) -> dict[str, int]:
+def _aliases(access: Access, model: Any, side: str, allowed: set[int]) -> dict[str, int]:
     return {
         access.text(entry.Name()): entry.TensorIndex()
         for signature in access.tables(model, "SignatureDefs")

@@ -54,7 +54,9 @@ def read_tensors(access: Access, dialect: Tflite, buffers: list[Any], subgraph: 
             stored = _stored_bytes(access, item(buffers, table.Buffer(), "buffer", owner), owner)
             if stored.size or 0 in shape:
                 read = _int4_values if is_int4 else _values
-                tensors.constants[index] = read(stored, spec, shape, owner)
+                tensors.constants[index] = values = read(stored, spec, shape, owner)
+                if not np.may_share_memory(values, stored):
+                    access.count_copy(values.nbytes, owner)
         if is_int4 and index in tensors.constants:
             tensors.int4.add(index)
         elif is_int4:

@@ -1,0 +1,150 @@
+"""Damaged files give a result or one of our errors, promptly and in little memory.
+
+Where one loads, native code must still give the integers that the reference backend gives.
+
+BITTRUE_TEST_FUZZ_SECONDS asks for a longer run, and BITTRUE_TEST_FUZZ_SEED for its first seed.
+"""
+
+import itertools
+import math
+import os
+import random
+import signal
+import time
+import tracemalloc
+from collections import Counter
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import bittrue
+from bittrue.formats import read_model
+from bittrue.runtime.executor import Executor
+from bittrue.runtime.loading import select
+from bittrue.runtime.pool import WorkerPool
+from support.case import assert_same
+from support.damage import altered, flipped
+from support.sound_models import NETWORKS, sound_model
+
+SECONDS = float(os.environ.get("BITTRUE_TEST_FUZZ_SECONDS", 0))
+FIRST_SEED = int(os.environ.get("BITTRUE_TEST_FUZZ_SEED", 0))
+QUICK_SEEDS = 100
+DAMAGES_PER_SEED = 10
+CPU_SECONDS = 5
+MOST_BYTES = 2**27
+# A damaged file may be a sound one for larger tensors. We load it, but do not run it.
+MOST_ELEMENTS, MOST_WORK = 2**18, 2**24
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture(autouse=True)
+def _short_loops(monkeypatch):
+    monkeypatch.setattr("bittrue.runtime.control.LOOP_ITERATIONS", 20)
+
+
+@contextmanager
+def bounded(most_bytes=MOST_BYTES):
+    def give_up(*_):
+        pytest.fail(f"it takes more than {CPU_SECONDS} s")
+
+    previous = signal.signal(signal.SIGPROF, give_up)
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+    tracemalloc.start()
+    try:
+        yield
+    finally:
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, previous)
+        assert peak < most_bytes, f"it allocates {peak:,} bytes"
+
+
+def values_for(spec, shape, high, rng):
+    values = rng.integers(high, size=shape)
+    if spec.dtype.kind == "f" and high > 2:
+        values = (values - 100) / 32
+    return np.asarray(values).astype(spec.dtype)
+
+
+def results(content, backend):
+    """For inputs of the stored shapes, and then with each free size one larger."""
+    graph, profile = read_model(content)
+    executor = Executor(graph, select(profile, backend), WorkerPool(1))
+    model, rng, answers = bittrue.Model(executor), np.random.default_rng(0), []
+    for high, growth in ((2, 0), (256, 0), (256, 1)):
+        shapes = [
+            tuple(
+                n + growth * (free < 0) for n, free in zip(x.shape, x.shape_signature, strict=True)
+            )
+            for x in model.inputs
+        ]
+        try:
+            cost = executor.cost(shapes)
+            if sum(map(math.prod, shapes)) + cost.output_elements > MOST_ELEMENTS:
+                break
+            if cost.work > MOST_WORK:
+                break
+            pairs = zip(model.inputs, shapes, strict=True)
+            feeds = {x.name: values_for(x, shape, high, rng) for x, shape in pairs}
+            answers.append(list(model.run(feeds, states=True).values()))
+        except bittrue.Error:
+            answers.append([])
+    return answers
+
+
+def outcome(content, backend="reference"):
+    try:
+        with bounded():
+            answers = results(content, "reference")
+    except bittrue.Error as error:
+        return type(error).__name__
+    if backend != "reference":
+        # Compiling a copy reserves addresses for its operands, though it never touches them.
+        with bounded(MOST_BYTES if answers else math.inf):
+            compiled = results(content, backend)
+        for pair in zip(compiled, answers, strict=True):
+            assert_same(*([x for x in each if x.dtype.kind != "f"] for each in pair))
+    return "ran" if any(answers) else "loaded"
+
+
+def damaged_files(seed):
+    """What each file is, the file, and its backend. Compiling is slow, so few are native."""
+    rng = random.Random(seed)
+    name, content = sound_model(rng)
+    for number in range(DAMAGES_PER_SEED):
+        damaged, how = altered(content, rng) if number > 1 else (flipped(content, rng), "bytes")
+        backend = "auto" if rng.random() < (0.4 if SECONDS else 0.05) else "reference"
+        yield f"seed {seed}, file {number}: {name}, damaged in {how}", damaged, backend
+
+
+def seeds():
+    end = time.monotonic() + SECONDS
+    yield from range(FIRST_SEED, FIRST_SEED + QUICK_SEEDS)
+    later = itertools.count(FIRST_SEED + QUICK_SEEDS)
+    yield from itertools.takewhile(lambda _seed: time.monotonic() < end, later)
+
+
+def test_damaged_bytes_and_fields():
+    outcomes = Counter()
+    for seed in seeds():
+        for label, content, backend in damaged_files(seed):
+            try:
+                outcomes[outcome(content, backend)] += 1
+            except BaseException as error:
+                error.add_note(f"{label}, on {backend}")
+                raise
+    # Damage that the reader always stopped, or that never mattered, would test little.
+    for kind in ("ran", "InvalidModel", "Unsupported"):
+        assert outcomes[kind] > outcomes.total() / 20, outcomes
+
+
+@pytest.mark.parametrize("name", ["signature", "resource variable"])
+def test_truncation_at_every_length(name):
+    content = NETWORKS[name]()
+    outcomes = [outcome(content[:length]) for length in range(len(content) + 1)]
+    assert outcomes[-1] == "ran"
+    # The last bytes are padding, or belong to a table that nothing reads.
+    assert set(outcomes[:-32]) == {"InvalidModel"}
