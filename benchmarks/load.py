@@ -22,7 +22,7 @@ import numpy as np
 from ai_edge_litert.interpreter import OpResolverType
 
 import bittrue
-from bittrue_service.wire.body import HEADER_LENGTH
+from bittrue_service.wire import HEADER_LENGTH
 from bittrue_service.wire.datatypes import NAMES
 from latency import litert, random_inputs
 

@@ -35,6 +35,9 @@ class Gate:
         if not _REQUEST_ID.fullmatch(request_id):
             request_id = os.urandom(12).hex()
         scope.setdefault("state", {})
+        if scope["method"] == "HEAD":
+            # The server keeps the scope that it made, and so still leaves the body out.
+            scope = {**scope, "method": "GET"}
         path = scope["path"] = scope["path"].rstrip("/") or "/"
 
         async def send_with_id(message: Message) -> None:

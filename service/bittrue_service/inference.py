@@ -8,15 +8,15 @@ from starlette.responses import Response
 
 from bittrue import InvalidInput, LimitExceeded, Tensor, TensorSpec, Unsupported
 from bittrue.runtime.executor import Cost
-from bittrue.tensor import Array
+from bittrue.tensor import Array, DType
 from bittrue_service.conversions import classify, dequantize, quantize
-from bittrue_service.errors import Unavailable
 from bittrue_service.repository.served import ServedModel
+from bittrue_service.scheduler import timed_out
 from bittrue_service.settings import Settings
 from bittrue_service.wire.body import Body
 from bittrue_service.wire.datatypes import DTYPES, NAMES
 from bittrue_service.wire.document import parse_document
-from bittrue_service.wire.reply import Output, tensor_response
+from bittrue_service.wire.reply import Output, check_reply_size, tensor_response
 from bittrue_service.wire.requests import (
     InferRequest,
     InputBody,
@@ -46,6 +46,7 @@ class Inference:
             )
         parameters = self._request.parameters
         refuse_sequences(parameters)
+        self.patience = parameters.patience
         self._selection = model.select(parameters.profile, parameters.backend)
         self._inputs = self._match_inputs()
         self._outputs = self._match_outputs()
@@ -129,6 +130,22 @@ class Inference:
         ):
             if amount > limit:
                 raise LimitExceeded(f"the request has {amount:,} {what}; the limit is {limit:,}")
+        # The cost does not tell the outputs apart, so each counts with its share of one sample's.
+        every = (
+            *self._model.default.outputs.specs.values(),
+            *self._model.default.states.specs.values(),
+        )
+        scale = cost.output_elements / max(sum(math.prod(x.shape or ()) for x in every), 1)
+        sizes = (
+            sent_as(
+                round(scale * math.prod(spec.shape or ())),
+                spec.dtype,
+                wanted,
+                self._request.parameters,
+            )
+            for _, spec, wanted in self._outputs
+        )
+        check_reply_size(sizes, settings.max_reply_bytes)
         return cost
 
     def _decode(self) -> dict[str, Array]:
@@ -158,14 +175,23 @@ def wants_binary(output: OutputParameters, request: RequestParameters) -> bool:
     return request.binary_data_output if output.binary_data is None else output.binary_data
 
 
+def sent_as(
+    elements: int, dtype: DType, output: OutputParameters, request: RequestParameters
+) -> tuple[int, DType, bool]:
+    """An output as `check_reply_size` takes it. Classes have a limit of their own."""
+    dtype = DTYPES["FP32"] if output.dequantize else dtype
+    return 0 if output.classification else elements, dtype, wants_binary(output, request)
+
+
 def refuse_sequences(parameters: RequestParameters) -> None:
     if parameters.sequence_id:
         raise Unsupported("sequences are not supported: the server keeps no state between requests")
 
 
 def check_timeout(parameters: RequestParameters, queue_seconds: float) -> None:
-    if parameters.timeout and queue_seconds * 1e6 > parameters.timeout:
-        raise Unavailable(f"the request's timeout of {parameters.timeout} us passed in the queue")
+    """For a request whose JSON was too long to parse before it reached a worker."""
+    if queue_seconds > parameters.patience:
+        raise timed_out(parameters.patience)
 
 
 def _is_quantized(spec: TensorSpec) -> bool:

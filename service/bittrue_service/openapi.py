@@ -8,8 +8,7 @@ from pydantic.json_schema import models_json_schema
 
 from bittrue_service.gate import HEALTH_PATHS
 from bittrue_service.settings import Settings
-from bittrue_service.wire import requests
-from bittrue_service.wire.body import HEADER_LENGTH
+from bittrue_service.wire import HEADER_LENGTH, requests
 from bittrue_service.wire.replies import ErrorReply
 
 _BODIES = (

@@ -11,11 +11,17 @@ from bittrue.runtime.pool import WorkerPool
 from bittrue.runtime.single import prepare_op, run_prepared
 from bittrue.tensor import Array
 from bittrue_service.conversions import classify, dequantize
-from bittrue_service.inference import check_timeout, refuse_sequences, wants_binary
+from bittrue_service.inference import check_timeout, refuse_sequences, sent_as, wants_binary
 from bittrue_service.settings import Settings
 from bittrue_service.wire.body import Body
 from bittrue_service.wire.document import parse_document
-from bittrue_service.wire.reply import Output, json_number, json_response, tensor_response
+from bittrue_service.wire.reply import (
+    Output,
+    check_reply_size,
+    json_number,
+    json_response,
+    tensor_response,
+)
 from bittrue_service.wire.requests import (
     OperandBody,
     OperatorRequest,
@@ -38,6 +44,7 @@ class OperatorCall:
         self, op: str, body: Body, settings: Settings, pool: WorkerPool, queue_seconds: float
     ) -> None:
         self._pool, self._limits = pool, settings.op_limits
+        self._max_reply_bytes = settings.max_reply_bytes
         request = validate(OperatorRequest, parse_document(body.json, settings.max_json_depth))
         self._request, self._outputs = request, request.outputs or []
         refuse_sequences(request.parameters)
@@ -62,6 +69,11 @@ class OperatorCall:
             if tensor.parameters.binary_data_size is not None:
                 self._callers_result(position, tensor)
         self._reader.finish()
+        sizes = (
+            sent_as(each.size, each.dtype, self._wanted(position), self._request.parameters)
+            for position, each in enumerate(self._step.call.outputs)
+        )
+        check_reply_size(sizes, self._max_reply_bytes)
         results, backend = run_prepared(self._step, self._pool)
         outputs = [self._present(position, result) for position, result in enumerate(results)]
         return tensor_response(self._fields(backend), outputs, accept_encoding)
@@ -100,7 +112,7 @@ class OperatorCall:
 
     def _present(self, position: int, result: Tensor) -> Output:
         asked = self._outputs[position] if self._outputs else None
-        wanted = asked.parameters if asked else OutputParameters()
+        wanted = self._wanted(position)
         if wanted.dequantize:
             result = dequantize(result, select(self._step.key.profile, "reference"), self._pool)
         if wanted.classification:
@@ -108,6 +120,9 @@ class OperatorCall:
         name = asked.name if asked and asked.name else f"output{position}"
         binary = wants_binary(wanted, self._request.parameters)
         return Output(name, result.data, result.quantization, binary)
+
+    def _wanted(self, position: int) -> OutputParameters:
+        return self._outputs[position].parameters if self._outputs else OutputParameters()
 
     def _fields(self, backend: str) -> dict[str, Any]:
         echoed = {} if self._request.id is None else {"id": self._request.id}

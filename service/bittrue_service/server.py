@@ -5,12 +5,15 @@ import signal
 import socket
 import sys
 import time
+from functools import partial
 from types import FrameType
+from typing import Any, cast
 
 import uvicorn
 
 import bittrue
 from bittrue_service.app import create_app
+from bittrue_service.connection import Connection
 from bittrue_service.logs import configure_logging
 from bittrue_service.service import Service
 from bittrue_service.settings import Settings
@@ -25,6 +28,10 @@ def serve(settings: Settings) -> None:
     configure_logging(settings.log_level)
     service = Service(settings)
     listener = _listen(settings.host, settings.port)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        # Connections inherit it: the kernel drops a client that leaves its reply unread.
+        patience = min(int(settings.idle_timeout * 1000), 2**31 - 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, patience)
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     logging.getLogger("bittrue").info(
@@ -37,6 +44,7 @@ def serve(settings: Settings) -> None:
         access_log=False,
         server_header=False,
         proxy_headers=False,
+        http=cast(Any, partial(Connection, idle_timeout=settings.idle_timeout)),
         ws="none",
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=int(settings.deadline) + 5,

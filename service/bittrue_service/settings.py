@@ -35,6 +35,9 @@ class Settings(BaseSettings):
     max_body_bytes: int = Field(
         default=64 * _MIB, ge=1, description="The largest request body, also after decompression"
     )
+    max_reply_bytes: int = Field(
+        default=256 * _MIB, ge=1, description="The most that a reply's tensors may come to"
+    )
     max_json_depth: int = Field(default=32, ge=4, le=200, description="The deepest nesting of JSON")
     max_rank: int = Field(
         default=MAX_RANK, ge=1, le=MAX_RANK, description="The most axes of a tensor"
@@ -53,11 +56,14 @@ class Settings(BaseSettings):
         default=2**33, ge=1, description="The most operations in a single-operator request"
     )
     max_bytes_in_flight: int = Field(
-        default=256 * _MIB, ge=1, description="The most bytes of request bodies held at once"
+        default=256 * _MIB, ge=1, description="The most bytes of bodies and replies held at once"
     )
     max_queue: int = Field(default=128, ge=0, description="The most requests waiting for a worker")
     deadline: float = Field(
         default=60, gt=0, description="Seconds from a request's arrival to its reply"
+    )
+    idle_timeout: float = Field(
+        default=15, gt=0, description="Seconds that a client may stall within a request or a reply"
     )
     drain_delay: float = Field(
         default=0, ge=0, description="Seconds to go on serving after SIGTERM, with readiness off"

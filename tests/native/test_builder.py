@@ -68,6 +68,7 @@ def test_an_access_that_might_leave_its_buffer_is_never_compiled(shift, lanes):
 @pytest.fixture
 def sources(monkeypatch):
     """The IR of everything that is compiled."""
+    monkeypatch.setattr("bittrue.native.program._in_use", {})
     seen, compile_source = [], jit.compile_source
     monkeypatch.setattr(
         jit,

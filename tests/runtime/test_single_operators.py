@@ -72,7 +72,7 @@ def own_catalog(monkeypatch):
 
 def test_a_registered_kernel_serves_operators_and_graphs(own_catalog):
     def wrapping_add(inputs, outputs, attributes):
-        assert (outputs[0].dtype, attributes) == ("int8", {"activation": "NONE"})
+        assert (outputs[0].dtype, attributes["activation"]) == ("int8", "NONE")
         return inputs[0].data + inputs[1].data
 
     bittrue.register("ADD", wrapping_add, datatypes=["int8"] * 3, profile="my-npu")

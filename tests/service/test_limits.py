@@ -34,6 +34,7 @@ def models(tmp_path_factory):
     ("setting", "limit", "fragment"),
     [
         ("max_elements", 6, "elements"),
+        ("max_reply_bytes", 15, "reply"),
         ("max_work", 6, "operations"),
         ("max_body_bytes", 105, "bytes"),
     ],
@@ -69,7 +70,7 @@ def test_only_cheap_work_runs_on_the_event_loop(models, monkeypatch):
         monkeypatch.setattr(
             Executor,
             "run",
-            lambda *args: threads.append(threading.current_thread().name) or run(*args),
+            lambda *args, **_: threads.append(threading.current_thread().name) or run(*args),
         )
         plan = client.service.repository.entry("m", None).served.default._plan
         for seconds_per_sample, samples in ((1e-5, 1), (1e-5, 50), (1e-2, 1)):
@@ -89,7 +90,7 @@ def held_server(models, monkeypatch, **settings):
     thread.start()
     service.release, service.runs, run = threading.Event(), [], Executor.run
 
-    def held(*arguments):
+    def held(*arguments, **_):
         service.runs.append(arguments)
         service.release.wait(60)
         return run(*arguments)
@@ -165,6 +166,15 @@ def test_the_deadline_ends_the_wait(models, monkeypatch):
         service.release.set()
         wait_for(lambda: service.scheduler.bytes_held == 0, "the running job to end")
         assert len(service.runs) == 1
+
+
+def test_a_requests_own_timeout_ends_its_wait(models, monkeypatch):
+    monkeypatch.setattr("bittrue_service.routes.models.HAND_OFF_SECONDS", 0)
+    with held_server(models, monkeypatch) as service:
+        service.post()
+        wait_for(lambda: service.runs, "the first request to run")
+        impatient = weighing_request([1, 2], parameters={"timeout": 1000})
+        assert_try_again(service.http.post(INFER, json=impatient), "timeout of 1000 us")
 
 
 def test_a_slow_sender_holds_no_worker(models, monkeypatch):

@@ -41,7 +41,7 @@ def test_request_ids(client):
 
 def test_a_fault_of_ours_is_logged_and_answered_in_json(models, monkeypatch, caplog):
     with serving(models) as client:
-        monkeypatch.setattr(Executor, "run", lambda *_: 1 / 0)
+        monkeypatch.setattr(Executor, "run", lambda *_, **__: 1 / 0)
         response = client.post(INFER, json=weighing_request([1, 2]))
     assert_refused(response, 500, response.headers["x-request-id"])
     assert "ZeroDivisionError" in caplog.text

@@ -124,7 +124,7 @@ def test_a_mismatch_is_counted_shown_and_explained(client):
             {"index": [0, 0, column, 0], "expected": expected, "actual": actual}
             for column, expected, actual in ((0, 1, 0), (1, 1, 0), (2, 2, 1), (4, -1, 0))
         ],
-        "explained_by": ["xnnpack"],
+        "explained_by": ["onnxruntime", "xnnpack"],
     }
     body["outputs"][0]["data"] = [1, 1, 2, 0, -1, 127]
     verdict = client.post("/v2/ops/Conv2D/verify", json=body).json()
@@ -172,6 +172,7 @@ def test_binary_output(client):
         ("outputs", None, ["output 0", "needs a quantization"]),
         ("outputs.0.quantization.scale", 0, ["output 0", "positive"]),
         ("outputs.0.datatype", "FP32", ["output 0", "float32", "must be int8"]),
+        ("outputs.0.name", "\ud800", ["outputs[0]", "name"]),
         ("outputs.0.shape", [6], ["output 0", "[6]", "[2, 3]"]),
         ("attributes", {"activation": "GELU"}, ["'activation'", "'GELU'", "RELU6"]),
         ("attributes", {"strides": [1, 1]}, ["unknown attribute 'strides'", "activation"]),
@@ -203,6 +204,7 @@ def test_unknown_and_unsupported(client):
     ("op", "inputs", "attributes"),
     [
         ("Add", [operand([0] * 50_000, [50_000, 1]), operand([0] * 50_000)], {}),
+        ("Add", [operand([0] * 8192, [8192, 1]), operand([0] * 8192)], {}),
         ("Pad", [operand([1]), operand([0, 2**31 - 1], [1, 2], "INT32")], {}),
         ("Conv2D", rescaling()["inputs"], {"padding": [[0, 10**6], [0, 10**6]]}),
         (
@@ -212,7 +214,7 @@ def test_unknown_and_unsupported(client):
         ),
         ("Reshape", [operand([], [0, 2**40, 2**40]), operand([0], datatype="INT32")], {}),
     ],
-    ids=["Add", "Pad", "Conv2D", "MaxPool2D", "Reshape"],
+    ids=["Add", "reply", "Pad", "Conv2D", "MaxPool2D", "Reshape"],
 )
 def test_a_small_request_for_huge_work_is_refused(client, op, inputs, attributes):
     body = addition() | {"inputs": inputs, "attributes": attributes}

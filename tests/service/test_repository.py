@@ -39,6 +39,7 @@ def answer(client, model="m"):
         ("a/model.tflite", "a/model.tflite", "a/1"),
         ("a/2/model.tflite a/3/model.tflite", "a", "a/2 a/3"),
         ("a/2/model.tflite", "a/2/model.tflite", "a/2"),
+        ("a/2/model.tflite", "a/2", "a/2"),
         ("net.v2.tflite other.tflite", "net.v2.tflite", "net.v2/1"),
         ("model.tflite other.tflite", "", "model/1 other/1"),
     ],
@@ -46,6 +47,33 @@ def answer(client, model="m"):
 def test_layouts(tmp_path, files, root, expected):
     write_repository(tmp_path, dict.fromkeys(files.split(), b""))
     assert [f"{x.name}/{x.version}" for x in find_models(tmp_path / root)] == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("files", "root"),
+    [
+        ("m.tflite n.tflite config.toml", ""),
+        ("m/1/model.tflite m/1/config.toml", ""),
+        ("m/model.tflite m/Config.TOML", ""),
+        ("m/1/model.tflite m/config.toml", "m/1"),
+        ("x/3/m.tflite x/config.toml", "x/3/m.tflite"),
+    ],
+)
+def test_a_config_is_found_where_people_put_it(tmp_path, files, root):
+    contents = {x: MODEL if x.endswith("lite") else "profile = 'xnnpack'" for x in files.split()}
+    with serving(write_repository(tmp_path, contents) / root, model_control=True) as client:
+        for reload in ({}, {"config": '{"max_batch_size": 8, "backend": "onnxruntime"}'}):
+            assert load(client, **reload).status_code == 200
+            reply = client.post("/v2/models/m/infer", json=weighing_request([1, 2])).json()
+            assert reply["parameters"]["profile"] == "xnnpack"
+        assert_refused(load(client, config='{"profil": "litert"}'), 400, "'profile'?")
+
+
+def test_a_link_that_was_there_at_start_up_can_be_reloaded(tmp_path):
+    write_repository(tmp_path, {"store/a.tflite": MODEL, "models/notes.txt": ""})
+    (tmp_path / "models/m.tflite").symlink_to(tmp_path / "store/a.tflite")
+    with serving(tmp_path / "models", model_control=True) as client:
+        assert (load(client).status_code, answer(client)) == (200, 11)
 
 
 def test_a_missing_repository_is_an_error(tmp_path):
@@ -152,6 +180,7 @@ def test_a_reload_swaps_the_model_and_a_failed_one_keeps_it(controlled):
 def test_a_new_model_can_be_loaded(controlled):
     assert_refused(load(controlled, "new"), 404, "'new'")
     write_repository(controlled.root, {"new.tflite": weighing_model((1, 1))})
+    assert states(controlled)["new/1"] == ("UNAVAILABLE", "not loaded")
     assert load(controlled, "new").status_code == 200
     assert answer(controlled, "new") == 3
 
@@ -188,3 +217,5 @@ def test_an_upload_is_served_from_memory(controlled):
     assert load(controlled, "up", config='{"max_batch_size": 3}', **files).status_code == 200
     assert controlled.get("/v2/models/up/versions/7/config").json()["max_batch_size"] == 3
     assert sorted(controlled.root.rglob("*")) == before
+    controlled.post("/v2/repository/models/up/unload")
+    assert list(states(controlled)) == ["m/1", "n/1"]

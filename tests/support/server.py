@@ -17,7 +17,7 @@ from bittrue_service.service import Service
 from bittrue_service.settings import Settings
 
 
-def wait_for(condition, what, seconds=180):
+def wait_for(condition, what, seconds=120):
     give_up = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < give_up, f"timed out waiting for {what}"

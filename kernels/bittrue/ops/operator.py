@@ -19,6 +19,7 @@ from bittrue.tensor import Shape
 NUMBERS = ("int8", "uint8", "int16", "int32", "int64", "float16", "float32")
 ANY_TYPE = (*NUMBERS, "bool", "uint16", "uint32", "uint64", "float64")
 INDEXES = ("int32", "int64")
+_LONGEST_ATTRIBUTE = 4096
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,13 @@ class Operator:
         return _fill((self.output, *self.more_outputs), [True] * count, "outputs")
 
     def parse_attributes(self, attributes: Mapping[str, Any]) -> Attributes:
+        for name, value in attributes.items() if isinstance(attributes, Mapping) else ():
+            # The validator would report on every element of it.
+            if isinstance(value, list) and len(value) > _LONGEST_ATTRIBUTE:
+                raise InvalidInput(
+                    f"attribute {name!r:.80} has {len(value):,} values; "
+                    f"at most {_LONGEST_ATTRIBUTE} fit"
+                )
         try:
             return self.attributes.model_validate(attributes)
         except ValidationError as error:

@@ -71,6 +71,12 @@ class WorkerPool:
             self._executor.submit(help_once)
 
 
+def check_stop() -> None:
+    """A long job calls this now and then, to give up once nobody waits for its result."""
+    if (stop := getattr(_current_job, "stop", None)) is not None and stop.is_set():
+        raise CancelledError
+
+
 class _Chunks:
     def __init__(self, count: int, chunk: int, work: Callable[[range], None]) -> None:
         self._count, self._chunk, self._work = count, chunk, work

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bittrue import InvalidInput
+from bittrue import InvalidInput, InvalidModel
 
 DEMO = Path(__file__).parent.parent / "demo"
 SUFFIXES = (".tflite", ".onnx", ".circle")
@@ -13,13 +13,23 @@ ONLY_VERSION = "1"
 
 @dataclass(frozen=True)
 class Source:
-    """`folder` may hold config.toml and labels.txt. `problem` says why the model cannot load."""
+    """Side files are looked for in `folders`, in order. `problem` says why it cannot load."""
 
     name: str
     version: str
     file: Path
-    folder: Path | None
+    folders: tuple[Path, ...]
     problem: str | None = None
+
+    def side_file(self, name: str) -> Path | None:
+        """In any case: the file may have been named on a system that ignores it."""
+        try:
+            found = (
+                x for folder in self.folders for x in _entries(folder) if x.name.lower() == name
+            )
+            return next(found, None)
+        except OSError as error:
+            raise InvalidModel(f"cannot look for {name}: {error.strerror}") from None
 
 
 def find_models(root: Path, lone_name: str | None = None) -> list[Source]:
@@ -37,23 +47,21 @@ def find_models(root: Path, lone_name: str | None = None) -> list[Source]:
 
 def _scan(root: Path) -> list[Source]:
     if root.is_file():
-        folder, version = root.parent, ONLY_VERSION
-        if root.stem.lower() != "model":
-            return [Source(_name(root.stem), version, root, folder)]
+        folder, version, folders = root.parent, ONLY_VERSION, [root.parent]
         if _is_version(folder):
             folder, version = folder.parent, str(int(folder.name))
-        return [Source(_name(folder.name), version, root, folder)]
-    sources: list[Source] = []
-    for entry in _entries(root):
-        if entry.is_dir():
-            sources += _versions(entry)
-        elif _is_model(entry):
-            sources.append(Source(_name(entry.stem), ONLY_VERSION, entry, None))
-    if all(_is_version(x.folder) if x.folder else x.name.lower() == "model" for x in sources):
-        return list(_versions(root)) if sources else []
-    if len(sources) == 1 and sources[0].folder is None:
-        return [replace(sources[0], folder=root)]
-    return sources
+            folders.append(folder)
+        name = folder.name if root.stem.lower() == "model" else root.stem
+        return [Source(_name(name), version, root, tuple(folders))]
+    loose = [entry for entry in _entries(root) if _is_model(entry)]
+    inner = [source for entry in _entries(root) if entry.is_dir() for source in _versions(entry)]
+    if all(x.stem.lower() == "model" for x in loose) and all(
+        _is_version(x.folders[-1]) for x in inner
+    ):
+        # The root is one model's own folder, or that of one of its versions.
+        return _scan(loose[0]) if len(loose) == 1 and not inner else list(_versions(root))
+    sources = [Source(_name(file.stem), ONLY_VERSION, file, (root,)) for file in loose] + inner
+    return sorted(sources, key=lambda source: source.name)
 
 
 def _versions(folder: Path) -> Iterator[Source]:
@@ -65,11 +73,10 @@ def _versions(folder: Path) -> Iterator[Source]:
             files = [each for each in _entries(place) if _is_model(each)]
             # A folder's only model file may keep the name that it was downloaded under.
             named = [each for each in files if each.stem.lower() == "model"]
-            yield from (Source(name, version, each, folder) for each in named or files)
+            yield from (Source(name, version, each, (place, folder)) for each in named or files)
     except OSError as error:
-        yield Source(
-            name, ONLY_VERSION, folder, folder, f"cannot read its folder: {error.strerror}"
-        )
+        problem = f"cannot read its folder: {error.strerror}"
+        yield Source(name, ONLY_VERSION, folder, (folder,), problem)
 
 
 def _mark_clashes(sources: list[Source]) -> list[Source]:

@@ -1,6 +1,7 @@
 """What a load request may send in place of the repository's files. It is kept in memory only."""
 
 import base64
+import difflib
 import json
 import re
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bittrue import InvalidInput
+from bittrue.registry import BACKENDS
 from bittrue_service.repository.layout import SUFFIXES
 from bittrue_service.repository.sidecars import LABELS, ModelConfig, decode_text, parse_labels
 from bittrue_service.wire.requests import validate
@@ -19,7 +21,8 @@ _MODEL_FILE = re.compile(
 
 @dataclass(frozen=True)
 class Overrides:
-    config: ModelConfig | None = None
+    # Keys of config.toml. Those left out keep the file's values.
+    config: Mapping[str, Any] = field(default_factory=dict)
     labels: tuple[str, ...] = ()
     # A model file's content for each version.
     files: Mapping[str, bytes] = field(default_factory=dict)
@@ -38,24 +41,28 @@ def parse_overrides(parameters: Mapping[str, Any]) -> Overrides:
             )
     if files and "config" not in parameters:
         raise InvalidInput("a load that sends files needs the parameter 'config' too; '{}' will do")
-    config = _config(parameters["config"]) if "config" in parameters else None
+    config = _config(parameters["config"]) if "config" in parameters else {}
     return Overrides(config, labels, files)
 
 
 def _decode(key: str, value: Any) -> bytes:
     try:
-        return base64.b64decode("".join(value.split()), validate=True)
-    except (ValueError, AttributeError):
+        text = "".join(value.split()) if "\n" in value else value
+        # In slices, between which other threads get a turn.
+        slices = (text[start : start + 2**20] for start in range(0, len(text), 2**20))
+        return b"".join(base64.b64decode(each, validate=True) for each in slices)
+    except (ValueError, TypeError, AttributeError):
         raise InvalidInput(f"the parameter {key!r:.80} is not base64 text") from None
 
 
-def _config(text: Any) -> ModelConfig:
+def _config(text: Any) -> dict[str, Any]:
     """Takes config.toml's keys, or what the config route returns. Triton's others are ignored."""
     try:
         given = json.loads(text)
         chosen = {key: given[key] for key in ModelConfig.model_fields if key in given.keys()}  # noqa: SIM118
-        if chosen.get("backend") == "bittrue":
-            del chosen["backend"]
+        # In Triton's form, that key names a whole engine.
+        if chosen.get("backend") not in BACKENDS:
+            chosen.pop("backend", None)
         for key, value in given.get("parameters", {}).items():
             if key in ("profile", "backend"):
                 chosen[key] = value["string_value"]
@@ -63,4 +70,9 @@ def _config(text: Any) -> ModelConfig:
         raise InvalidInput(
             f"the parameter 'config' is {text!r:.80}; it must be a model configuration as JSON text"
         ) from None
-    return validate(ModelConfig, chosen, "the configuration")
+    for key in given.keys() - ModelConfig.model_fields.keys():
+        if meant := difflib.get_close_matches(key[:80].lower(), ModelConfig.model_fields, 1, 0.8):
+            raise InvalidInput(
+                f"the configuration has the key {key!r:.80}; did you mean {meant[0]!r}?"
+            )
+    return validate(ModelConfig, chosen, "the configuration").model_dump(exclude_unset=True)

@@ -1,6 +1,7 @@
 """One version of a model, loaded and warm."""
 
 import threading
+from pathlib import Path
 
 from bittrue import InvalidInput, InvalidModel
 from bittrue.formats import platform_of, read_model
@@ -24,11 +25,12 @@ class ServedModel:
         config: ModelConfig,
         labels: tuple[str, ...],
         pool: WorkerPool,
+        folder: Path | None = None,
     ) -> None:
         self.name, self.version, self.config, self.labels = name, version, config, labels
         self.pool = pool
         self.statistics = Statistics()
-        self._graph, default_profile = read_model(content)
+        self._graph, default_profile = read_model(content, folder)
         self.platform = platform_of(content)
         try:
             selection = select(config.profile or default_profile, config.backend)

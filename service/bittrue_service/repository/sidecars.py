@@ -22,20 +22,20 @@ class ModelConfig(Strict):
     max_batch_size: Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(only_numbers)] = 0
 
 
-def read_config(folder: Path | None) -> ModelConfig:
+def read_config(path: Path | None) -> ModelConfig:
     try:
-        return validate(ModelConfig, tomllib.loads(_read_text(folder, CONFIG)))
+        return validate(ModelConfig, tomllib.loads(_read_text(path)))
     except (tomllib.TOMLDecodeError, InvalidInput) as error:
         raise InvalidModel(f"{CONFIG}: {error}") from None
 
 
-def read_labels(folder: Path | None) -> tuple[str, ...]:
-    return parse_labels(_read_text(folder, LABELS))
+def read_labels(path: Path | None) -> tuple[str, ...]:
+    return parse_labels(_read_text(path))
 
 
 def parse_labels(text: str) -> tuple[str, ...]:
     """Line n names class n, so a blank line keeps its place."""
-    return tuple(line.strip() for line in text.split("\n"))
+    return tuple(line.strip() for line in text.rstrip().split("\n")) if text else ()
 
 
 def decode_text(content: bytes) -> str:
@@ -50,10 +50,10 @@ def decode_text(content: bytes) -> str:
     return re.sub(r"\r+\n|\r", "\n", text)
 
 
-def _read_text(folder: Path | None, name: str) -> str:
-    try:
-        return decode_text((folder / name).read_bytes()) if folder else ""
-    except FileNotFoundError:
+def _read_text(path: Path | None) -> str:
+    if path is None:
         return ""
+    try:
+        return decode_text(path.read_bytes())
     except OSError as error:
-        raise InvalidModel(f"cannot read {name}: {error.strerror}") from None
+        raise InvalidModel(f"cannot read {path.name}: {error.strerror}") from None

@@ -1,11 +1,13 @@
 """The models of one replica: what is loaded, what is not, and why."""
 
+import ctypes
 import gc
 import logging
 import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +17,13 @@ from bittrue_service.errors import NotFound, Unavailable
 from bittrue_service.repository.layout import DEMO, SUFFIXES, Source, find_models
 from bittrue_service.repository.overrides import Overrides
 from bittrue_service.repository.served import ServedModel
-from bittrue_service.repository.sidecars import CONFIG, LABELS, read_config, read_labels
+from bittrue_service.repository.sidecars import (
+    CONFIG,
+    LABELS,
+    ModelConfig,
+    read_config,
+    read_labels,
+)
 
 _log = logging.getLogger("bittrue")
 _NAMES_IN_A_MESSAGE = 30
@@ -55,6 +63,8 @@ class Repository:
         self._root = Path(os.path.normpath((root or DEMO).expanduser().absolute()))
         self._lone_name, self._pool = lone_name, pool
         self._sources = find_models(self._root, lone_name)
+        # What the folder held at start-up was the operator's own choice, wherever it leads.
+        self._trusted_links = self._links_outward(self._sources)
         self._models: dict[str, dict[str, Entry]] = {}
         for source in self._sources:
             entry = Entry(source.name, source.version, reason="loading")
@@ -65,16 +75,21 @@ class Repository:
 
     def index(self) -> list[Entry]:
         entries = (entry for versions in self._models.values() for entry in versions.values())
-        return sorted(entries, key=lambda entry: (entry.name, int(entry.version)))
+        return sorted(entries, key=_order)
+
+    def index_with_new_files(self) -> list[Entry]:
+        """Also lists what has appeared in the folder, and waits for a load."""
+        entries = {(entry.name, entry.version): entry for entry in self.index()}
+        with suppress(InvalidInput):
+            for source in find_models(self._root, self._lone_name):
+                new = Entry(source.name, source.version, refusal=NotFound, reason="not loaded")
+                entries.setdefault((source.name, source.version), new)
+        return sorted(entries.values(), key=_order)
 
     def versions(self, name: str) -> dict[str, Entry]:
         models = self._models
-        if name in models:
-            return models[name]
-        # A lone model.tflite is named after its folder, but answers to its own name too.
-        is_lone = any(self._root in (x.file, x.file.parent) for x in self._sources[:1])
-        if is_lone and len(models) == 1 and name == self._sources[0].file.stem:
-            return next(iter(models.values()))
+        if versions := models.get(self._own_name(name)):
+            return versions
         known = ", ".join(map(repr, sorted(models)[:_NAMES_IN_A_MESSAGE])) or "none"
         more = ", ..." if len(models) > _NAMES_IN_A_MESSAGE else ""
         raise NotFound(f"unknown model {name!r:.200}; the models are {known}{more}")
@@ -107,6 +122,12 @@ class Repository:
 
     def load(self, name: str, overrides: Overrides) -> None:
         """Loads or reloads. If a version fails that served, or is new, nothing changes."""
+        try:
+            self._replace(self._own_name(name), overrides)
+        finally:
+            _return_memory()
+
+    def _replace(self, name: str, overrides: Overrides) -> None:
         with self._changing:
             if overrides.files:
                 entries = [
@@ -130,30 +151,41 @@ class Repository:
 
     def unload(self, name: str) -> None:
         with self._changing:
-            entries = [
-                Entry(entry.name, entry.version, refusal=NotFound, reason="unloaded")
-                for entry in self.versions(name).values()
-            ]
-            self._publish(entries[0].name, entries)
-        gc.collect()
+            name, versions = self._own_name(name), list(self.versions(name))
+            # A name that only an upload had is forgotten, so that such names cannot pile up.
+            on_disk = any(source.name == name for source in self._sources)
+            entries = [Entry(name, each, refusal=NotFound, reason="unloaded") for each in versions]
+            self._publish(name, entries if on_disk else [])
+        _return_memory()
 
     def _publish(self, name: str, entries: list[Entry]) -> None:
         # Readers take no lock, so the table is replaced, never changed.
-        self._models = {**self._models, name: {entry.version: entry for entry in entries}}
+        models = {**self._models, name: {entry.version: entry for entry in entries}}
+        self._models = {name: versions for name, versions in models.items() if versions}
+
+    def _own_name(self, name: str) -> str:
+        """A lone model.tflite is named after its folder, but answers to its file's name too."""
+        if name in self._models or len(self._models) != 1:
+            return name
+        lone = (x for x in self._sources if self._root in (x.file, x.file.parent))
+        return next((x.name for x in lone if x.file.stem == name), name)
 
     def _rescan(self, name: str) -> list[Source]:
         """The name is only compared with what the folder lists; it never becomes a path."""
-        sources = [x for x in find_models(self._root, self._lone_name) if x.name == name]
+        self._sources = find_models(self._root, self._lone_name)
+        sources = [source for source in self._sources if source.name == name]
         if not sources:
             raise NotFound(f"the repository holds no model {name!r:.200}")
-        root = self._root.resolve()
-        for source in sources:
-            beside = [source.folder / each for each in (CONFIG, LABELS)] if source.folder else []
-            if self._root.is_dir() and not all(
-                path.resolve().is_relative_to(root) for path in (source.file, *beside)
-            ):
-                raise InvalidInput(f"model {name!r} has a link that leads outside the repository")
+        if self._links_outward(sources) - self._trusted_links:
+            raise InvalidInput(f"model {name!r} has a new link that leads outside the repository")
         return sources
+
+    def _links_outward(self, sources: list[Source]) -> set[Path]:
+        root, paths = self._root.resolve(), set[Path | None]()
+        for source in sources:
+            with suppress(InvalidModel):
+                paths |= {source.file, source.side_file(CONFIG), source.side_file(LABELS)}
+        return {x for x in paths if x and not Path(os.path.realpath(x)).is_relative_to(root)}
 
     def _from_disk(self, source: Source, overrides: Overrides) -> Entry:
         def load() -> ServedModel:
@@ -163,19 +195,32 @@ class Repository:
                 content = source.file.read_bytes()
             except OSError as error:
                 raise InvalidModel(f"cannot read {source.file.name!r}: {error.strerror}") from None
-            config = overrides.config or read_config(source.folder)
-            labels = overrides.labels or read_labels(source.folder)
-            return ServedModel(source.name, source.version, content, config, labels, self._pool)
+            config = read_config(source.side_file(CONFIG)).model_copy(update=overrides.config)
+            labels = overrides.labels or read_labels(source.side_file(LABELS))
+            return ServedModel(
+                source.name, source.version, content, config, labels, self._pool, source.file.parent
+            )
 
         return _attempt(source.name, source.version, load)
 
     def _from_upload(self, name: str, version: str, overrides: Overrides) -> Entry:
-        content, config = overrides.files[version], overrides.config or read_config(None)
+        content, config = overrides.files[version], ModelConfig(**overrides.config)
         return _attempt(
             name,
             version,
             lambda: ServedModel(name, version, content, config, overrides.labels, self._pool),
         )
+
+
+def _order(entry: Entry) -> tuple[str, int]:
+    return entry.name, int(entry.version)
+
+
+def _return_memory() -> None:
+    gc.collect()
+    # glibc keeps freed memory for itself unless it is asked.
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _attempt(name: str, version: str, load: Callable[[], ServedModel]) -> Entry:
@@ -188,6 +233,11 @@ def _attempt(name: str, version: str, load: Callable[[], ServedModel]) -> Entry:
     except Exception as error:
         _log.exception("model failed to load", extra={"fields": fields})
         return Entry(name, version, refusal=InvalidModel, reason=f"internal error: {error!r}")
+    classes = {(spec.shape or (1,))[-1] for spec in served.default.outputs.specs.values()}
+    if served.labels and len(served.labels) not in classes:
+        _log.warning(
+            "%d labels fit no output's last axis", len(served.labels), extra={"fields": fields}
+        )
     seconds = round(time.perf_counter() - started, 3)
     _log.info("model loaded", extra={"fields": {**fields, "seconds": seconds}})
     return Entry(name, version, served)

@@ -55,6 +55,7 @@ async def infer(request: Request) -> Response:
         except Error:
             model.statistics.add_failure(time.perf_counter() - ticket.arrived)
             raise
+        response = ticket.deliver(response)
     seconds = {"success": time.perf_counter() - ticket.arrived, "queue": ticket.queue_seconds}
     model.statistics.add_success(inference.cost.samples, seconds | inference.seconds)
     service.metrics.count_inference(model.name, inference.cost.samples, ticket.queue_seconds)
@@ -75,7 +76,7 @@ async def _infer(
 
     if parsed and parsed.expected_seconds < HAND_OFF_SECONDS:
         return job()
-    return await ticket.run(job)
+    return await ticket.run(job, parsed.patience if parsed else math.inf)
 
 
 @router.get("/v2/models/stats", **documented(replies.Statistics))

@@ -50,11 +50,12 @@ async def _run(request: Request, action: Callable[[OperatorCall], Response]) -> 
     service, name = service_of(request), request.path_params["op"]
     with service.scheduler.admit(request.receive) as ticket:
         body = await read_body(request.headers, ticket, service.settings.max_body_bytes)
-        return await ticket.run(
+        response = await ticket.run(
             lambda: action(
                 OperatorCall(name, body, service.settings, service.pool, ticket.queue_seconds)
             )
         )
+        return ticket.deliver(response)
 
 
 def _operator(request: Request) -> Operator:

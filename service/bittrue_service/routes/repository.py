@@ -30,10 +30,11 @@ async def repository_index(request: Request) -> Response:
     service = service_of(request)
     with service.scheduler.admit(request.receive) as ticket:
         asked = await _envelope(request, ticket, IndexRequest, _SMALL_BODY_BYTES)
+    entries = await asyncio.to_thread(service.repository.index_with_new_files)
     return json_response(
         [
             {"name": x.name, "version": x.version, "state": x.state, "reason": x.reason}
-            for x in service.repository.index()
+            for x in entries
             if x.served or not asked.ready
         ]
     )
@@ -74,7 +75,8 @@ async def _envelope(
     request: Request, ticket: Ticket, schema: type[Envelope], limit: int
 ) -> Envelope:
     settings = service_of(request).settings
-    text = (await read_body(request.headers, ticket, min(limit, settings.max_body_bytes))).json
-    return validate(
-        schema, parse_document(text if text.strip() else b"{}", settings.max_json_depth, limit)
+    body = await read_body(request.headers, ticket, min(limit, settings.max_body_bytes))
+    text = b"{}" if not body.json or body.json.isspace() else body.json
+    return await asyncio.to_thread(
+        lambda: validate(schema, parse_document(text, settings.max_json_depth, limit))
     )

@@ -9,9 +9,9 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 
 from bittrue import InvalidInput, LimitExceeded, Unsupported
+from bittrue_service.errors import Unavailable
 from bittrue_service.scheduler import Ticket
-
-HEADER_LENGTH = "Inference-Header-Content-Length"
+from bittrue_service.wire import HEADER_LENGTH
 
 # The most that one step inflates, so that the event loop stays responsive and a bomb small.
 _INFLATE_STEP = 2**20
@@ -53,8 +53,10 @@ async def _receive(headers: Headers, ticket: Ticket, limit: int) -> bytes:
     inflater = None if encoding in ("", "identity") else _Inflater(encoding)
     pieces, size, received, more = [], 0, 0, True
     try:
-        async with asyncio.timeout(ticket.seconds_left):
+        async with asyncio.timeout(None) as timeout:
             while more:
+                patience = min(ticket.seconds_left, ticket.idle_timeout)
+                timeout.reschedule(asyncio.get_running_loop().time() + patience)
                 message = await ticket.receive()
                 if message["type"] == "http.disconnect":
                     raise ClientDisconnect
@@ -75,7 +77,10 @@ async def _receive(headers: Headers, ticket: Ticket, limit: int) -> bytes:
             raise InvalidInput(f"the body is truncated: its {encoding} stream does not end")
         return b"".join(pieces)
     except TimeoutError:
-        raise ticket.too_late(f"with only {received:,} bytes of the body received") from None
+        so_far = f"with only {received:,} bytes of the body received"
+        if patience < ticket.idle_timeout:
+            raise ticket.too_late(so_far) from None
+        raise Unavailable(f"nothing came for {patience:g} s, {so_far}") from None
     finally:
         # An error's traceback keeps this frame alive for a while.
         pieces.clear()

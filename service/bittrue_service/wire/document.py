@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bittrue import InvalidInput, LimitExceeded
+from bittrue_service.wire import HEADER_LENGTH
 
 # What may remain once the arrays are cut out. Per-channel scales are most of a large one.
 MAX_ENVELOPE_BYTES = 2 * 2**20
@@ -19,6 +20,13 @@ NON_FINITE = (b'"NaN"', b'"Infinity"', b'"-Infinity"')
 
 # The quote of a key is never escaped, so this cannot match inside a string.
 _DATA_KEY = re.compile(rb'[{,]\s*"data"\s*:\s*(?=\[)')
+_MOST_FIELDS = 256
+# Each value costs far more as a Python object than as text.
+_MOST_VALUES = 2**18
+_NOT_TEXT = (
+    f"the body is not JSON text. Binary tensors need the header {HEADER_LENGTH}, "
+    "and a compressed body needs Content-Encoding"
+)
 _PLACEHOLDER = secrets.token_hex(16)
 
 
@@ -51,8 +59,12 @@ class ArrayText:
 def parse_document(text: bytes, max_depth: int, max_envelope: int = MAX_ENVELOPE_BYTES) -> Any:
     text = _as_utf8(text)
     envelope, arrays = _cut_out_arrays(text, max_envelope)
+    if envelope.count(b",") > _MOST_VALUES:
+        raise LimitExceeded(f"the JSON has over {_MOST_VALUES:,} values beside its tensors' data")
 
     def restore(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(fields) > _MOST_FIELDS:
+            raise LimitExceeded(f"an object in the JSON has over {_MOST_FIELDS} fields")
         members = dict(fields)
         if len(members) < len(fields):
             keys = sorted(key for key, _ in fields)
@@ -67,10 +79,7 @@ def parse_document(text: bytes, max_depth: int, max_envelope: int = MAX_ENVELOPE
     except RecursionError:
         raise _too_deep(max_depth) from None
     except UnicodeDecodeError:
-        raise InvalidInput(
-            "the body is not JSON text. Binary tensors need the header "
-            "Inference-Header-Content-Length, and a compressed body needs Content-Encoding"
-        ) from None
+        raise InvalidInput(_NOT_TEXT) from None
     except ValueError as error:
         raise InvalidInput(_why_not_json(error)) from None
     if envelope.count(b"[") + envelope.count(b"{") > max_depth:
@@ -128,6 +137,8 @@ def _array_at(text: bytes, start: int) -> ArrayText | None:
 def _why_not_json(error: ValueError) -> str:
     if not isinstance(error, json.JSONDecodeError):
         return "the body holds a number with too many digits"
+    if "\0" in error.doc:
+        return _NOT_TEXT
     if not error.doc.strip():
         return "the body is empty; it must be a JSON object"
     if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):

@@ -13,6 +13,7 @@ import numpy as np
 import simdjson
 
 from bittrue import InvalidInput
+from bittrue.runtime.pool import check_stop
 from bittrue.tensor import Array, DType, Shape
 from bittrue_service.wire.datatypes import NAMES
 from bittrue_service.wire.document import ArrayText
@@ -22,7 +23,7 @@ _BRACKETS_AS_SPACES = bytes.maketrans(b"[]", b"  ")
 _WHITESPACE = b" \t\r\n"
 # Every byte but the three of an array's structure becomes "0".
 _STRUCTURE = bytes(byte if byte in b"[]," else ord("0") for byte in range(256))
-_MINUS_ZERO = re.compile(rb"-0(?![.\deE])")
+_MINUS_ZERO = re.compile(rb"-(?<![eE]-)0(?![.\deE])")
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
 
@@ -34,6 +35,12 @@ def parse_array(array: ArrayText, dtype: DType, shape: Shape) -> Array:
     if size == 0 or commas == 0:
         count *= any(piece.strip(b"[]," + _WHITESPACE) for piece in _slices(array))
     if count != size:
+        if (
+            array.text[max(array.start, array.stop - 80) : array.stop]
+            .rstrip(b"]" + _WHITESPACE)
+            .endswith(b",")
+        ):
+            raise InvalidInput("has data that is not valid JSON: it ends in a comma")
         raise InvalidInput(
             f"has {count:,} values in its data, but shape {list(shape)} takes {size:,}"
         )
@@ -62,7 +69,11 @@ def _slices(array: ArrayText) -> Iterator[bytes]:
     while start < array.stop:
         comma = array.text.find(b",", start + _SLICE_BYTES, array.stop)
         stop = array.stop if comma < 0 else comma
-        yield array.text[start:stop]
+        check_stop()
+        piece = array.text[start:stop]
+        if len(piece) > 2 * _SLICE_BYTES < len(piece) - sum(map(piece.count, _WHITESPACE)):
+            raise InvalidInput("has data that is not valid JSON: it goes on and on without a comma")
+        yield piece
         start = stop + 1
 
 
@@ -100,8 +111,11 @@ def _parse_slice(text: bytes, dtype: DType, first: int) -> Array:
 
 def _quickly(text: bytes, dtype: DType) -> Array | None:
     """The common case. None leaves the slice to the careful path, which also words the errors."""
-    if dtype.kind == "b" or (dtype.kind == "f" and _MINUS_ZERO.search(text)):
+    if dtype.kind == "b":
         return None
+    if dtype.kind == "f":
+        # simdjson reads "-0" as the integer, which has no sign.
+        text = _MINUS_ZERO.sub(b"-0.0", text)
     # A float64 holds every value of the smaller integer types, and also reads 3.0 for 3.
     exact = dtype.kind != "f" and dtype.itemsize == 8
     try:

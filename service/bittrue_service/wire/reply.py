@@ -1,32 +1,32 @@
 """Encodes replies: tensors as JSON or binary, and compression."""
 
-import gzip
 import math
 import re
 import struct
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from typing import Any
 
 import numpy as np
 import orjson
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
-from bittrue import Quantization
-from bittrue.tensor import Array
-from bittrue_service.wire.body import HEADER_LENGTH
+from bittrue import LimitExceeded, Quantization
+from bittrue.runtime.pool import check_stop
+from bittrue.tensor import Array, DType
+from bittrue_service.wire import HEADER_LENGTH
 from bittrue_service.wire.datatypes import NAMES
 
 # Other threads get a turn after each slice.
-_SLICE_ELEMENTS = 2**16
+_SLICE_ELEMENTS = 2**15
 # Below about a packet, compression saves nothing.
 _SMALLEST_COMPRESSED = 1024
-_COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
-    "gzip": partial(gzip.compress, compresslevel=1, mtime=0),
-    "deflate": partial(zlib.compress, level=1),
-}
+_PIECE_BYTES = 2**18
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _REFUSED = re.compile(r"\s*q\s*=\s*0(\.0*)?\s*")
 
 
@@ -44,26 +44,65 @@ def json_response(document: Any, status: int = 200) -> Response:
     return Response(orjson.dumps(document), status, media_type="application/json")
 
 
+class Reply(Response):
+    """Sent in pieces, so that a large one is never copied whole and the client sets the pace."""
+
+    def __init__(self, pieces: list[bytes], headers: Mapping[str, str], media_type: str) -> None:
+        self.size = sum(map(len, pieces))
+        super().__init__(None, 200, {**headers, "Content-Length": str(self.size)}, media_type)
+        self._pieces = deque([b"".join(pieces)] if self.size <= _PIECE_BYTES else pieces)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        while self._pieces:
+            piece = self._pieces.popleft()
+            await send(
+                {"type": "http.response.body", "body": piece, "more_body": bool(self._pieces)}
+            )
+
+
+def check_reply_size(tensors: Iterable[tuple[int, DType, bool]], limit: int) -> None:
+    """Takes each tensor's elements, datatype and whether it is binary. JSON counts at worst."""
+    size = sum(
+        count * (dtype.itemsize if binary else _widest_in_json(dtype))
+        for count, dtype, binary in tensors
+    )
+    if size > limit:
+        raise LimitExceeded(
+            f"the reply could take {size:,} bytes; the limit is {limit:,}. Binary is smallest"
+        )
+
+
+@cache
+def _widest_in_json(dtype: DType) -> int:
+    if dtype.kind in "iu":
+        return max(len(f"{np.iinfo(dtype).min},"), len(f"{np.iinfo(dtype).max},"))
+    return len("false," if dtype.kind == "b" else "-2.2250738585072014e-308,")
+
+
 def tensor_response(
     fields: Mapping[str, Any], outputs: Sequence[Output], accept_encoding: str
-) -> Response:
-    described, blobs = [], []
-    for output in outputs:
+) -> Reply:
+    # Each object is left open for the field that follows it.
+    text, blobs = [orjson.dumps(fields)[:-1], b',"outputs":['], []
+    for position, output in enumerate(outputs):
         entry = describe(output.name, output.values, output.quantization)
+        text += [b"," * bool(position), orjson.dumps(entry)[:-1]]
         if output.binary:
-            blobs.append(_binary(output.values))
-            entry["parameters"] = {"binary_data_size": len(blobs[-1])}
+            pieces = list(map(_binary, _slices(output.values)))
+            text.append(b',"parameters":{"binary_data_size":%d}}' % sum(map(len, pieces)))
+            blobs += pieces
         else:
-            entry["data"] = json_data(output.values)
-        described.append(entry)
-    content = orjson.dumps({**fields, "outputs": described})
-    headers = {HEADER_LENGTH: str(len(content))} if blobs else {}
-    content = b"".join([content, *blobs])
-    if len(content) >= _SMALLEST_COMPRESSED and (encoding := _encoding(accept_encoding)):
-        content = _COMPRESSORS[encoding](content)
+            text += [b',"data":[', *_json_pieces(output.values), b"]}"]
+    text.append(b"]}")
+    is_binary = any(output.binary for output in outputs)
+    headers = {HEADER_LENGTH: str(sum(map(len, text)))} if is_binary else {}
+    pieces = text + blobs
+    if sum(map(len, pieces)) >= _SMALLEST_COMPRESSED and (encoding := _encoding(accept_encoding)):
+        stream = zlib.compressobj(level=1, wbits=_WINDOW_BITS[encoding])
+        pieces = [*map(stream.compress, pieces), stream.flush()]
         headers |= {"Content-Encoding": encoding, "Vary": "Accept-Encoding"}
-    media_type = "application/octet-stream" if blobs else "application/json"
-    return Response(content, headers=headers, media_type=media_type)
+    return Reply(pieces, headers, "application/octet-stream" if is_binary else "application/json")
 
 
 def describe(name: str, values: Array, quantization: Quantization | None) -> dict[str, Any]:
@@ -88,11 +127,18 @@ def json_number(value: float) -> float | str:
 
 
 def json_data(values: Array) -> orjson.Fragment:
+    return orjson.Fragment(b"[%b]" % b"".join(_json_pieces(values)))
+
+
+def _slices(values: Array) -> Iterator[Array]:
     flat = values.reshape(-1)
-    slices = (
-        flat[start : start + _SLICE_ELEMENTS] for start in range(0, len(flat), _SLICE_ELEMENTS)
-    )
-    return orjson.Fragment(b"[%b]" % b",".join(_json_list(each)[1:-1] for each in slices))
+    for start in range(0, len(flat), _SLICE_ELEMENTS):
+        check_stop()
+        yield flat[start : start + _SLICE_ELEMENTS]
+
+
+def _json_pieces(values: Array) -> list[bytes]:
+    return [b"," * bool(n) + _json_list(each)[1:-1] for n, each in enumerate(_slices(values))]
 
 
 def _json_list(values: Array) -> bytes:
@@ -117,6 +163,6 @@ def _binary(values: Array) -> bytes:
 def _encoding(accept_encoding: str) -> str | None:
     for offer in accept_encoding.lower().split(","):
         name, _, weight = offer.partition(";")
-        if name.strip() in _COMPRESSORS and not _REFUSED.fullmatch(weight):
+        if name.strip() in _WINDOW_BITS and not _REFUSED.fullmatch(weight):
             return name.strip()
     return None

@@ -1,5 +1,6 @@
 """Request envelopes. A tensor's `data` is left as text here, and validated as one array later."""
 
+import math
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import (
@@ -11,6 +12,7 @@ from pydantic import (
     StrictBool,
     ValidationError,
     WithJsonSchema,
+    model_validator,
 )
 
 from bittrue import InvalidInput
@@ -19,7 +21,14 @@ from bittrue_service.wire.datatypes import DTYPES, OTHER_NAMES, canonical_name
 
 Envelope = TypeVar("Envelope", bound=BaseModel)
 
-_MOST_TENSORS = 4096
+_TENSORS = Field(max_length=4096, fail_fast=True)
+# Far above any legal rank, which has a limit and an error of its own.
+_MOST_AXES = 64
+# The parameters that change an answer.
+_PLACES = {
+    **dict.fromkeys(("profile", "backend"), "the request's parameters"),
+    **dict.fromkeys(("dequantize", "classification"), "an output's parameters"),
+}
 
 
 def _known_datatype(name: str) -> str:
@@ -54,6 +63,9 @@ Data: TypeAlias = Annotated[
     ),
 ]
 Scale: TypeAlias = Annotated[float, BeforeValidator(only_numbers)]
+# Lists stop at their first error, as a report on every element of a long one takes gigabytes.
+Sizes: TypeAlias = Annotated[list[Size], Field(max_length=_MOST_AXES, fail_fast=True)]
+Name: TypeAlias = Annotated[str, Field(max_length=2**16)]
 Id: TypeAlias = Annotated[str | None, Field(max_length=1024), BeforeValidator(_number_as_text)]
 OrEmpty = BeforeValidator(_none_as_empty)
 
@@ -65,8 +77,8 @@ class Strict(BaseModel):
 
 
 class QuantizationBody(Strict):
-    scale: Scale | list[Scale]
-    zero_point: Whole | list[Whole] = 0
+    scale: Scale | Annotated[list[Scale], Field(fail_fast=True)]
+    zero_point: Whole | Annotated[list[Whole], Field(fail_fast=True)] = 0
     axis: Whole | None = None
 
 
@@ -74,6 +86,14 @@ class Parameters(BaseModel):
     """Clients add parameters of their own, so unknown ones are ignored."""
 
     model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_stray_ones_of_ours(cls, given: Any) -> Any:
+        for key in given.keys() - cls.model_fields.keys() if isinstance(given, dict) else ():
+            if place := _PLACES.get(key.lower()):
+                raise ValueError(f"{key!r} would be ignored; {key.lower()!r} belongs in {place}")
+        return given
 
 
 class TensorParameters(Parameters):
@@ -98,31 +118,36 @@ class RequestParameters(Parameters):
     )
     sequence_id: int | str | None = Field(default=None, description="Not supported")
 
+    @property
+    def patience(self) -> float:
+        """The timeout in seconds."""
+        return self.timeout / 1e6 or math.inf
+
 
 class OperandBody(Strict):
-    name: str = ""
+    name: Name = ""
     datatype: Datatype
-    shape: list[Size]
+    shape: Sizes
     quantization: QuantizationBody | None = None
     parameters: Annotated[TensorParameters, OrEmpty] = TensorParameters()
     data: Data = None
 
 
 class InputBody(OperandBody):
-    name: str
+    name: Name
 
 
 class RequestedOutput(Strict):
-    name: str
+    name: Name
     parameters: Annotated[OutputParameters, OrEmpty] = OutputParameters()
 
 
 class ResultBody(Strict):
     """An operator's output. For `verify`, it carries the caller's results."""
 
-    name: str = ""
+    name: Name = ""
     datatype: Datatype
-    shape: list[Size] | None = None
+    shape: Sizes | None = None
     quantization: QuantizationBody | None = None
     parameters: Annotated[OutputParameters, OrEmpty] = OutputParameters()
     data: Data = None
@@ -131,8 +156,8 @@ class ResultBody(Strict):
 class InferRequest(Strict):
     id: Id = None
     parameters: Annotated[RequestParameters, OrEmpty] = RequestParameters()
-    inputs: list[InputBody] = Field(max_length=_MOST_TENSORS)
-    outputs: list[RequestedOutput] | None = Field(default=None, max_length=_MOST_TENSORS)
+    inputs: Annotated[list[InputBody], _TENSORS]
+    outputs: Annotated[list[RequestedOutput], _TENSORS] | None = None
     model_name: str | None = Field(
         default=None, description="Some clients send it; the URL decides"
     )
@@ -145,8 +170,8 @@ class OperatorRequest(Strict):
     id: Id = None
     parameters: Annotated[RequestParameters, OrEmpty] = RequestParameters()
     attributes: Annotated[dict[str, Any], OrEmpty] = {}
-    inputs: list[OperandBody | None] = Field(max_length=_MOST_TENSORS)
-    outputs: list[ResultBody] | None = Field(default=None, max_length=_MOST_TENSORS)
+    inputs: Annotated[list[OperandBody | None], _TENSORS]
+    outputs: Annotated[list[ResultBody], _TENSORS] | None = None
 
 
 class IndexRequest(BaseModel):

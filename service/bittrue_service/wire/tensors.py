@@ -7,7 +7,7 @@ import numpy as np
 from bittrue import InvalidInput, LimitExceeded, Quantization, Unsupported
 from bittrue.limits import Limits
 from bittrue.tensor import Array, DType, Shape, as_array
-from bittrue_service.wire.body import HEADER_LENGTH
+from bittrue_service.wire import HEADER_LENGTH
 from bittrue_service.wire.datatypes import DTYPES
 from bittrue_service.wire.document import ArrayText
 from bittrue_service.wire.numbers import parse_array
