@@ -31,6 +31,22 @@ class State:
     initial: int | None = None
 
 
+@dataclass(frozen=True)
+class View:
+    """One of the file's tensors, as a transposition of one of the graph's."""
+
+    tensor: int
+    axes: tuple[int, ...]
+    # The file has int8 where the graph has uint8, 128 higher.
+    is_raised: bool = False
+
+    def of(self, stored: Array) -> Array:
+        values = stored.transpose(self.axes).copy()
+        if self.is_raised:
+            values ^= 0x80
+        return values.view("int8") if self.is_raised else values
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """Nodes in the order in which they run. Tensor names are unique."""
@@ -49,3 +65,7 @@ class Graph:
     initializer: "Graph | None" = None
     # Tensors that nodes overwrite, as a file has them. A reader's result has states instead.
     variables: frozenset[int] = frozenset()
+    # What a trace shows, by name, if the nodes' outputs are not the file's own tensors.
+    views: Mapping[str, View] | None = None
+    # Its free sizes are expected to change from one request to the next.
+    resizes_often: bool = False

@@ -47,6 +47,9 @@ class Executor:
         self.by_sample = runs_by_sample(self._prepared)
         self._input_tensors = list(dict.fromkeys(graph.inputs))
         self._stored_shapes = tuple(stored_shapes(graph, self._input_tensors))
+        signatures = (graph.tensors[index].shape_signature or () for index in graph.inputs)
+        has_free_size = any(-1 in sizes[self.by_sample :] for sizes in signatures)
+        self._resizes_often = graph.resizes_often and has_free_size
         self._plan = self._new_plan(self._stored_shapes)
         self._resized: dict[tuple[Shape, ...], Plan] = {}
         self._resizing = threading.Lock()
@@ -91,11 +94,14 @@ class Executor:
             raise InvalidInput(f"a trace takes one sample, but the batch has {samples}")
         plan.trace(values, self._pool)
         graph = self._graph
+
+        def value(index: int) -> Array:
+            return values[index][0, ...] if index in values else plan.constants[index].copy()
+
+        if graph.views is not None:
+            return {name: view.of(value(view.tensor)) for name, view in graph.views.items()}
         computed = [index for node in graph.nodes for index in node.outputs]
-        return {
-            graph.tensors[i].name: values[i][0, ...] if i in values else plan.constants[i].copy()
-            for i in (*computed, *graph.outputs)
-        }
+        return {graph.tensors[i].name: value(i) for i in (*computed, *graph.outputs)}
 
     def cost(self, input_shapes: Sequence[Shape]) -> Cost:
         """Checks the shapes, given in the model's order, and compiles nothing."""
@@ -153,7 +159,7 @@ class Executor:
             return self._resized[shapes]
 
     def _new_plan(self, shapes: Sequence[Shape]) -> Plan:
-        return Plan(self._prepared, self._in_graph_order(shapes))
+        return Plan(self._prepared, self._in_graph_order(shapes), self._resizes_often)
 
     def _in_graph_order(self, shapes: Sequence[Shape]) -> list[Shape]:
         """A file may list one tensor as an input twice."""

@@ -24,13 +24,17 @@ def load(
     and `threads` never change an integer result. `threads` defaults to the usable CPUs.
     """
     pool = WorkerPool(threads)
-    graph, default_profile = read_model(read_source(source))
+    graph, default_profile = read_model(read_source(source), _folder_of(source))
     selection = select(default_profile if profile is None else profile, backend)
     return Model(Executor(graph, selection, pool))
 
 
 def select(profile: str, backend: str) -> Selection:
     return Selection(default_catalog().parse_profiles(profile), parse_backend(backend))
+
+
+def _folder_of(source: str | os.PathLike[str] | bytes) -> Path | None:
+    return Path(source).expanduser().parent if isinstance(source, str | os.PathLike) else None
 
 
 def read_source(source: str | os.PathLike[str] | bytes) -> bytes:

@@ -22,10 +22,12 @@ _SAME_THREAD = WorkerPool(1)
 class Plan:
     """Arrays have an extra leading axis: that many samples, each of the planned shape."""
 
-    def __init__(self, prepared: PreparedGraph, input_shapes: Sequence[Shape]) -> None:
+    def __init__(
+        self, prepared: PreparedGraph, input_shapes: Sequence[Shape], is_one_of_many: bool = False
+    ) -> None:
         self._graph = graph = prepared.graph
         inferred = prepared.infer(input_shapes)
-        self.shapes, self.constants, self.work = inferred.shapes, inferred.constants, inferred.work
+        self.shapes, self.constants = inferred.shapes, inferred.constants
         self.nodes: list[NodeStage] = []
         self._results = {*graph.outputs, *(state.after for state in graph.states)}
         # With control flow, one run's time says nothing of the next one's.
@@ -38,9 +40,11 @@ class Plan:
                         for part in inferred.subgraphs[index]
                     )
                     step = replace(step, kernel=replace(step.kernel, routines=routines))
+                step = step.without_recompiling() if is_one_of_many else step
                 self.nodes.append(
                     NodeStage(graph.nodes[index], step.resize(step.call), self.constants)
                 )
+        self.work = sum(stage.step.work for stage in self.nodes)
         self._stages = self._group_native_nodes()
         last_reader = {index: stage for stage in self._stages for index in stage.reads}
         self._dead_after = [

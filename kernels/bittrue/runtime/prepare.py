@@ -1,6 +1,6 @@
 """Checks a graph, infers its shapes and finds a kernel for every node."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -9,7 +9,7 @@ import numpy as np
 from bittrue.call import Call, Operand
 from bittrue.errors import Error, InvalidInput, InvalidModel, Unsupported
 from bittrue.graph import Graph, Node
-from bittrue.limits import MODEL_LIMITS
+from bittrue.limits import MAX_RANK, MODEL_LIMITS
 from bittrue.ops.operator import Operator
 from bittrue.registry import Key
 from bittrue.runtime.catalog import default_catalog
@@ -57,6 +57,7 @@ class PreparedGraph:
         self._kernels: dict[int, Step] = {}
         self._stored_shapes = stored_shapes(graph, graph.inputs)
         self.stored = state = self._begin(self._stored_shapes)
+        self._latest = self._stored_shapes, state
         refusals: dict[str, list[int]] = {}
         self.initializer: PreparedGraph | None = None
         if graph.initializer:
@@ -99,12 +100,39 @@ class PreparedGraph:
     def infer(self, input_shapes: Sequence[Shape]) -> Inferred:
         if list(input_shapes) == self._stored_shapes:
             return self.stored
+        # A request's cost is asked for just before it runs.
+        latest_shapes, state = self._latest
+        if list(input_shapes) == latest_shapes:
+            return state
         state = self._begin(input_shapes)
+        # The layers of a transformer repeat the same computations on sizes.
+        folded: dict[Hashable, Array] = {}
         for index, node in enumerate(self.graph.nodes):
+            key = self._folding_key(state, index, node)
+            if key in folded:
+                state.constants[node.outputs[0]] = folded[key]
+                state.shapes[node.outputs[0]] = folded[key].shape
+                continue
             with naming_node(index, node):
                 self._advance(state, index, node)
+            if key and node.outputs[0] in state.constants:
+                folded[key] = state.constants[node.outputs[0]]
         self._check_states(state, InvalidInput)
+        self._latest = list(input_shapes), state
         return state
+
+    def _folding_key(self, state: Inferred, index: int, node: Node) -> Hashable | None:
+        """All that the result depends on, for a node that is folded from a few numbers."""
+        if index in self.stored.steps or len(node.outputs) != 1:
+            return None
+        parts: list[Hashable] = [node.op, repr(node.attributes), *(i is None for i in node.inputs)]
+        for tensor in (*present(node.inputs), *node.outputs):
+            spec, data = self.graph.tensors[tensor], state.constants.get(tensor)
+            if data is not None and data.size > MAX_RANK:
+                return None
+            values = None if data is None else data.tobytes()
+            parts += spec.dtype, spec.quantization, state.shapes.get(tensor), values
+        return tuple(parts)
 
     def _check_states(self, inferred: Inferred, kind: type[Error]) -> None:
         for state in self.graph.states:

@@ -15,6 +15,8 @@ from bittrue.tensor import Array
 
 # Below this many operations, waking another thread costs more than it saves.
 _WORK_PER_SHARE = 2**19
+# Their native kernels are compiled once, and then serve any shape.
+_COMPILED_ONCE = ("DynamicQuantizeLinear", "Erf", "MatMulInteger")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,12 @@ class Step:
         )
         return cls(operator, call, key, kernel, may_fall_back=selection.backend == "auto")
 
+    def without_recompiling(self) -> "Step":
+        """Leaves a native kernel that each shape compiles again, unless it was demanded."""
+        if self.may_fall_back and self.key.op not in _COMPILED_ONCE:
+            return self._by_reference()
+        return self
+
     def resize(self, call: Call) -> "SizedStep":
         work = self.operator.work(call)
         try:
@@ -56,8 +64,13 @@ class Step:
         except Unsupported:
             if not (self.may_fall_back and isinstance(self.kernel, NativeKernel)):
                 raise
-            key = self.key._replace(backend="reference")
-            return replace(self, key=key, kernel=self.kernel.reference).resize(call)
+            return self._by_reference().resize(call)
+
+    def _by_reference(self) -> "Step":
+        if not isinstance(self.kernel, NativeKernel):
+            return self
+        key = self.key._replace(backend="reference")
+        return replace(self, key=key, kernel=self.kernel.reference)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""ONNX files. Only `parsing` imports the `onnx` package."""

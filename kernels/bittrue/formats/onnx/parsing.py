@@ -1,0 +1,166 @@
+"""Decodes the protobuf, and the files that hold its large tensors."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+from bittrue.errors import InvalidModel, Unsupported
+from bittrue.formats.onnx.source import Name, Port, Source, SourceNode, datatype
+from bittrue.limits import MODEL_LIMITS
+from bittrue.tensor import Array, DType, as_array
+
+OPSETS = range(11, 30)
+_OWN_DOMAIN = ("", "ai.onnx")
+_CONSTANT_FORMS = {
+    "value": None,
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
+
+
+def parse(content: bytes, folder: Path | None) -> Source:
+    try:
+        model = onnx.ModelProto.FromString(content)
+    except (DecodeError, UnicodeDecodeError):
+        raise InvalidModel(
+            f"the ONNX file is damaged or cut short: its {len(content):,} bytes do not decode"
+        ) from None
+    graph, opset = model.graph, _opset(model)
+    if graph.sparse_initializer:
+        raise Unsupported("sparse initializers are not supported")
+    constants: dict[Name, Array] = {
+        _text(each.name): _tensor(each, folder) for each in graph.initializer
+    }
+    nodes = []
+    for index, proto in enumerate(graph.node):
+        node = _node(proto, index, opset, folder)
+        if (value := _constant_of(node)) is None:
+            nodes.append(node)
+        else:
+            constants[node.outputs[0]] = value
+    # Older files list their weights among the inputs.
+    inputs = [_port(each, "input") for each in graph.input if each.name not in constants]
+    return Source(nodes, constants, inputs, [_port(each, "output") for each in graph.output])
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    versions = [each.version for each in model.opset_import if each.domain in _OWN_DOMAIN]
+    if not versions or not model.graph.output:
+        missing = "outputs" if versions else "opset"
+        raise InvalidModel(f"the ONNX file is damaged or cut short: it names no {missing}")
+    return int(versions[0])
+
+
+def _text(value: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def _node(proto: onnx.NodeProto, index: int, opset: int, folder: Path | None) -> SourceNode:
+    domain = "" if proto.domain in _OWN_DOMAIN else f"{_text(proto.domain)}."
+    return SourceNode(
+        f"{domain}{_text(proto.op_type)}"[:200],
+        [_text(name) for name in proto.input],
+        [_text(name) for name in proto.output],
+        {_text(each.name): _attribute(each, folder) for each in proto.attribute},
+        opset,
+        index,
+    )
+
+
+def _attribute(proto: onnx.AttributeProto, folder: Path | None) -> Any:
+    """None for the kinds that no supported operator has."""
+    match proto.type:
+        case proto.INT:
+            return proto.i
+        case proto.FLOAT:
+            return proto.f
+        case proto.STRING:
+            return _text(proto.s)
+        case proto.INTS:
+            return list(proto.ints)
+        case proto.FLOATS:
+            return list(proto.floats)
+        case proto.TENSOR:
+            return _tensor(proto.t, folder)
+    return None
+
+
+def _constant_of(node: SourceNode) -> Array | None:
+    if node.op != "Constant" or len(node.outputs) != 1:
+        return None
+    for name, dtype in _CONSTANT_FORMS.items():
+        value = node.attributes.get(name)
+        if isinstance(value, np.ndarray if dtype is None else int | float | list):
+            with np.errstate(all="ignore"):
+                return np.asarray(value).astype(dtype) if dtype else np.asarray(value)
+    return None
+
+
+def _port(info: onnx.ValueInfoProto, side: str) -> Port:
+    name, kind = _text(info.name), info.type.tensor_type
+    if not info.type.HasField("tensor_type"):
+        raise Unsupported(f"{side} {name!r:.200} is not a tensor; only tensors are supported")
+    sizes = tuple(
+        max(each.dim_value, -1) if each.HasField("dim_value") else -1 for each in kind.shape.dim
+    )
+    dtype = datatype(kind.elem_type, f"{side} {name!r:.200}")
+    return Port(name, dtype, sizes if kind.HasField("shape") else None)
+
+
+def _tensor(proto: onnx.TensorProto, folder: Path | None) -> Array:
+    label, shape = f"tensor {_text(proto.name)!r:.200}", tuple(proto.dims)
+    dtype = datatype(proto.data_type, label)
+    if min(shape, default=0) < 0:
+        raise InvalidModel(f"{label} has shape {list(shape)}; no size may be negative")
+    MODEL_LIMITS.check_shape(label, shape)
+    size = math.prod(shape) * dtype.itemsize
+    if proto.data_location == proto.EXTERNAL:
+        where = {_text(each.key): _text(each.value) for each in proto.external_data}
+        content = _external_bytes(label, where, size, folder)
+    elif proto.HasField("raw_data"):
+        content = proto.raw_data
+    else:
+        content = _listed_bytes(proto, dtype)
+    if len(content) != size:
+        raise InvalidModel(
+            f"{label} has {len(content):,} bytes; {dtype} of shape {list(shape)} needs {size:,}"
+        )
+    if dtype.kind == "b":
+        return np.asarray(np.frombuffer(content, np.uint8).reshape(shape) != 0)
+    return as_array(np.frombuffer(content, dtype.newbyteorder("<")).reshape(shape))
+
+
+def _listed_bytes(proto: onnx.TensorProto, dtype: DType) -> bytes:
+    """Narrow types, float16's bits among them, are listed as wider integers."""
+    values = np.array(getattr(proto, onnx.helper.tensor_dtype_to_field(proto.data_type)))
+    kind = "f" if values.dtype.kind == "f" and values.size else "u"
+    return values.astype(f"<{kind}{dtype.itemsize}").tobytes()
+
+
+def _external_bytes(label: str, where: dict[str, str], size: int, folder: Path | None) -> bytes:
+    location = where.get("location", "")
+    kept = f"{label} is kept in the file {location!r:.200}"
+    if folder is None:
+        raise InvalidModel(f"{kept}, but the model was given as bytes; load it from its path")
+    try:
+        # Links are followed first, so that none leads out of the folder.
+        path = (folder / location).resolve()
+        if Path(location).is_absolute() or not path.is_relative_to(folder.resolve()):
+            raise InvalidModel(f"{kept}, which is outside the model's folder")
+        if not path.is_file():
+            raise InvalidModel(f"{kept}, which is missing")
+        if (length := int(where.get("length", size))) != size:
+            raise InvalidModel(f"{kept} with length {length:,}; its shape needs {size:,} bytes")
+        with path.open("rb") as file:
+            file.seek(int(where.get("offset", 0)))
+            return file.read(size)
+    except (OSError, ValueError, OverflowError, RuntimeError) as error:
+        reason = getattr(error, "strerror", None) or "its name, offset or length is wrong"
+        raise InvalidModel(f"{kept}, which cannot be read: {reason}") from None

@@ -1,0 +1,130 @@
+"""Reads an ONNX file into a Graph."""
+
+from functools import cache
+from pathlib import Path
+
+from bittrue.discovery import declared_in
+from bittrue.errors import InvalidInput, InvalidModel, LimitExceeded, Unsupported
+from bittrue.formats.onnx.assembly import assemble
+from bittrue.formats.onnx.builder import Builder
+from bittrue.formats.onnx.lowering import Inputs, Lowerings
+from bittrue.formats.onnx.parsing import OPSETS, parse
+from bittrue.formats.onnx.qdq import fuse_groups
+from bittrue.formats.onnx.source import Name, Port, Source, SourceNode
+from bittrue.formats.onnx.values import Stored, Value
+from bittrue.graph import Graph
+from bittrue.limits import MODEL_LIMITS
+
+# A graph is checked at one size. These are tried in turn for a free batch and other free sizes.
+_STAND_INS = ((1, 32), (1, 224), (1, 512), (1, 16000), (1, 1), (32, 32))
+_MAX_REFUSALS = 50
+
+
+@cache
+def lowerings() -> Lowerings:
+    tables = declared_in("bittrue.formats.onnx.lowerings", "LOWERINGS")
+    return {op: lowering for table in tables for op, lowering in table.items()}
+
+
+def read_onnx(content: bytes, folder: Path | None = None) -> Graph:
+    """External data is read from inside `folder` only."""
+    source = parse(content, folder)
+    _check_order(source)
+    fuse_groups(source)
+    is_free = any(-1 in (port.sizes or ()) for port in source.inputs)
+    failures = []
+    for batch, other in _STAND_INS if is_free else _STAND_INS[:1]:
+        try:
+            return _lower(source, batch, other)
+        except (InvalidModel, LimitExceeded) as failure:
+            failures.append(failure)
+    if is_free:
+        tried = ", ".join(map(str, sorted({other for _, other in _STAND_INS})))
+        raise type(failures[0])(f"{failures[0]}; its free sizes were tried as {tried}")
+    raise failures[0]
+
+
+def _check_order(source: Source) -> None:
+    """Every tensor is written once, before it is read."""
+    written: set[Name] = {"", *source.constants}
+    for port in source.inputs:
+        if port.name in written:
+            raise InvalidModel(f"the name of input {port.name!r:.200} is empty or used twice")
+        written.add(port.name)
+    for node in source.nodes:
+        where = f"node {node.index} ({node.op})"
+        if not any(node.outputs):
+            raise InvalidModel(f"{where} has no output")
+        for name in node.inputs:
+            if name not in written:
+                raise InvalidModel(f"{where}: {name!r:.200} is read before any node writes it")
+        for name in filter(None, node.outputs):
+            if name in written:
+                raise InvalidModel(f"{where}: {name!r:.200} already has a value")
+            written.add(name)
+
+
+def _lower(source: Source, batch: int, other: int) -> Graph:
+    builder = Builder()
+    values: dict[Name, Value] = {port.name: _input(port, batch, other) for port in source.inputs}
+    for name, data in source.constants.items():
+        values[name] = Value.of(Stored(str(name), data.dtype, data.shape, data=data))
+    refusals: dict[str, list[int]] = {}
+    for node in source.nodes:
+        try:
+            _lower_node(builder, node, values)
+        except Unsupported as refusal:
+            refusals.setdefault(f"{node.op}: {refusal}", []).append(node.index)
+        except (InvalidInput, LimitExceeded) as error:
+            if not refusals:
+                kind = LimitExceeded if isinstance(error, LimitExceeded) else InvalidModel
+                raise kind(f"node {node.index} ({node.op}): {error}") from None
+    if refusals:
+        raise Unsupported(_listing(source, refusals))
+    return assemble(source, builder, values)
+
+
+def _input(port: Port, batch: int, other: int) -> Value:
+    if port.sizes is None:
+        raise Unsupported(f"input {port.name!r:.200} has no shape; at least its rank must be given")
+    shape = tuple(n if n >= 0 else other if axis else batch for axis, n in enumerate(port.sizes))
+    MODEL_LIMITS.check_shape(f"input {port.name!r:.200}", shape)
+    return Value.of(Stored(port.name, port.dtype, shape, is_free=-1 in port.sizes))
+
+
+def _lower_node(builder: Builder, node: SourceNode, values: dict[Name, Value]) -> None:
+    if node.op not in lowerings():
+        raise Unsupported("there is no such kernel")
+    if node.opset not in OPSETS:
+        raise Unsupported("the opset is not covered")
+    # What follows a refused node cannot be judged by more than its name.
+    if any(name not in values for name in node.inputs if name):
+        return
+    builder.label = str(node.outputs[0])
+    inputs = Inputs([values[name] if name else None for name in node.inputs])
+    try:
+        lowered = lowerings()[node.op](builder, node, inputs)
+    except (LookupError, ValueError, TypeError, ArithmeticError) as error:
+        # Lowerings rely on what ONNX's specification promises of ranks and lengths.
+        shapes = [list(each.shape) for each in inputs.values if each]
+        raise InvalidInput(
+            f"its attributes and its inputs of shapes {shapes!s:.200} do not fit together"
+        ) from error
+    results = [lowered] if isinstance(lowered, Value) else lowered
+    if extra := next(filter(None, node.outputs[len(results) :]), None):
+        raise Unsupported(f"its output {extra!r:.200} is not supported")
+    values.update((name, each) for name, each in zip(node.outputs, results, strict=False) if name)
+
+
+def _listing(source: Source, refusals: dict[str, list[int]]) -> str:
+    parts = []
+    if (opset := source.nodes[0].opset) not in OPSETS:
+        parts.append(f"unsupported opset {opset}; the opsets are {OPSETS[0]} to {OPSETS[-1]}")
+        refusals = {text: nodes for text, nodes in refusals.items() if "opset is" not in text}
+    lines = [
+        f"{reason} (node {nodes[0]}{f' and {len(nodes) - 1} more' if nodes[1:] else ''})"
+        for reason, nodes in list(refusals.items())[:_MAX_REFUSALS]
+    ]
+    if lines:
+        parts.append("unsupported operators: " + " | ".join(lines))
+    return "; ".join(parts)

@@ -1,0 +1,111 @@
+"""An ONNX model in plain Python values, still with its own operators and layouts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from bittrue.errors import InvalidInput, Unsupported
+from bittrue.tensor import Array, DType
+
+_Kind = TypeVar("_Kind")
+
+_DATATYPES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+}
+_OTHER_DATATYPES = {8: "string", 16: "bfloat16", 21: "uint4", 22: "int4"}
+
+
+def datatype(number: int, what: str) -> DType:
+    if number not in _DATATYPES:
+        name = _OTHER_DATATYPES.get(number, f"number {number}")
+        raise Unsupported(f"{what} has the ONNX datatype {name}, which is not supported")
+    return np.dtype(_DATATYPES[number])
+
+
+@dataclass(frozen=True)
+class MadeUp:
+    """The name of a tensor that the file does not have. It can equal none of the file's."""
+
+    after: "Name"
+    purpose: str
+
+    def __str__(self) -> str:
+        return f"{self.after}/{self.purpose}"
+
+
+Name = str | MadeUp
+
+
+@dataclass(eq=False)
+class SourceNode:
+    """`op` has its domain in front, unless that is ONNX's own. An omitted operand is ""."""
+
+    op: str
+    inputs: list[Name]
+    outputs: list[Name]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    opset: int = 0
+    # Its position in the file.
+    index: int = 0
+
+    def input(self, position: int) -> Name:
+        return self.inputs[position] if position < len(self.inputs) else ""
+
+    def integer(self, name: str, default: int | None = None) -> int:
+        return self._attribute(name, int, default)
+
+    def real(self, name: str, default: float) -> float:
+        return self._attribute(name, float, default)
+
+    def text(self, name: str, default: str) -> str:
+        return self._attribute(name, str, default)
+
+    def integers(self, name: str, default: list[int] | None = None) -> list[int]:
+        values = self._attribute(name, list, default)
+        if not all(isinstance(each, int) for each in values):
+            raise InvalidInput(f"attribute {name!r} is {values!r:.80}; it must hold integers")
+        return values
+
+    def require_default(self, **defaults: object) -> None:
+        for name, default in defaults.items():
+            if (value := self.attributes.get(name, default)) != default:
+                raise Unsupported(f"attribute {name!r} is {value!r:.80}; only {default!r} runs")
+
+    def _attribute(self, name: str, kind: type[_Kind], default: _Kind | None) -> _Kind:
+        value = self.attributes.get(name, default)
+        if not isinstance(value, kind):
+            found = "missing" if value is None else f"{value!r:.80}"
+            raise InvalidInput(f"attribute {name!r} is {found}; it must be of type {kind.__name__}")
+        return value
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. A free size is -1, and `sizes` is None if not even the rank is given."""
+
+    name: str
+    dtype: DType
+    sizes: tuple[int, ...] | None
+
+
+@dataclass
+class Source:
+    nodes: list[SourceNode]
+    constants: dict[Name, Array]
+    inputs: list[Port]
+    outputs: list[Port]
+    # The file's int8 tensors that are computed as uint8, 128 higher.
+    unsigned: set[Name] = field(default_factory=set)

@@ -1,0 +1,136 @@
+"""What a file may hold: other files, operators that are missing, and damage."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import bittrue
+from support import onnxruntime as oracle
+from support.onnx_models import NETWORKS, Net, feeds_for, inner_tensors, quantized
+from support.onnxruntime import onnx
+from support.server import serving
+
+X = {"x": np.float32([[1, 2]])}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Holds a model whose weights, [[1, 2], [3, 4]], are in a file beside it."""
+    (tmp_path / "m").mkdir()
+    net = Net()
+    model = net.model(net.MatMul(net.input("x", (1, 2)), np.float32([[1, 2], [3, 4]])))
+    options = {"location": "weights.bin", "size_threshold": 0}
+    onnx.save(model, tmp_path / "m/model.onnx", save_as_external_data=True, **options)
+    return tmp_path / "m"
+
+
+def redirect(folder, **entries):
+    model = onnx.load(folder / "model.onnx", load_external_data=False)
+    for entry in model.graph.initializer[0].external_data:
+        entry.value = str(entries.get(entry.key, entry.value))
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+
+
+def test_external_data_is_read_from_the_models_folder(folder):
+    assert bittrue.load(folder / "model.onnx").run(X)["MatMul0_0"].tolist() == [[7, 10]]
+    with serving(folder.parent) as client:
+        tensor = {"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}
+        reply = client.post("/v2/models/m/infer", json={"inputs": [tensor]}).json()
+        assert reply["outputs"][0]["data"] == [7, 10]
+
+
+def test_external_data_needs_a_path(folder):
+    with pytest.raises(bittrue.InvalidModel, match=r"'constant0' is kept in .* given as bytes"):
+        bittrue.load((folder / "model.onnx").read_bytes())
+
+
+@pytest.mark.parametrize("way", ["parent", "absolute", "link"])
+def test_external_data_outside_the_folder_is_refused(folder, way):
+    outside = (folder / "weights.bin").rename(folder.parent / "weights.bin")
+    (folder / "link").symlink_to(outside)
+    redirect(folder, location={"parent": "../weights.bin", "absolute": outside}.get(way, way))
+    with pytest.raises(bittrue.InvalidModel, match="outside the model's folder"):
+        bittrue.load(folder / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("entries", "complaint"),
+    [
+        ({"location": "other.bin"}, "is missing"),
+        ({"offset": 4}, "has 12 bytes"),
+        ({"offset": -1}, "cannot be read"),
+        ({"offset": "x"}, "cannot be read"),
+        ({"length": 2**40}, "needs 16 bytes"),
+    ],
+)
+def test_wrong_external_data(folder, entries, complaint):
+    redirect(folder, **entries)
+    with pytest.raises(bittrue.InvalidModel, match=f"'constant0'.*{complaint}"):
+        bittrue.load(folder / "model.onnx")
+
+
+def test_one_error_names_everything_that_is_unsupported():
+    net = Net()
+    x = net.input("x", (1, 1, 4, 4))
+    pooled = net.MaxPool(x, kernel_shape=[2, 2], dilations=[2, 2])
+    last = net.Fancy(net.Det(net.Det(net.Relu(pooled))), domain="org.example")
+    with pytest.raises(bittrue.Unsupported) as caught:
+        bittrue.load(net.model(last).SerializeToString())
+    for part in ("MaxPool: attribute 'dilations'", "Det: ", "node 2 and 1 more", "example.Fancy"):
+        assert part in str(caught.value)
+    for opset in (10, 99):
+        with pytest.raises(bittrue.Unsupported, match=f"unsupported opset {opset}; .*Det"):
+            bittrue.load(net.model(last, opset=opset).SerializeToString())
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_damage_gives_one_of_our_errors(form, tmp_path):
+    content = quantized(NETWORKS["detector"](), tmp_path, form).SerializeToString()
+    rng, refused = np.random.default_rng(0), 0
+    for length in range(0, len(content) // 2, 97):
+        with pytest.raises(bittrue.InvalidModel):
+            bittrue.load(content[:length])
+    for _ in range(300):
+        damaged = bytearray(content)
+        damaged[rng.integers(len(content))] = rng.choice([0, 1, 2, 3, 7, 127, rng.integers(256)])
+        try:
+            model = bittrue.load(damaged, backend="reference", threads=1)
+            model.run({each.name: np.ones(each.shape, each.dtype) for each in model.inputs})
+        except bittrue.Error:
+            refused += 1
+    assert refused > 50
+
+
+def test_a_trace_has_the_files_names_and_layouts():
+    source = NETWORKS["residual"]()
+    feeds = feeds_for(source, 0)
+    trace, expected = (
+        bittrue.load(source.SerializeToString()).trace(feeds),
+        inner_tensors(source, feeds),
+    )
+    assert list(trace) == [name for node in source.graph.node for name in node.output]
+    for name, values in trace.items():
+        np.testing.assert_allclose(values, expected[name], atol=1e-5, err_msg=name, strict=True)
+
+
+def test_outputs_may_repeat_an_input_a_constant_or_each_other():
+    net = Net()
+    x, constant = net.input("x", (1, 2)), net.Identity(np.float32([[5, 6]]))
+    negated = net.Neg(x)
+    source = net.model(x, net.Identity(x), constant, negated, net.Identity(negated))
+    actual = bittrue.load(source.SerializeToString()).run(X)
+    expected = oracle.run(source, X)
+    assert {k: v.tolist() for k, v in actual.items()} == {
+        k: v.tolist() for k, v in expected.items()
+    }
+
+
+def test_tflite_models_do_not_import_onnx():
+    script = (
+        "import sys, bittrue; from bittrue_service.repository.layout import DEMO\n"
+        "bittrue.load(next(DEMO.rglob('*.tflite')), backend='reference')\n"
+        "assert 'onnx' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,127 @@
+"""A dynamically quantized sentence encoder from Hugging Face, at any batch size and length."""
+
+import os
+import shutil
+import time
+
+import numpy as np
+import pytest
+
+import bittrue
+from bittrue.native import jit
+from support import onnxruntime as oracle
+from support.onnxruntime import onnx
+from support.server import serving
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+hub, tokenizers = pytest.importorskip("huggingface_hub"), pytest.importorskip("tokenizers")
+
+SENTENCES = [
+    "Hello.",
+    "The cat sleeps on the warm windowsill.",
+    "A kitten naps in the sun by the window.",
+    "Interest rates rose again in the third quarter, and bond prices fell accordingly.",
+    "Integer arithmetic gives the same answer on every processor.",
+    "Where is the nearest railway station?",
+    "Whisk the eggs with sugar until pale, fold in the flour, and bake for twenty minutes.",
+    "The committee postponed its decision because two of its members had missed their train, "
+    "and nobody else had read the report on the harbour's new lighthouse.",
+]
+
+
+def batches():
+    """The last bit of a float can flip one code, and from there on two runs drift apart.
+
+    That is chance, so it takes many tokens to compare how far they drift on average.
+    """
+    rng = np.random.default_rng(0)
+    for size in (1, 1, 2, 2, 4, 4, *[8] * 14):
+        yield [" ".join(rng.permutation(SENTENCES)[: rng.integers(1, 9)]) for _ in range(size)]
+
+
+def download(name):
+    try:
+        return hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
+    except Exception as error:
+        pytest.skip(f"needs {name} of Xenova/all-MiniLM-L6-v2 from Hugging Face: {error!r:.200}")
+
+
+@pytest.fixture(scope="module")
+def path():
+    return download("onnx/model_quantized.onnx")
+
+
+@pytest.fixture(scope="module")
+def model(path):
+    return bittrue.load(path)
+
+
+@pytest.fixture(scope="module")
+def tokenize():
+    tokenizer = tokenizers.Tokenizer.from_file(download("tokenizer.json")).compile()
+
+    def feeds(sentences):
+        # The file pads every sentence to 128 tokens, with the token 0.
+        rows = [np.trim_zeros(np.int64(tokenizer.encode(each).ids)) for each in sentences]
+        ids = np.stack([np.pad(each, (0, max(map(len, rows)) - len(each))) for each in rows])
+        return {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
+
+    return feeds
+
+
+def embeddings(states, feeds):
+    sums = (states * feeds["attention_mask"][..., None]).sum(1)
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+
+def test_embeddings_are_as_close_to_the_runtime_as_it_is_to_itself(path, model, tokenize):
+    exact = oracle.with_unsigned_weights(onnx.load(path))
+    sessions = [oracle.session(exact, level) for level in (oracle.DEFAULT, oracle.UNOPTIMIZED)]
+    ours, optimized, unoptimized = runs = [], [], []
+    for feeds in map(tokenize, batches()):
+        states = [*model.run(feeds).values(), *(each.run(None, feeds)[0] for each in sessions)]
+        for run, each in zip(runs, states, strict=True):
+            run.extend(embeddings(each, feeds))
+    theirs = np.abs(np.subtract(optimized, unoptimized)).mean()
+    errors = [np.abs(np.subtract(ours, each)).mean() for each in (optimized, unoptimized)]
+    print(f"mean errors {errors}, against the runtime's own {theirs}")
+    assert max(errors) <= 1.5 * theirs
+
+
+def test_similar_sentences_get_similar_embeddings(model, tokenize):
+    feeds = tokenize(SENTENCES[1:4])
+    cat, kitten, rates = embeddings(model.run(feeds)["last_hidden_state"], feeds)
+    assert cat @ kitten > cat @ rates + 0.3
+
+
+def test_a_new_shape_compiles_nothing_and_resizes_quickly(model, tokenize, monkeypatch):
+    model.run(tokenize(SENTENCES[:1]))
+    monkeypatch.setattr(jit, "compile_source", lambda *_: pytest.fail("LLVM ran again"))
+    extra = []
+    for shape in ((1, 1), (2, 5), (1, 7), (3, 2), (1, 13)):
+        feeds, seconds = {each.name: np.ones(shape, np.int64) for each in model.inputs}, []
+        for _ in range(2):
+            started = time.thread_time()
+            assert model.run(feeds)["last_hidden_state"].shape == (*shape, 384)
+            seconds.append(time.thread_time() - started)
+        extra.append(seconds[0] - seconds[1])
+    print(extra)
+    assert min(extra) < 0.1
+
+
+def test_it_is_served(path, model, tokenize, tmp_path):
+    shutil.copy(path, tmp_path / "minilm.onnx")
+    with serving(tmp_path) as client:
+        metadata = client.get("/v2/models/minilm").json()
+        assert metadata["platform"] == "onnx_onnxv1"
+        assert [each["shape"] for each in metadata["inputs"]] == [[-1, -1]] * 3
+        assert metadata["outputs"][0]["shape"] == [-1, -1, 384]
+        for feeds in map(tokenize, (SENTENCES[:1], SENTENCES[1:4])):
+            inputs = [
+                {"name": name, "datatype": "INT64", "shape": x.shape, "data": x.tolist()}
+                for name, x in feeds.items()
+            ]
+            reply = client.post("/v2/models/minilm/infer", json={"inputs": inputs}).json()
+            (output,) = reply["outputs"]
+            states = np.float32(output["data"]).reshape(output["shape"])
+            np.testing.assert_array_equal(states, model.run(feeds)["last_hidden_state"])

@@ -1,0 +1,115 @@
+"""ONNX's own node tests, for every operator that the importer claims."""
+
+import re
+import warnings
+from functools import cache
+
+import numpy as np
+import pytest
+
+import bittrue
+from bittrue.formats.onnx.reader import lowerings
+from support.onnxruntime import onnx
+
+# ONNX's cases feed these at run time. They decide a shape, so here they become initializers.
+SHAPING_FROM = {
+    **dict.fromkeys(("ConstantOfShape", "Range"), 0),
+    **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Split", "Slice"), 1),
+    **dict.fromkeys(("Pad", "Resize", "TopK", "Dropout"), 1),
+    **{op: 1 for op in lowerings() if op.startswith("Reduce")},
+}
+
+# A case with any other datatype may be refused: 4-bit and 8-bit floats, strings, sequences and
+# so on cannot be read, and float16, float64 and uint64 are only moved and cast.
+DATATYPES = {"bool", "float32", "int64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32))}
+# These must be refused as unsupported.
+REFUSED = {
+    "_(average|max)pool_3d": "windows have one or two dimensions",
+    "pool_[12]d_dilations": "pooling windows have no gaps",
+    "maxpool_with_argmax": "MaxPool has no output of indexes",
+    "batchnorm_.*training_mode": "inference only",
+    "training_dropout": "inference only",
+    "gathernd_.*(batch_dim1|selected_kv)": "GatherND has no batch axes",
+    "pow_types_int.._float32": "an integer base takes an integer exponent",
+    "quantizelinear_blocked": "scales are per tensor or per axis",
+    "convtranspose_3d": "windows have one or two dimensions",
+    "resize_.*antialias": "Resize has no antialiasing filter",
+    "resize_tf_crop": "Resize does not crop",
+    "resize_.*not_(larger|smaller)": "Resize has no policy for the aspect ratio",
+}
+# These run, and give another result than ONNX's reference evaluator.
+DIFFERENT = {
+    "reduce_m(ax|in)_empty_set$": "the extreme of nothing is the last finite float, not infinity",
+    "logsoftmax_small_log_probability_float32": "the sum is rounded before its logarithm",
+}
+
+CLAIMED = sorted(op for op in lowerings() if "." not in op)
+
+
+@cache
+def cases():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return [each for each in collect_testcases(None) if len(each.model.graph.node) == 1]
+
+
+def as_array(value):
+    is_proto = isinstance(value, onnx.TensorProto)
+    return onnx.numpy_helper.to_array(value) if is_proto else np.asarray(value)
+
+
+def run_case(case):
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    (node,), (inputs, outputs) = model.graph.node, case.data_sets[0]
+    # A case names the opset in which its operator last changed.
+    model.opset_import[0].version = max(model.opset_import[0].version, 11)
+    feeds = dict(zip((each.name for each in model.graph.input), inputs, strict=True))
+    for name in filter(None, node.input[SHAPING_FROM.get(node.op_type, len(node.input)) :]):
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(as_array(feeds.pop(name)), name)
+        )
+    loaded = bittrue.load(model.SerializeToString(), backend="reference", threads=1)
+    results = loaded.run({name: as_array(each) for name, each in feeds.items()})
+    for actual, expected in zip(results.values(), map(as_array, outputs), strict=True):
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(actual, expected, case.rtol, case.atol, strict=True)
+        else:
+            np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def has_covered_datatypes(case):
+    graph = case.model.graph
+    numbers = {each.type.tensor_type.elem_type for each in (*graph.input, *graph.output)}
+    return numbers <= {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(x)) for x in DATATYPES}
+
+
+def listed(table, case):
+    return any(re.search(pattern, case.name) for pattern in table)
+
+
+@pytest.mark.parametrize("op", CLAIMED)
+def test_node_cases(op):
+    wrong, passed = [], 0
+    for case in (each for each in cases() if each.model.graph.node[0].op_type == op):
+        try:
+            run_case(case)
+            outcome, detail = "passes", ""
+            passed += 1
+        except bittrue.Unsupported as refusal:
+            outcome, detail = "refused", str(refusal)
+        except (AssertionError, bittrue.Error) as failure:
+            outcome, detail = "differs", str(failure)
+        if outcome == "refused" and not has_covered_datatypes(case):
+            continue
+        wanted = "refused" if listed(REFUSED, case) else "passes"
+        if outcome != ("differs" if listed(DIFFERENT, case) else wanted):
+            wrong.append(f"{case.name} {outcome}: {' '.join(detail.split())[:170]}")
+    assert not wrong, "\n".join(wrong)
+    assert passed
+
+
+def test_every_exception_names_a_case():
+    for pattern in (*REFUSED, *DIFFERENT):
+        assert any(listed([pattern], case) for case in cases()), pattern
