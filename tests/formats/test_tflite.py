@@ -13,7 +13,7 @@ from bittrue.formats import read_model
 from bittrue.formats.tflite.schema import known_builtins
 from bittrue.formats.tflite.writer import write_tflite
 from support import litert
-from support.case import assert_same
+from support.case import assert_close, assert_same
 from support.file_objects import packed, unpacked
 from support.graphs import GraphBuilder, pair_model, weighing_model
 from support.shared import model_bytes
@@ -101,6 +101,21 @@ def test_the_writer_fills_in_what_the_tensors_imply(op):
 @pytest.mark.parametrize("inputs", [[0, 1, -1], [0, 1]])
 def test_an_omitted_bias(inputs):
     assert_gives(changed(first_node, inputs=inputs), ONE_TWO, [11])
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [
+        *((op, "int8") for op in ("Add", "FullyConnected", "LeakyRelu", "Mean", "Gelu", "Mul")),
+        *((op, "float32") for op in ("RNN", "LocalResponseNormalization", "Cumsum")),
+        ("Sub", "int16"),
+    ],
+)
+def test_missing_options_are_zeros(op, dtype):
+    case = OPERATORS[op][0](1, dtype)
+    content = changed(first_node, case.model(), builtinOptions=None, builtinOptionsType=0)
+    actual, expected = load(content).run(case.feeds), litert.run(content, case.feeds)
+    assert_close(actual["output"], expected["output"], 1e-5 * (dtype == "float32"))
 
 
 def test_a_bias_with_the_quantization_axis_of_its_weights():

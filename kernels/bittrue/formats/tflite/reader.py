@@ -184,11 +184,20 @@ def _attributes(access: Access, table: Any, builtin: schema.Builtin, owner: str)
         return _custom_attributes(access, table, builtin, owner)
     options = _options(table, builtin)
     if options is None:
-        return {}
+        return _zeroed(builtin)
     for field in builtin.unexpressed:
         if code := getattr(options, field)():
             raise Unsupported(f"{field} number {code} is not supported")
     return {each.attribute: _attribute(access, options, each) for each in builtin.options}
+
+
+def _zeroed(builtin: schema.Builtin) -> dict[str, Any]:
+    """LiteRT reads a missing table of options as zeros, which are not always our defaults."""
+    return {
+        each.attribute: _decoded(each, (0,) * len(each.fields))
+        for each in builtin.options
+        if not (each.is_vector or each.is_text) and (each.names is None or 0 in each.names)
+    }
 
 
 def _custom_attributes(
