@@ -19,12 +19,11 @@ from pathlib import Path
 
 import aiohttp
 import numpy as np
-from ai_edge_litert.interpreter import OpResolverType
 
 import bittrue
 from bittrue_service.wire import HEADER_LENGTH
 from bittrue_service.wire.datatypes import NAMES
-from latency import litert, random_inputs
+from peers import peer, random_inputs
 
 HOST = "127.0.0.1"
 HEALTH_TARGET_MS = 100
@@ -70,9 +69,7 @@ def server(model: Path) -> Iterator[tuple[int, int]]:
 class Request:
     def __init__(self, model: Path, binary: bool) -> None:
         inputs = random_inputs(bittrue.load(model, backend="reference"))
-        self.answer = [
-            x.ravel().tolist() for x in litert(model, inputs, 1, OpResolverType.BUILTIN_REF)()
-        ]
+        self.answer = [x.ravel().tolist() for x in peer(model, inputs, exact=True)()]
         tensors = [
             {"name": name, "datatype": NAMES[values.dtype], "shape": values.shape}
             | (
