@@ -1,8 +1,12 @@
 import os
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from support.engines import ENGINES, using
+
+# Tests run in one process per CPU, where more threads only spin against each other.
+threadpool_limits(1, "blas")
 
 
 @pytest.fixture(params=ENGINES)

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any, cast
 
 import uvicorn
+from threadpoolctl import threadpool_limits
 
 import bittrue
 from bittrue_service.app import create_app
@@ -38,6 +39,8 @@ def serve(settings: Settings) -> None:
         "listening on %s", url, extra={"fields": {"url": url, "threads": service.pool.threads}}
     )
     sys.setswitchinterval(_SWITCH_SECONDS)
+    # numpy's matrix products would start threads of their own, and spin against the workers.
+    threadpool_limits(1, "blas")
     config = uvicorn.Config(
         create_app(service),
         log_config=None,
