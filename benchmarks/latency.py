@@ -15,6 +15,7 @@ from bittrue.conformance.compare import differing
 from bittrue.native.isa import current_isa
 from bittrue_service.repository.layout import DEMO, find_models
 from peers import Engine, peer, peer_name, random_inputs
+from threadpoolctl import threadpool_limits
 
 # The least speed-up over XNNPACK that a model must show on one thread.
 TARGETS = {"mobilenet_v2_224_int8": 1.0}
@@ -68,6 +69,7 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=3, help="per model")
     options = parser.parse_args()
+    threadpool_limits(1, "blas")
     sources = find_models(options.models)
     files = {x.name: x.file for x in sources if x.name in (options.only or [x.name])}
     if options.minilm:

@@ -1,11 +1,12 @@
 """Writes docs/operators.md from the registry. Run `make docs`."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bittrue.arithmetic.rules import Move
 from bittrue.formats.tflite.schema import BUILTIN_NAMES, known_builtins
-from bittrue.ops.operator import Operator
+from bittrue.ops.operator import ANY_TYPE, Operator
 from bittrue.runtime.catalog import Catalog, built_in_catalog
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -16,8 +17,12 @@ INTRODUCTION = """\
 # Operators
 
 `make docs` generates this page from the registry; `GET /v2/ops` gives the same as JSON, with each
-operator's attributes and an example. Operand order and layouts are TFLite's. The formulas are in
-the pages of the [profiles](profiles.md), and of the families: {families}.
+operator's attributes and an example. Operand order and layouts are TFLite's, but for ONNX's own
+operators. [ONNX models](onnx.md) lists what those files may hold. The formulas are in the pages of
+the [profiles](profiles.md), and of the families: {families}.
+
+A native kernel may still decline a call, such as one whose weights are computed at run time. The
+backend `auto` then uses the reference kernel.
 """
 
 
@@ -27,8 +32,12 @@ def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def spell(signatures: Iterable[tuple[str, ...]]) -> str:
-    """One name where all operands share it."""
+def spell(signatures: Sequence[tuple[str, ...]]) -> str:
+    """One name where all operands share it. Each operand's choices where all combinations go."""
+    choices = [list(dict.fromkeys(operand)) for operand in zip(*signatures, strict=True)]
+    if len(signatures) > 2 and len(signatures) == math.prod(map(len, choices)):
+        *inputs, output = (" or ".join(each) for each in choices)
+        return f"{', '.join(inputs)} → {output}"
     return "; ".join(
         names[0] if len(set(names)) == 1 else f"{', '.join(names[:-1])} → {names[-1]}"
         for names in signatures
@@ -43,15 +52,21 @@ def computing_rows(catalog: Catalog, operator: Operator) -> list[list[str]]:
         own = [key for key in keys if key.datatypes == datatypes]
         native = {key.profile for key in own if key.backend == "native"}
         others = {key.profile for key in own} - native
-        tolerance = max(map(catalog.tolerance, own))
+        tolerances = {key.profile: catalog.tolerance(key) for key in sorted(own)}
+        inexact = ", ".join(f"{each:.1e} ({name})" for name, each in tolerances.items() if each)
         columns = ", ".join(sorted(native)), ", ".join(sorted(others))
-        groups.setdefault((*columns, f"{tolerance:g}" if tolerance else ""), []).append(datatypes)
+        groups.setdefault((*columns, inexact), []).append(datatypes)
     return [[operator.name, spell(signatures), *columns] for columns, signatures in groups.items()]
 
 
 def moving_row(catalog: Catalog, operator: Operator) -> list[str]:
     backends = sorted({key.backend for key in catalog.registry.keys(operator.name)})
-    return [operator.name, ", ".join(operator.output.datatypes), " and ".join(backends)]
+    datatypes = operator.output.datatypes
+    return [
+        operator.name,
+        "any" if datatypes == ANY_TYPE else ", ".join(datatypes),
+        " and ".join(backends),
+    ]
 
 
 def page() -> str:

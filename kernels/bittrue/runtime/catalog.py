@@ -9,7 +9,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from bittrue.arithmetic.profiles import built_in_profiles
-from bittrue.arithmetic.rules import Datatypes, Move, Profile, Rule
+from bittrue.arithmetic.rules import Datatypes, Elementwise, Move, Profile, Rule
 from bittrue.call import Call
 from bittrue.errors import InvalidInput
 from bittrue.native import built_in_lowerings
@@ -87,7 +87,9 @@ class Catalog:
         kernel_type = operator.kernels[type(rule)]
         key = Key(operator.name, datatypes, profile, "reference")
         self.registry.add(key, partial(_prepare_reference, kernel_type, rule))
-        if lowering := built_in_lowerings().get(kernel_type):
+        # An inexact elementwise rule calls numpy's library functions, which have no vector form.
+        is_library = isinstance(rule, Elementwise) and rule.tolerance
+        if not is_library and (lowering := built_in_lowerings().get(kernel_type)):
             native = partial(NativeKernel, lowering, self.registry[key])
             self.registry.add(key._replace(backend="native"), native)
 

@@ -41,7 +41,9 @@ def byte_form(b: Builder, formula: Formula, call: Call) -> Form | None:
     if length is not None and (length <= _SHORT_FORMULA or is_wide or not _fits(formula, call)):
         return None
     if not _fits(formula, call):
-        raise Unsupported(f"the native backend has no vector form of it for {call.input.dtype}")
+        raise Unsupported(
+            f"the native backend has no vector form of {call.op} for {call.input.dtype}"
+        )
     # Indexed by the inputs' raw bits.
     inputs = np.ix_(*(every_code(operand.dtype) for operand in call.inputs))
     with np.errstate(all="ignore"):
