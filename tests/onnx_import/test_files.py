@@ -103,6 +103,22 @@ def test_damage_gives_one_of_our_errors(form, tmp_path):
     assert refused > 50
 
 
+def test_a_wrong_node_is_named():
+    net = Net()
+    source = net.model(net.Unsqueeze(net.Neg(net.input("x", (2,))), np.int64([1, -2])))
+    with pytest.raises(bittrue.InvalidModel, match=r"node 1 \(Unsqueeze\): \[1, -2\] are not"):
+        bittrue.load(source.SerializeToString())
+
+
+def test_a_small_file_cannot_unfold_into_huge_constants():
+    net = Net()
+    doubled = np.ones(8, np.float32)
+    for _ in range(25):
+        doubled = net.Concat(doubled, doubled, axis=0)
+    with pytest.raises(bittrue.LimitExceeded, match="constants grow"):
+        bittrue.load(net.model(doubled).SerializeToString())
+
+
 def test_a_trace_has_the_files_names_and_layouts():
     source = NETWORKS["residual"]()
     feeds = feeds_for(source, 0)

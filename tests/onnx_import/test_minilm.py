@@ -1,5 +1,6 @@
 """A dynamically quantized sentence encoder from Hugging Face, at any batch size and length."""
 
+import itertools
 import os
 import shutil
 import time
@@ -98,14 +99,13 @@ def test_a_new_shape_compiles_nothing_and_resizes_quickly(model, tokenize, monke
     model.run(tokenize(SENTENCES[:1]))
     monkeypatch.setattr(jit, "compile_source", lambda *_: pytest.fail("LLVM ran again"))
     extra = []
-    for shape in ((1, 1), (2, 5), (1, 7), (3, 2), (1, 13)):
+    for shape in itertools.product((1, 2, 3), (1, 2, 5, 7)):
         feeds, seconds = {each.name: np.ones(shape, np.int64) for each in model.inputs}, []
         for _ in range(2):
             started = time.thread_time()
             assert model.run(feeds)["last_hidden_state"].shape == (*shape, 384)
             seconds.append(time.thread_time() - started)
         extra.append(seconds[0] - seconds[1])
-    print(extra)
     assert min(extra) < 0.1
 
 

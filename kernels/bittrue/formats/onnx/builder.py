@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from bittrue.call import Call, Operand
-from bittrue.errors import InvalidInput, Unsupported
+from bittrue.errors import InvalidInput, LimitExceeded, Unsupported
 from bittrue.formats.onnx.evaluation import known_results
 from bittrue.formats.onnx.values import Order, Stored, Value, plain_order
 from bittrue.limits import MODEL_LIMITS
@@ -19,6 +19,9 @@ from bittrue.tensor import Quantization, TensorSpec, as_array
 
 # What is not a Value becomes a constant, and None is an omitted input.
 Input: TypeAlias = Value | ArrayLike | None
+
+# Constants are dequantized and transposed, but a small file must not unfold into a huge graph.
+_SPARE_BYTES, _GROWTH = 2**27, 16
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,9 @@ class Emitted:
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, constant_bytes: int) -> None:
+        self._most_bytes = _SPARE_BYTES + _GROWTH * constant_bytes
+        self._known_bytes = 0
         self.nodes: list[Emitted] = []
         # New tensors go by this in messages.
         self.label = ""
@@ -71,6 +76,9 @@ class Builder:
         operands = tuple(self.plain(each).stored if each else None for each in values)
         call = _checked_call(operator, operands, outputs, attributes)
         known = known_results(operator, call)
+        self._known_bytes += sum(each.nbytes for each in known or ())
+        if self._known_bytes > self._most_bytes:
+            raise LimitExceeded(f"the model's constants grow to over {self._most_bytes:,} bytes")
         is_free = any(each.is_free for each in operands if each)
         results = tuple(
             Stored(

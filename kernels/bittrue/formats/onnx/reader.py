@@ -30,7 +30,10 @@ def read_onnx(content: bytes, folder: Path | None = None) -> Graph:
     """External data is read from inside `folder` only."""
     source = parse(content, folder)
     _check_order(source)
-    fuse_groups(source)
+    try:
+        fuse_groups(source)
+    except (InvalidInput, ValueError, TypeError) as error:
+        raise InvalidModel(f"a group of quantized nodes is malformed: {error!s:.200}") from error
     is_free = any(-1 in (port.sizes or ()) for port in source.inputs)
     failures = []
     for batch, other in _STAND_INS if is_free else _STAND_INS[:1]:
@@ -65,7 +68,7 @@ def _check_order(source: Source) -> None:
 
 
 def _lower(source: Source, batch: int, other: int) -> Graph:
-    builder = Builder()
+    builder = Builder(sum(each.nbytes for each in source.constants.values()))
     values: dict[Name, Value] = {port.name: _input(port, batch, other) for port in source.inputs}
     for name, data in source.constants.items():
         values[name] = Value.of(Stored(str(name), data.dtype, data.shape, data=data))

@@ -82,9 +82,10 @@ def _squeeze(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
 
 def unsqueezed(builder: Builder, value: Value, axes: Sequence[int]) -> Value:
     rank = value.rank + len(axes)
-    if not all(-rank <= axis < rank for axis in axes):
-        raise InvalidInput(f"the axes {list(axes)!s:.80} do not fit a result of rank {rank}")
-    for axis in sorted(each % rank for each in axes):
+    added = sorted({axis % rank for axis in axes if -rank <= axis < rank})
+    if len(added) < len(axes):
+        raise InvalidInput(f"{list(axes)!s:.80} are not distinct axes of a result of rank {rank}")
+    for axis in added:
         order = [each + (each >= axis) for each in value.order]
         # The new axis goes before its successor, so that a plain layout stays plain.
         place = order.index(axis + 1) if axis + 1 in order else len(order)
