@@ -48,8 +48,8 @@ class Executor:
         self._input_tensors = list(dict.fromkeys(graph.inputs))
         self._stored_shapes = tuple(stored_shapes(graph, self._input_tensors))
         signatures = (graph.tensors[index].shape_signature or () for index in graph.inputs)
-        has_free_size = any(-1 in sizes[self.by_sample :] for sizes in signatures)
-        self._resizes_often = graph.resizes_often and has_free_size
+        self.has_free_size = any(-1 in sizes[self.by_sample :] for sizes in signatures)
+        self._resizes_often = graph.resizes_often and self.has_free_size
         self._plan = self._new_plan(self._stored_shapes)
         self._resized: dict[tuple[Shape, ...], Plan] = {}
         self._resizing = threading.Lock()

@@ -68,7 +68,9 @@ async def _infer(
     settings = service_of(request).settings
     body = await read_body(request.headers, ticket, settings.max_body_bytes)
     accept_encoding = request.headers.get("accept-encoding", "")
-    parsed = Inference(model, body, settings) if len(body.json) <= _MOST_JSON_ON_THE_LOOP else None
+    # Checking a new shape of a model with free sizes takes a pass over its whole graph.
+    is_quick = len(body.json) <= _MOST_JSON_ON_THE_LOOP and not model.default.has_free_size
+    parsed = Inference(model, body, settings) if is_quick else None
 
     def job() -> tuple[Inference, Response]:
         inference = parsed or Inference(model, body, settings)
