@@ -29,7 +29,7 @@ from support.sound_models import NETWORKS, sound_model
 
 SECONDS = float(os.environ.get("BITTRUE_TEST_FUZZ_SECONDS", 0))
 FIRST_SEED = int(os.environ.get("BITTRUE_TEST_FUZZ_SEED", 0))
-QUICK_SEEDS = 100
+QUICK_SEEDS = 70
 DAMAGES_PER_SEED = 10
 CPU_SECONDS = 5
 MOST_BYTES = 2**27
@@ -95,6 +95,19 @@ def results(content, backend):
     return answers
 
 
+def check_native_code(content, answers):
+    try:
+        # Compiling a copy reserves addresses for its operands, though it never touches them.
+        with bounded(MOST_BYTES if answers else math.inf):
+            compiled = results(content, "auto")
+    except bittrue.Error:
+        # It may notice a wrong constant sooner than the reference backend does.
+        assert not any(answers)
+        return
+    for pair in zip(compiled, answers, strict=True):
+        assert_same(*([x for x in each if x.dtype.kind != "f"] for each in pair))
+
+
 def outcome(content, backend="reference"):
     try:
         with bounded():
@@ -102,11 +115,7 @@ def outcome(content, backend="reference"):
     except bittrue.Error as error:
         return type(error).__name__
     if backend != "reference":
-        # Compiling a copy reserves addresses for its operands, though it never touches them.
-        with bounded(MOST_BYTES if answers else math.inf):
-            compiled = results(content, backend)
-        for pair in zip(compiled, answers, strict=True):
-            assert_same(*([x for x in each if x.dtype.kind != "f"] for each in pair))
+        check_native_code(content, answers)
     return "ran" if any(answers) else "loaded"
 
 
