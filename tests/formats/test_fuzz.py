@@ -146,8 +146,8 @@ def test_damaged_bytes_and_fields():
                 error.add_note(f"{label}, on {backend}")
                 raise
     # Damage that the reader always stopped, or that never mattered, would test little.
-    for kind in ("ran", "InvalidModel", "Unsupported"):
-        assert outcomes[kind] > outcomes.total() / 20, outcomes
+    assert min(outcomes["ran"], outcomes["InvalidModel"]) > outcomes.total() / 5, outcomes
+    assert outcomes["Unsupported"], outcomes
 
 
 @pytest.mark.parametrize("name", ["signature", "resource variable"])
