@@ -170,6 +170,22 @@ def test_a_graph_that_computes_with_its_batch_size_runs_whole():
     assert model.run({"x": [0, 10, 20]})["y"].tolist() == [3, 13, 23]
 
 
+def test_folding_cannot_make_a_small_file_huge():
+    g = GraphBuilder()
+    y = g.indexes([1, 2])
+    for number in range(7):
+        y = g.node("Concatenation", [y] * 10, f"y{number}", (1,), dtype="int32", quantization=None)
+    constants = bittrue.load(g.model(y), backend="reference")._executor._plan.constants
+    assert sum(each.size for each in constants.values()) < 10_000
+
+
+def test_a_constant_index_out_of_range_is_the_models_fault():
+    g = GraphBuilder()
+    y = g.node("Gather", [g.input("x", (3,)), g.indexes([7])], "y", (1,))
+    with pytest.raises(bittrue.InvalidModel, match="7"):
+        bittrue.load(g.model(y))
+
+
 def test_a_batch_is_spread_over_the_workers(monkeypatch):
     model, both, run = bittrue.load(weighing_model(), threads=2), threading.Barrier(2), Plan.run
     monkeypatch.setattr(Plan, "run", lambda *args: (both.wait(60), run(*args)))

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bittrue.errors import InvalidInput, LimitExceeded
+from bittrue.errors import InvalidInput, InvalidModel, LimitExceeded
 from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
 from bittrue.runtime.batching import runs_by_sample
@@ -50,7 +50,11 @@ class Executor:
         signatures = (graph.tensors[index].shape_signature or () for index in graph.inputs)
         self.has_free_size = any(-1 in sizes[self.by_sample :] for sizes in signatures)
         self._resizes_often = graph.resizes_often and self.has_free_size
-        self._plan = self._new_plan(self._stored_shapes)
+        try:
+            self._plan = self._new_plan(self._stored_shapes)
+        except InvalidInput as error:
+            # Nobody has sent anything yet, so the fault is the file's.
+            raise InvalidModel(str(error)) from None
         self._resized: dict[tuple[Shape, ...], Plan] = {}
         self._resizing = threading.Lock()
         self.states = States(self._prepared, self.by_sample)

@@ -55,7 +55,7 @@ class PreparedGraph:
         self.graph, self._selection = graph, selection
         self._supplied = () if is_inner else (*graph.inputs, *(s.before for s in graph.states))
         self._kernels: dict[int, Step] = {}
-        self._latest: tuple[list[Shape], Inferred] | None = None
+        self._stored_elements = sum(values.size for values in graph.constants.values())
         self._stored_shapes = stored_shapes(graph, graph.inputs)
         self.stored = state = self._begin(self._stored_shapes)
         self._latest = self._stored_shapes, state
@@ -101,9 +101,6 @@ class PreparedGraph:
     def infer(self, input_shapes: Sequence[Shape]) -> Inferred:
         if list(input_shapes) == self._stored_shapes:
             return self.stored
-        # A request is costed and then planned, so the same shapes come twice in a row.
-        if (latest := self._latest) and latest[0] == list(input_shapes):
-            return latest[1]
         # A request's cost is asked for just before it runs.
         latest_shapes, state = self._latest
         if list(input_shapes) == latest_shapes:
@@ -122,7 +119,6 @@ class PreparedGraph:
             if key and node.outputs[0] in state.constants:
                 folded[key] = state.constants[node.outputs[0]]
         self._check_states(state, InvalidInput)
-        self._latest = list(input_shapes), state
         self._latest = list(input_shapes), state
         return state
 
@@ -229,7 +225,8 @@ class PreparedGraph:
             return None
         by_reference = replace(self._selection, backend="reference")
         step = Step.prepare(operator, call, by_reference, MODEL_LIMITS)
-        room = _FOLDED_ELEMENTS + sum(each.size for each in call.inputs)
+        # Inputs may be folded themselves, so their sizes alone would let a chain keep doubling.
+        room = _FOLDED_ELEMENTS + min(sum(each.size for each in call.inputs), self._stored_elements)
         if sum(each.size for each in step.call.outputs) > room:
             return None
         if operator.work(step.call) > _FOLDED_WORK_PER_ELEMENT * room:
