@@ -10,12 +10,13 @@ import sys
 import time
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 import bittrue
 from bittrue.conformance.compare import differing
 from bittrue.native.isa import current_isa
 from bittrue_service.repository.layout import DEMO, find_models
 from peers import Engine, peer, peer_name, random_inputs
-from threadpoolctl import threadpool_limits
 
 # The least speed-up over XNNPACK that a model must show on one thread.
 TARGETS = {"mobilenet_v2_224_int8": 1.0}

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bittrue_service.errors import error_response
 from bittrue_service.service import Service
+from bittrue_service.turnstile import Turnstile
 
 HEALTH_PATHS = ("/v2/health/live", "/v2/health/ready")
 
@@ -23,6 +24,7 @@ class Gate:
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
+        self._turnstile = Turnstile()
         key = service.settings.api_key
         self._key = key.get_secret_value().encode() if key else None
 
@@ -48,6 +50,8 @@ class Gate:
             await send(message)
 
         try:
+            if path not in HEALTH_PATHS:
+                await self._turnstile.enter()
             if path in HEALTH_PATHS or self._admits(headers):
                 await self._app(scope, receive, send_with_id)
             else:

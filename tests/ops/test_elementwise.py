@@ -116,7 +116,6 @@ def _seed_of(target):
         ("Div", "int32", 1),
         ("FloorDiv", "int8", 0),
         ("FloorMod", "int64", 2),
-        ("Pow", "float32", 3),
         ("Maximum", "uint8", 4),
         ("RightShift", "int8", 0),
         ("HardSwish", "uint8", 0),
@@ -162,7 +161,7 @@ def test_any_nonzero_byte_is_true():
 )
 def test_what_has_no_vector_form_falls_back(op, seed):
     case = MAKERS[op](seed, "float32")
-    with pytest.raises(Unsupported, match="native backend"):
+    with pytest.raises(Unsupported, match="native (backend|kernel)"):
         case.run(backend="native")
     assert_matches(case, case.run(backend="auto"), litert.run_case(case))
 

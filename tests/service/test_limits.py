@@ -1,6 +1,8 @@
 """Limits, the queue, and what runs where."""
 
+import asyncio
 import gzip
+import itertools
 import json
 import socket
 import threading
@@ -15,6 +17,7 @@ from bittrue.runtime.executor import Executor
 from bittrue_service.app import create_app
 from bittrue_service.service import Service
 from bittrue_service.settings import Settings
+from bittrue_service.turnstile import Turnstile
 from support.graphs import weighing_model, weighing_request, write_repository
 from support.server import assert_refused, serving, wait_for
 
@@ -184,3 +187,24 @@ def test_a_slow_sender_holds_no_worker(models, monkeypatch):
             wait_for(lambda: service.scheduler.bytes_held, "the first bytes")
             assert service.post().result().status_code == 200
             assert slow.recv(4096).startswith(b"HTTP/1.1 503")
+
+
+def test_few_requests_begin_in_each_pass_of_the_loop_and_in_order():
+    async def passes():
+        turnstile, begun, counts = Turnstile(), [], []
+
+        async def request(number):
+            await turnstile.enter()
+            begun.append(number)
+
+        tasks = [asyncio.create_task(request(number)) for number in range(20)]
+        await asyncio.sleep(0)
+        tasks[5].cancel()
+        for _ in range(30):
+            counts.append(len(begun))
+            await asyncio.sleep(0)
+        return begun, counts
+
+    begun, counts = asyncio.run(passes())
+    assert begun == [number for number in range(20) if number != 5]
+    assert max(after - before for before, after in itertools.pairwise([0, *counts])) == 2

@@ -109,7 +109,7 @@ class Executor:
 
     def cost(self, input_shapes: Sequence[Shape]) -> Cost:
         """Checks the shapes, given in the model's order, and compiles nothing."""
-        shapes, samples = split_batch(self.inputs, input_shapes, self.by_sample)
+        shapes, samples = self._split(input_shapes)
         if plan := self._plan if shapes == self._stored_shapes else self._resized.get(shapes):
             tensors, work, seconds = plan.shapes, plan.work, plan.seconds_per_sample
         else:
@@ -130,7 +130,7 @@ class Executor:
 
     def _begin(self, inputs: Mapping[str, ArrayLike]) -> tuple[Plan, dict[int, Array], int]:
         arrays = bind_inputs(self.inputs, inputs)
-        shapes, samples = split_batch(self.inputs, [x.shape for x in arrays], self.by_sample)
+        shapes, samples = self._split([x.shape for x in arrays])
         values = {
             index: array.reshape(samples, *shape)
             for index, array, shape in zip(self._input_tensors, arrays, shapes, strict=True)
@@ -139,6 +139,11 @@ class Executor:
             MODEL_LIMITS.check_shape("the batch's state", (samples, self.states.elements))
             values |= self.states.bind(inputs, samples)
         return self._plan_for(shapes), values, samples
+
+    def _split(self, shapes: Sequence[Shape]) -> tuple[tuple[Shape, ...], int]:
+        if tuple(shapes) == self._stored_shapes:
+            return self._stored_shapes, 1
+        return split_batch(self.inputs, shapes, self.by_sample)
 
     def _as_sent(self, samples: Array) -> Array:
         """Drops the plan's axis of samples, which takes the place of a per-sample leading 1."""
