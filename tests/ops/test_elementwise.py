@@ -161,7 +161,7 @@ def test_any_nonzero_byte_is_true():
 )
 def test_what_has_no_vector_form_falls_back(op, seed):
     case = MAKERS[op](seed, "float32")
-    with pytest.raises(Unsupported, match="native (backend|kernel)"):
+    with pytest.raises(Unsupported, match=r"native (backend|kernel)"):
         case.run(backend="native")
     assert_matches(case, case.run(backend="auto"), litert.run_case(case))
 

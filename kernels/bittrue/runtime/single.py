@@ -60,7 +60,7 @@ def prepare_op(
         for spec, output in zip(outputs or (), step.call.outputs, strict=False):
             if spec.shape is not None and spec.shape != output.shape:
                 raise output.invalid(
-                    f"is given the shape {list(spec.shape)}, but the result has {list(output.shape)}"
+                    f"is given shape {list(spec.shape)}, but the result has {list(output.shape)}"
                 )
     except Error as error:
         raise type(error)(f"{operator.name}: {error}") from None
