@@ -36,7 +36,9 @@ class Operand:
     @property
     def constant(self) -> Array:
         if self.data is None:
-            raise Unsupported(f"{self.label} must be a constant, not a computed tensor")
+            raise Unsupported(
+                f"{self.label} must follow from constants and shapes, not from values"
+            )
         return self.data
 
     @property

@@ -72,7 +72,9 @@ FORMS = [
 @pytest.mark.parametrize("network", NETWORKS)
 def test_statically_quantized_network(network, form, tmp_path):
     source = quantized(NETWORKS[network](), tmp_path, *form)
-    reference = as_fused(source, tmp_path) if form[0] == "QDQ" else source
+    # The QOperator form leaves a ConvTranspose between pairs, whose weights the runtime quantizes.
+    is_rewritten = form[0] == "QDQ" or network == "segmenter"
+    reference = as_fused(source, tmp_path) if is_rewritten else source
     backend = "auto" if form in (FORMS[0], FORMS[-1]) else "reference"
     model, feeds = bittrue.load(source.SerializeToString(), backend=backend), feeds_for(source, 9)
     expected = inner_tensors(reference, feeds)

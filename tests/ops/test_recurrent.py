@@ -155,3 +155,12 @@ def test_svdf_on_int8_takes_only_relu_as_in_litert():
         litert.run(model, case.feeds)
     with pytest.raises(Unsupported, match="must be RELU"):
         bittrue.load(model)
+
+
+def test_svdf_with_int8_memory_is_unsupported_not_invalid():
+    case = MAKERS["SVDF"](0, "int8")
+    inputs = list(case.inputs)
+    for position in (2, 4):
+        inputs[position] = tensor(np.zeros(inputs[position].data.shape))
+    with pytest.raises(Unsupported, match="memory is int8"):
+        replace(case, inputs=inputs).run()

@@ -120,5 +120,5 @@ def test_each_input_shape_gives_what_a_resized_litert_gives(build, left_to_run):
 def test_a_shape_that_depends_on_values_is_refused():
     g = Net()
     sizes = g.input("sizes", (4,), **INT32)
-    with pytest.raises(bittrue.Unsupported, match="'sizes' must be a constant"):
+    with pytest.raises(bittrue.Unsupported, match="'sizes' must follow from constants"):
         bittrue.load(g.model(g.op("Tile", g.x, sizes)))

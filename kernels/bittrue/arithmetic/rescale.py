@@ -61,6 +61,15 @@ def double_rounded(ratio: ArrayLike) -> Formula:
     return fixed_point(double_rounding, *split_flushing(ratio))
 
 
+def double_rounded_on_x86(ratio: ArrayLike) -> Formula:
+    """`double_rounded` for a ratio of any size. x86-64 takes a left shift's count modulo 32."""
+    fraction, exponent = np.frexp(np.asarray(ratio, np.float64))
+    if np.all(exponent <= 30):
+        return double_rounded(ratio)
+    multiplier, carry = split(fraction)
+    return fixed_point(double_rounding, multiplier, (exponent + carry) % 32)
+
+
 def upward_rounding(value: Array, multiplier: Array, left: Array, right: Array) -> Array:
     """Rounds the product and then the shift toward +infinity on ties."""
     return shift_right_upward(scaled_product(value, multiplier, left), right.astype(np.int64))

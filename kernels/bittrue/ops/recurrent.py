@@ -10,7 +10,7 @@ from pydantic import Field
 
 from bittrue.arithmetic.recurrent import GATES, Cell, Recurrent, gates_of
 from bittrue.call import Call, Operand
-from bittrue.errors import InvalidInput
+from bittrue.errors import InvalidInput, Unsupported
 from bittrue.ops.attributes import AnyCase, Attributes, Integer, Positive, Real
 from bittrue.ops.examples import FLOAT32, MATRIX, Example, codes, int8, plain
 from bittrue.ops.kernel import ReferenceKernel
@@ -194,6 +194,8 @@ def _svdf_shapes(call: Call) -> list[Shape]:
     (filters, memory), rank = _matrix_shape(call, "time_weights"), call.attributes.rank
     if filters % rank:
         raise InvalidInput(f"the rank is {rank}; it must divide the {filters} filters")
+    if call.input.dtype == call.inputs[2].dtype == call.inputs[-1].dtype == np.int8:
+        raise Unsupported("its memory is int8, as only TFLite Micro has it; int16 is supported")
     operands: dict[str, tuple[Shape, str]] = {
         "feature_weights": ((filters, features), "int8"),
         "time_weights": ((filters, memory), "int16"),

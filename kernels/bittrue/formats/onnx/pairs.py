@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bittrue.formats.onnx.source import MadeUp, Name, Source, SourceNode
 from bittrue.tensor import DType
@@ -66,6 +67,7 @@ def normalize_pairs(source: Source) -> None:
     _drop_idle_activations(source)
     _carry_backward(source)
     _carry_forward(source)
+    _quantize_float_weights(source)
     _make_unsigned(source)
 
 
@@ -129,6 +131,50 @@ def _carry_forward(source: Source) -> None:
             nodes += _pair(before, node.outputs[0], name)
             wiring.writers[name] = nodes[-1]
     source.nodes = nodes
+
+
+def _quantize_float_weights(source: Source) -> None:
+    """Between two pairs, float32 weights become int8 over their whole range, and the bias int32."""
+    wiring, constants, nodes = Wiring(source), source.constants, []
+
+    def store(node: SourceNode, position: int, *operands: ArrayLike) -> None:
+        result = MadeUp(node.outputs[0], f"operand{position}")
+        names: list[Name] = [MadeUp(result, each) for each in ("codes", "scale", "zero_point")]
+        constants.update(zip(names, map(np.asarray, operands), strict=True))
+        nodes.append(SourceNode(DEQUANTIZE, names, [result], {}, node.opset, node.index))
+        node.inputs[position] = result
+
+    for node in source.nodes:
+        if unit := _unit_before_float_weights(wiring, node):
+            real = constants[node.inputs[1]]
+            with np.errstate(all="ignore"):
+                low, high = real.min(initial=0), real.max(initial=0)
+                scale = (high - low) / np.float32(255) if high > low else np.float32(1)
+                zero_point = np.rint(np.clip(np.float32(-128) - low / scale, -128, 127))
+                codes = np.clip(np.rint(real / scale) + zero_point, -128, 127)
+                store(node, 1, codes.astype(np.int8), scale, zero_point.astype(np.int8))
+                if node.input(2):
+                    step = np.float32(unit) * scale
+                    codes = np.rint(constants[node.inputs[2]] / step)
+                    store(node, 2, codes.astype(np.int32), step, np.int32(0))
+        nodes.append(node)
+    source.nodes = nodes
+
+
+def _unit_before_float_weights(wiring: Wiring, node: SourceNode) -> float | None:
+    """The input's scale, if this is a node whose weights the runtime quantizes."""
+    if node.op not in ("Conv", "ConvTranspose", "Gemm"):
+        return None
+    weights, bias = (wiring.constants.get(node.input(position)) for position in (1, 2))
+    if weights is None or weights.dtype != np.float32:
+        return None
+    if node.input(2) and (bias is None or bias.ndim != 1):
+        return None
+    before, after = wiring.dequantizer(node.input(0)), wiring.only_reader(node.outputs[0])
+    while after and after.op in ("Relu", "Clip"):
+        after = wiring.only_reader(after.outputs[0])
+    scales = wiring.scalars(before) if before and after and after.op == QUANTIZE else None
+    return scales.scale if scales else None
 
 
 def _make_unsigned(source: Source) -> None:

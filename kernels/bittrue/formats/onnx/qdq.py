@@ -11,6 +11,7 @@ import numpy as np
 from bittrue.formats.onnx.pairs import (
     DEQUANTIZE,
     MOVES,
+    QUANTIZE,
     Wiring,
     normalize_pairs,
 )
@@ -139,6 +140,9 @@ def _has_scales_per_output(wiring: Wiring, node: SourceNode) -> bool:
     if wiring.scalars(weights):
         return True
     codes, scales = (wiring.constants.get(name) for name in weights.inputs[:2])
+    # Exports of quantization-aware training store float32 weights, with a pair after them.
+    if (writer := wiring.writers.get(weights.inputs[0])) and writer.op == QUANTIZE:
+        codes = wiring.constants.get(writer.input(0))
     if codes is None or scales is None or scales.ndim != 1:
         return False
     axis = 0 if node.op == "Conv" or node.attributes.get("transB") else codes.ndim - 1

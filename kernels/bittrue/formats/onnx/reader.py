@@ -1,5 +1,6 @@
 """Reads an ONNX file into a Graph."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -16,7 +17,9 @@ from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
 
 # A graph is checked at one size. These are tried in turn for a free batch and other free sizes.
-_STAND_INS = ((1, 32), (1, 224), (1, 512), (1, 16000), (1, 1), (32, 32))
+_STAND_INS = ((1, 32), (1, 224), (1, 512), (1, 3000), (1, 16000), (1, 1), (32, 32))
+_SHAPE_KEEPING = ("Cast", "DequantizeLinear", "DynamicQuantizeLinear", "Identity", "QuantizeLinear")
+_WEIGHTS_POSITION = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
 _MAX_REFUSALS = 50
 
 
@@ -31,6 +34,7 @@ def read_onnx(content: bytes, folder: Path | None = None) -> Graph:
     source = parse(content, folder)
     _check_order(source)
     try:
+        _fix_channels(source)
         fuse_groups(source)
     except (InvalidInput, ValueError, TypeError) as error:
         raise InvalidModel(f"a group of quantized nodes is malformed: {error!s:.200}") from error
@@ -65,6 +69,24 @@ def _check_order(source: Source) -> None:
             if name in written:
                 raise InvalidModel(f"{where}: {name!r:.200} already has a value")
             written.add(name)
+
+
+def _fix_channels(source: Source) -> None:
+    """Exporters often leave an input's channels free, though a convolution takes only one count."""
+    origins: dict[Name, Name] = {}
+    channels: dict[Name, int] = {}
+    for node in source.nodes:
+        operands = [origins.get(name, name) for name in node.inputs]
+        if node.op in _SHAPE_KEEPING and operands:
+            origins[node.outputs[0]] = operands[0]
+        elif (position := _WEIGHTS_POSITION.get(node.op, len(operands))) < len(operands):
+            weights = source.constants.get(operands[position])
+            if weights is not None and weights.ndim > 2:
+                channels[operands[0]] = weights.shape[1] * node.integer("group", 1)
+    for number, port in enumerate(source.inputs):
+        if port.sizes and port.sizes[1:2] == (-1,) and channels.get(port.name, 0) > 0:
+            sizes = (port.sizes[0], channels[port.name], *port.sizes[2:])
+            source.inputs[number] = replace(port, sizes=sizes)
 
 
 def _lower(source: Source, batch: int, other: int) -> Graph:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bittrue.arithmetic import curves, integer, real
-from bittrue.arithmetic.rescale import double_rounded, float64_rounded
+from bittrue.arithmetic.rescale import double_rounded, double_rounded_on_x86, float64_rounded
 from bittrue.arithmetic.rules import (
     BYTES,
     Elementwise,
@@ -24,7 +24,7 @@ RULES: Table = {
     "FullyConnected": binary(integer.weighted_sum(integer.float64_ratio, float64_rounded)),
     "Add": binary(integer.without_gain(integer.aligned_sum(1))),
     "Sub": binary(integer.without_gain(integer.aligned_sum(-1))),
-    "Mul": binary(integer.product(integer.float64_ratio, double_rounded)),
+    "Mul": binary(integer.product(integer.float64_ratio, double_rounded_on_x86)),
     "AveragePool2D": unary(Pool(integer.average_of_codes)),
     "MaxPool2D": unary(Pool(integer.largest_code)),
     "Mean": unary(Reduce(integer.mean)),
