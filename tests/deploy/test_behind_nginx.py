@@ -142,6 +142,9 @@ def served(replica):
 
 
 def test_the_upstream_for_docker_is_valid(tmp_path):
+    banner = subprocess.run([program("nginx"), "-v"], capture_output=True, text=True).stderr
+    if [int(part) for part in re.findall(r"\d+", banner)[:3]] < [1, 27, 3]:
+        pytest.skip(f"needs nginx 1.27.3 or newer, not {banner.strip()}")
     command, _ = configure_nginx(tmp_path, (SHIPPED / "upstream.conf").read_text())
     output_of(*command, "-t")
 
