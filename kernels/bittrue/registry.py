@@ -38,6 +38,8 @@ class Kernel(Protocol):
 
 
 Prepare: TypeAlias = Callable[[Call], Kernel]
+# A native kernel is made from the prepared reference kernel.
+PrepareNative: TypeAlias = Callable[[Kernel, Call], Kernel]
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,14 @@ class Choice:
 class Registry:
     def __init__(self) -> None:
         self._kernels: dict[Key, Prepare] = {}
+        self._native_kernels: dict[Key, PrepareNative] = {}
         self._keys_of: dict[str, list[Key]] = {}
 
     def keys(self, op: str) -> list[Key]:
         return list(self._keys_of.get(op, ()))
 
-    def __getitem__(self, key: Key) -> Prepare:
-        return self._kernels[key]
-
-    def add(self, key: Key, prepare: Prepare) -> None:
+    def add(self, key: Key, prepare: Prepare, native: PrepareNative | None = None) -> None:
+        """Adds a reference kernel, and its native form if it has one."""
         if key in self._kernels:
             raise InvalidInput(
                 f"{key.op} ({spell_datatypes(key.datatypes)}) already has a {key.backend} kernel "
@@ -70,6 +71,10 @@ class Registry:
             )
         self._kernels[key] = prepare
         self._keys_of.setdefault(key.op, []).append(key)
+        if native:
+            native_key = key._replace(backend="native")
+            self._native_kernels[native_key] = native
+            self._keys_of[key.op].append(native_key)
 
     def profiles(self, op: str, datatypes: tuple[str, ...]) -> list[str]:
         return sorted({key.profile for key in self.keys(op) if key.datatypes == datatypes})
@@ -94,20 +99,20 @@ class Registry:
             if backend == "reference":
                 return key, reference
             try:
-                return self._prepare_native(key._replace(backend="native"), call)
+                return self._prepare_native(key._replace(backend="native"), reference, call)
             except Unsupported:
                 if backend == "native":
                     raise
                 return key, reference
         raise Unsupported("; ".join(refusals) or self._why_missing(call.op, datatypes, choices))
 
-    def _prepare_native(self, key: Key, call: Call) -> tuple[Key, Kernel]:
-        if key not in self._kernels:
+    def _prepare_native(self, key: Key, reference: Kernel, call: Call) -> tuple[Key, Kernel]:
+        if key not in self._native_kernels:
             raise Unsupported(
                 f"the profile {key.profile!r} has no native kernel for "
                 f"{spell_datatypes(key.datatypes)}; use the backend 'auto' or 'reference'"
             )
-        return key, self._kernels[key](call)
+        return key, self._native_kernels[key](reference, call)
 
     def _why_missing(self, op: str, datatypes: tuple[str, ...], choices: Sequence[Choice]) -> str:
         wanted = spell_datatypes(datatypes)

@@ -8,10 +8,6 @@ from starlette.responses import Response
 from bittrue import Error, InvalidInput, InvalidModel, LimitExceeded, Unsupported
 
 
-class Unauthorized(Error):
-    """The API key is missing or wrong."""
-
-
 class Forbidden(Error):
     """The server was started without this ability."""
 
@@ -27,7 +23,6 @@ class Unavailable(Error):
 STATUSES: dict[type[Error], int] = {
     InvalidInput: 400,
     InvalidModel: 400,
-    Unauthorized: 401,
     Forbidden: 403,
     NotFound: 404,
     LimitExceeded: 413,

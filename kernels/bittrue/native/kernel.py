@@ -9,7 +9,7 @@ from bittrue.errors import Unsupported
 from bittrue.native.builder import Builder
 from bittrue.native.isa import Isa, current_isa
 from bittrue.native.program import Routine
-from bittrue.registry import Prepare, Task
+from bittrue.registry import Kernel, Task
 
 # Each operand is a parameter of the generated function, and adds a loop to it.
 _MAX_OPERANDS = 256
@@ -29,10 +29,10 @@ class Lowering:
 class NativeKernel:
     """Checks and constants come from the reference kernel, so the two cannot drift apart."""
 
-    def __init__(self, lowering: Lowering, prepare_reference: Prepare, call: Call) -> None:
+    def __init__(self, lowering: Lowering, reference: Kernel, call: Call) -> None:
         if len(call.inputs) + len(call.outputs) > _MAX_OPERANDS:
             raise Unsupported(f"a native kernel takes at most {_MAX_OPERANDS} operands")
-        self.reference = prepare_reference(call)
+        self.reference = reference
         self._lowering = lowering
         self._isa = current_isa()
 

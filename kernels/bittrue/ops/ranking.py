@@ -9,6 +9,7 @@ from bittrue.arithmetic.rules import Move
 from bittrue.call import Call, Operand
 from bittrue.ops.attributes import Attributes
 from bittrue.ops.examples import MATRIX, Example, int8, plain
+from bittrue.ops.indexes import require_one_value
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import INDEXES, NUMBERS, Operator, Slot, resolve_axis
 from bittrue.tensor import Array, Shape, TensorSpec
@@ -23,11 +24,6 @@ class ArgAttributes(Attributes):
 def only_value(operand: Operand, values: Array) -> int:
     require_one_value(operand)
     return int(values.reshape(()))
-
-
-def require_one_value(operand: Operand) -> None:
-    if operand.size != 1:
-        raise operand.invalid(f"has shape {list(operand.shape)}; it must hold one value")
 
 
 def searched_axis(call: Call) -> int:

@@ -10,9 +10,10 @@ from bittrue.arithmetic.rules import BYTES, Formula, Move, Reduce
 from bittrue.call import Call
 from bittrue.ops.attributes import Attributes
 from bittrue.ops.examples import FLOAT32, MATRIX, REALS, Example, int8, plain
+from bittrue.ops.indexes import require_one_value
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import INDEXES, NUMBERS, Operator, Slot, resolve_axis
-from bittrue.ops.ranking import first_extreme, only_value, require_one_value
+from bittrue.ops.ranking import first_extreme, only_value
 from bittrue.ops.window import TAP_OVERHEAD
 from bittrue.tensor import Array, Shape, TensorSpec
 

@@ -86,12 +86,11 @@ class Catalog:
     def _add_rule(self, operator: Operator, datatypes: Datatypes, profile: str, rule: Rule) -> None:
         kernel_type = operator.kernels[type(rule)]
         key = Key(operator.name, datatypes, profile, "reference")
-        self.registry.add(key, partial(_prepare_reference, kernel_type, rule))
         # An inexact elementwise rule calls numpy's library functions, which have no vector form.
         is_library = isinstance(rule, Elementwise) and rule.tolerance
-        if not is_library and (lowering := built_in_lowerings().get(kernel_type)):
-            native = partial(NativeKernel, lowering, self.registry[key])
-            self.registry.add(key._replace(backend="native"), native)
+        lowering = None if is_library else built_in_lowerings().get(kernel_type)
+        native = partial(NativeKernel, lowering) if lowering else None
+        self.registry.add(key, partial(_prepare_reference, kernel_type, rule), native)
 
 
 def _prepare_reference(

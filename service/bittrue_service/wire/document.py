@@ -100,9 +100,8 @@ def _as_utf8(text: bytes) -> bytes:
 
 def _cut_out_arrays(text: bytes, max_envelope: int) -> tuple[bytes, list[ArrayText]]:
     pieces, arrays = [], list[ArrayText]()
-    copied, searched, room = 0, 0, max_envelope
-    while key := _DATA_KEY.search(text, searched, copied + room):
-        searched = key.end()
+    copied, room = 0, max_envelope
+    while key := _DATA_KEY.search(text, copied, copied + room):
         array = _array_at(text, key.end())
         if array is None:
             # It is refused in the end, so the arrays after it need no speed.
@@ -110,7 +109,7 @@ def _cut_out_arrays(text: bytes, max_envelope: int) -> tuple[bytes, list[ArrayTe
         pieces += [text[copied : array.start], f'"{_PLACEHOLDER}{len(arrays)}"'.encode()]
         room -= len(pieces[-2]) + len(pieces[-1])
         arrays.append(array)
-        copied = searched = array.stop
+        copied = array.stop
     if len(text) - copied > room:
         if key:
             raise InvalidInput(

@@ -8,6 +8,7 @@ from bittrue.arithmetic import real
 from bittrue.arithmetic.activation import code_limits
 from bittrue.arithmetic.rounding import INT32_MAX, INT32_MIN, clamp, round_away
 from bittrue.arithmetic.rules import (
+    BYTES,
     INT8_BINARY,
     UINT8_BINARY,
     Codec,
@@ -125,7 +126,6 @@ def _refuse_nan(call: Call, inputs: Sequence[Array]) -> None:
         raise call.input.invalid(f"is NaN at index {index}; Arm NN has no code for NaN")
 
 
-_BYTES = ("int8", "uint8")
 _BINARY = (INT8_BINARY, UINT8_BINARY)
 _REQUANTIZE = _in_float32(lambda value: value)
 _WEIGHTED_SUMS: dict[Datatypes, Rule] = dict.fromkeys(_BINARY, OrderedSum(_weighted_sum))
@@ -141,12 +141,12 @@ ARMNN = Profile(
         "Add": dict.fromkeys(_BINARY, _in_float32(np.add)),
         "Sub": dict.fromkeys(_BINARY, _in_float32(np.subtract)),
         "Mul": dict.fromkeys(_BINARY, _in_float32(np.multiply)),
-        "MaxPool2D": {(of, of): Pool(_largest) for of in _BYTES},
+        "MaxPool2D": {(of, of): Pool(_largest) for of in BYTES},
         "Quantize": {
-            **{("float32", to): Elementwise(real.quantize_away, _refuse_nan) for to in _BYTES},
-            **{(of, to): _REQUANTIZE for of in _BYTES for to in _BYTES},
+            **{("float32", to): Elementwise(real.quantize_away, _refuse_nan) for to in BYTES},
+            **{(of, to): _REQUANTIZE for of in BYTES for to in BYTES},
         },
-        "Dequantize": {(of, "float32"): Elementwise(real.dequantize) for of in _BYTES},
+        "Dequantize": {(of, "float32"): Elementwise(real.dequantize) for of in BYTES},
         "FakeQuantize": {("float32", "float32"): Elementwise(_fake_quantize, _refuse_nan)},
     },
 )

@@ -7,6 +7,7 @@ from bittrue.arithmetic.activation import REAL_LIMITS
 from bittrue.arithmetic.rescale import double_rounded
 from bittrue.arithmetic.rounding import INT32_MAX, INT32_MIN
 from bittrue.arithmetic.rules import (
+    BYTES,
     INT8_BINARY,
     UINT8_BINARY,
     Accumulate,
@@ -78,7 +79,6 @@ def _refuse_channel_scales(operand: Operand) -> None:
 
 
 _INT32, _FLOAT32 = ("int32",) * 3, ("float32",) * 3
-_BYTES = ("int8", "uint8")
 _BINARY = (INT8_BINARY, UINT8_BINARY)
 _INT32_SUM = _clamped_sum(INT32_MIN, INT32_MAX)
 
@@ -97,10 +97,10 @@ ONE = Profile(
         },
         "Sub": dict.fromkeys(_BINARY, integer.without_gain(integer.aligned_sum(-1))),
         "Mul": dict.fromkeys(_BINARY, integer.product(integer.float32_ratio, double_rounded)),
-        "AveragePool2D": {(of, of): Pool(integer.average_of_codes) for of in _BYTES},
+        "AveragePool2D": {(of, of): Pool(integer.average_of_codes) for of in BYTES},
         "MaxPool2D": {("uint8", "uint8"): Pool(integer.largest_code)},
-        "Softmax": {(of, of): TabulatedSoftmax(float32_softmax) for of in _BYTES},
-        "Dequantize": {(of, "float32"): Elementwise(_dequantize) for of in _BYTES},
+        "Softmax": {(of, of): TabulatedSoftmax(float32_softmax) for of in BYTES},
+        "Dequantize": {(of, "float32"): Elementwise(_dequantize) for of in BYTES},
     },
 )
 

@@ -42,6 +42,11 @@ class Option:
     is_text: bool = False
 
 
+def named_options(*attributes: str) -> tuple[Option, ...]:
+    """Attributes whose fields have the same names, in the schema's spelling."""
+    return tuple(Option(name, (name.title().replace("_", ""),)) for name in attributes)
+
+
 @dataclass(frozen=True)
 class Builtin:
     name: str

@@ -2,16 +2,12 @@
 
 import tflite
 
-from bittrue.formats.tflite.schema import Builtin, Option, names_of
+from bittrue.formats.tflite.schema import Builtin, Option, named_options, names_of
 
-
-def _options(*attributes: str) -> tuple[Option, ...]:
-    """Attributes that are named after their fields."""
-    return tuple(Option(name, (name.title().replace("_", ""),)) for name in attributes)
-
-
-_BLOCK = _options("block_size")
-_MASKS = _options("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+_BLOCK = named_options("block_size")
+_MASKS = named_options(
+    "begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"
+)
 _SIZE_TYPES = {tflite.TensorType.INT32: "INT32", tflite.TensorType.INT64: "INT64"}
 
 BUILTINS = (
@@ -24,7 +20,7 @@ BUILTINS = (
     Builtin("EMBEDDING_LOOKUP", "EmbeddingLookup"),
     Builtin("EXPAND_DIMS", "ExpandDims"),
     Builtin("FILL", "Fill"),
-    Builtin("GATHER", "Gather", "GatherOptions", _options("axis", "batch_dims")),
+    Builtin("GATHER", "Gather", "GatherOptions", named_options("axis", "batch_dims")),
     Builtin("GATHER_ND", "GatherNd"),
     Builtin("MATRIX_DIAG", "MatrixDiag"),
     Builtin("MATRIX_SET_DIAG", "MatrixSetDiag"),
@@ -34,8 +30,8 @@ BUILTINS = (
         "MirrorPadOptions",
         (Option("mode", ("Mode",), names_of(tflite.MirrorPadMode)),),
     ),
-    Builtin("ONE_HOT", "OneHot", "OneHotOptions", _options("axis")),
-    Builtin("PACK", "Pack", "PackOptions", _options("axis", "values_count")),
+    Builtin("ONE_HOT", "OneHot", "OneHotOptions", named_options("axis")),
+    Builtin("PACK", "Pack", "PackOptions", named_options("axis", "values_count")),
     Builtin("PADV2", "PadV2"),
     Builtin("RANGE", "Range"),
     Builtin("RANK", "Rank"),
@@ -43,7 +39,7 @@ BUILTINS = (
         "REVERSE_SEQUENCE",
         "ReverseSequence",
         "ReverseSequenceOptions",
-        _options("seq_dim", "batch_dim"),
+        named_options("seq_dim", "batch_dim"),
     ),
     Builtin("REVERSE_V2", "ReverseV2"),
     Builtin("SCATTER_ND", "ScatterNd"),
@@ -52,18 +48,23 @@ BUILTINS = (
     Builtin("SPACE_TO_BATCH_ND", "SpaceToBatchNd"),
     Builtin("SPACE_TO_DEPTH", "SpaceToDepth", "SpaceToDepthOptions", _BLOCK),
     Builtin(
-        "SPARSE_TO_DENSE", "SparseToDense", "SparseToDenseOptions", _options("validate_indices")
+        "SPARSE_TO_DENSE",
+        "SparseToDense",
+        "SparseToDenseOptions",
+        named_options("validate_indices"),
     ),
-    Builtin("SPLIT", "Split", "SplitOptions", _options("num_splits")),
-    Builtin("SPLIT_V", "SplitV", "SplitVOptions", _options("num_splits")),
+    Builtin("SPLIT", "Split", "SplitOptions", named_options("num_splits")),
+    Builtin("SPLIT_V", "SplitV", "SplitVOptions", named_options("num_splits")),
     Builtin(
         "SQUEEZE",
         "Squeeze",
         "SqueezeOptions",
         (Option("squeeze_dims", ("SqueezeDims",), is_vector=True),),
     ),
-    Builtin("STRIDED_SLICE", "StridedSlice", "StridedSliceOptions", _MASKS + _options("offset")),
+    Builtin(
+        "STRIDED_SLICE", "StridedSlice", "StridedSliceOptions", _MASKS + named_options("offset")
+    ),
     Builtin("TILE", "Tile"),
-    Builtin("UNPACK", "Unpack", "UnpackOptions", _options("axis", "num")),
+    Builtin("UNPACK", "Unpack", "UnpackOptions", named_options("axis", "num")),
     Builtin("ZEROS_LIKE", "ZerosLike"),
 )

@@ -2,21 +2,15 @@
 
 import tflite
 
-from bittrue.formats.tflite.schema import POOL, Builtin, Option
-
-
-def _options(*attributes: str) -> tuple[Option, ...]:
-    """Attributes whose fields have the same names, in the schema's spelling."""
-    return tuple(Option(name, (name.title().replace("_", ""),)) for name in attributes)
-
+from bittrue.formats.tflite.schema import POOL, Builtin, Option, named_options
 
 _INDEX_TYPE = Option(
     "output_type",
     ("OutputType",),
     {tflite.TensorType.INT32: "int32", tflite.TensorType.INT64: "int64"},
 )
-_REDUCER = "ReducerOptions", _options("keep_dims")
-_RESIZE = _options("align_corners", "half_pixel_centers")
+_REDUCER = "ReducerOptions", named_options("keep_dims")
+_RESIZE = named_options("align_corners", "half_pixel_centers")
 _DETECTION = (
     *("max_detections", "max_classes_per_detection", "detections_per_class", "use_regular_nms"),
     *("nms_score_threshold", "nms_iou_threshold", "num_classes"),
@@ -26,7 +20,7 @@ _DETECTION = (
 BUILTINS = (
     Builtin("ARG_MAX", "ArgMax", "ArgMaxOptions", (_INDEX_TYPE,)),
     Builtin("ARG_MIN", "ArgMin", "ArgMinOptions", (_INDEX_TYPE,)),
-    Builtin("CUMSUM", "Cumsum", "CumsumOptions", _options("exclusive", "reverse")),
+    Builtin("CUMSUM", "Cumsum", "CumsumOptions", named_options("exclusive", "reverse")),
     Builtin(
         "L2_NORMALIZATION", "L2Normalization", "L2NormOptions", (), ("FusedActivationFunction",)
     ),
@@ -35,7 +29,7 @@ BUILTINS = (
         "LOCAL_RESPONSE_NORMALIZATION",
         "LocalResponseNormalization",
         "LocalResponseNormalizationOptions",
-        _options("radius", "bias", "alpha", "beta"),
+        named_options("radius", "bias", "alpha", "beta"),
     ),
     Builtin("LOG_SOFTMAX", "LogSoftmax"),
     Builtin("REDUCE_ALL", "ReduceAll", *_REDUCER),
