@@ -6,7 +6,6 @@ import pytest
 import bittrue
 from bittrue import InvalidInput, Tensor, TensorSpec, Unsupported
 from bittrue.arithmetic import int16_curves
-from bittrue.arithmetic.profiles.litert import LITERT
 from support import litert
 from support.case import (
     Case,
@@ -17,15 +16,15 @@ from support.case import (
     spec,
     tensor,
 )
-from support.elementwise_cases import CASTABLE, MAKERS, with_special_floats
+from support.elementwise_cases import (
+    CASTABLE,
+    DATATYPES,
+    FLOAT_TOLERANCES,
+    MAKERS,
+    with_special_floats,
+)
 
-SELECTABLE = ("int8", "uint8", "int16", "int32", "int64", "float32", "bool")
-TYPES = {
-    op: list(dict.fromkeys(key[0] for key in LITERT.rules[op]))
-    if op in LITERT.rules
-    else SELECTABLE
-    for op in MAKERS
-}
+TYPES = {op: DATATYPES[op] for op in MAKERS}
 EVERY_INT16 = np.arange(-(2**15), 2**15, dtype=np.int16)
 
 
@@ -34,10 +33,8 @@ def plain(values, dtype="int32"):
 
 
 def assert_matches(case, actual, expected):
-    datatypes = (*(x.data.dtype.name for x in case.inputs[:2]), expected.dtype.name)
-    rule = LITERT.rules.get(case.op, {}).get(datatypes)
-    if rule and rule.tolerance:
-        assert_close(actual, expected, rule.tolerance, case)
+    if expected.dtype == np.float32 and case.op in FLOAT_TOLERANCES:
+        assert_close(actual, expected, FLOAT_TOLERANCES[case.op], case)
     else:
         assert_same(actual, expected, case)
 
@@ -65,7 +62,7 @@ def test_equals_litert(op, dtype):
 def test_special_floats_equal_litert(op):
     case = with_special_floats(MAKERS[op](0, "float32"))
     actual, expected = case.run(), litert.run_case(case)
-    if any(rule.tolerance for rule in LITERT.rules[op].values()):
+    if op in FLOAT_TOLERANCES:
         np.testing.assert_allclose(actual, expected, rtol=2**-21, atol=1e-44)
     else:
         assert_same(actual, expected)

@@ -10,12 +10,12 @@ pytest.importorskip("ai_edge_litert")
 import bittrue
 from bittrue import Tensor, TensorSpec
 from bittrue.formats.tflite.writer import write_tflite
-from bittrue.ops.operator import ANY_TYPE
-from bittrue.runtime.catalog import default_catalog
 from support import litert
 from support.case import Case, assert_every_engine_gives, assert_same, spec, tensor
-from support.movement_cases import LITERT_DATATYPES, MAKERS, decoding_lookup, ints
+from support.movement_cases import ANY_TYPE, LITERT_DATATYPES, MAKERS, decoding_lookup, ints
 
+# These take only the datatypes that LiteRT does.
+TYPED = ("Bitcast", "ScatterNd", "BroadcastArgs", "Range")
 REFERENCE_ONLY = {
     *("ReverseSequence", "ScatterNd", "SparseToDense", "OneHot"),
     *("Shape", "Rank", "BroadcastArgs", "Range"),
@@ -37,10 +37,11 @@ def test_every_datatype_that_litert_takes(op):
         assert_follows_litert(MAKERS[op](seed, dtypes[seed % len(dtypes)]))
 
 
-@pytest.mark.parametrize("op", [op for op in MAKERS if LITERT_DATATYPES[op] != ANY_TYPE])
+@pytest.mark.parametrize(
+    "op", [op for op in MAKERS if LITERT_DATATYPES[op] != ANY_TYPE and op not in TYPED]
+)
 def test_other_datatypes_move_as_float32_does(op):
-    registered = {key.datatypes[-1] for key in default_catalog().registry.keys(op)}
-    for seed, dtype in enumerate(sorted(registered - set(LITERT_DATATYPES[op]))):
+    for seed, dtype in enumerate(sorted(set(ANY_TYPE) - set(LITERT_DATATYPES[op]))):
         case = MAKERS[op](seed, "float32")
 
         def converted(values, dtype=dtype):

@@ -8,22 +8,24 @@ import pytest
 import bittrue
 from bittrue import InvalidInput, LimitExceeded, Tensor, TensorSpec, Unsupported
 from bittrue.formats.tflite.writer import write_tflite
-from bittrue.runtime.catalog import default_catalog
-from bittrue.runtime.single import prepare_op
 from support import litert
 from support.case import assert_close, assert_informative, assert_same, tensor
 from support.recurrent_cases import FLOATS, MAKERS
 
 KINDS = [(op, t) for op in MAKERS for t in ("int8", *FLOATS) if (t, "RNN" in op) != ("int8", True)]
 SEQUENCE = "UnidirectionalSequenceLSTM"
+# Shares of the largest magnitude. LiteRT adds float32 in another order. A hybrid cell quantizes its
+# state again in each step, where a last bit can become one of 127 steps, in two operands.
+FLOAT_SUMS, REQUANTIZED_STATE = 1e-5, 2e-2
 
 
 def assert_agrees(case, actual, expected):
     if actual.dtype.kind == "i":
         assert_same(actual, expected, case)
     else:
-        step = prepare_op(case.op, case.inputs, [case.output], case.attributes, None, "reference")
-        assert_close(actual, expected, default_catalog().tolerance(step.key), case)
+        is_hybrid = any(x is not None and x.data.dtype.itemsize == 1 for x in case.inputs)
+        feeds_back = is_hybrid and case.op != "SVDF"
+        assert_close(actual, expected, REQUANTIZED_STATE if feeds_back else FLOAT_SUMS, case)
 
 
 def with_states(case):

@@ -10,6 +10,38 @@ from support.case import Case
 CODES = ("int8", "uint8", "int16")
 CASTABLE = (*CODES, "uint16", "int32", "uint32", "int64", "bool", "float16", "float32", "float64")
 COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
+# The main input's datatypes that LiteRT's kernels take, and so must we.
+DATATYPES = {
+    op: tuple(datatypes.split())
+    for datatypes, ops in {
+        "float32": "Square Sin Cos Floor Ceil Round Atan2 FakeQuant",
+        "bool": "LogicalNot LogicalAnd LogicalOr",
+        "int8 float32": "Elu",
+        "int32 float32": "Sign AddN Pow",
+        "int8 uint8 float32": "HardSwish ReluN1To1 Relu0To1",
+        "int8 int16 float32": "Sqrt Rsqrt Exp Log",
+        "int8 int32 float32": "SquaredDifference",
+        "int8 uint8 int16 float16": "Dequantize",
+        "int8 uint8 int16 float32": "Relu Relu6 Tanh Logistic Gelu LeakyRelu PRelu",
+        "int8 int16 int32 float32": "FloorDiv Abs",
+        "int8 uint8 int16 int32 float32": "Div Quantize",
+        "int8 int16 int32 int64 float32": "Neg FloorMod",
+        "int8 uint8 int16 uint16 int32 uint32": "BitwiseXor RightShift",
+        "int8 uint8 int16 int32 int64 float32": "Add Sub Mul Maximum Minimum "
+        "Less LessEqual Greater GreaterEqual",
+        "int8 uint8 int16 int32 int64 float32 bool": "Equal NotEqual Select SelectV2",
+        " ".join(CASTABLE): "Cast",
+    }.items()
+    for op in ops.split()
+}
+# LiteRT calls the platform's library for these, which may be two float32 ulps off. Gelu multiplies
+# such a result further.
+FLOAT_TOLERANCES = {
+    **dict.fromkeys(
+        ("Elu", "Sin", "Cos", "Exp", "Log", "Tanh", "Logistic", "Atan2", "Pow"), 2**-22
+    ),
+    "Gelu": 2**-21,
+}
 SPECIAL_FLOATS = [
     0.0,
     -0.0,

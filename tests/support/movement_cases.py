@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from bittrue import Quantization, Tensor, TensorSpec
-from bittrue.ops.operator import ANY_TYPE
 from support.case import Case
 
 
@@ -369,6 +368,10 @@ MAKERS = {op: partial(_make, op) for op in _BUILDERS}
 _OLDEST = ("int8", "uint8", "int32", "int64", "float32")
 _SIGNED = (*_OLDEST, "int16", "float16", "bool")
 # The datatypes that LiteRT takes. On others, its two diagonal operators overrun their buffers.
+ANY_TYPE = (
+    *("int8", "uint8", "int16", "int32", "int64", "float16", "float32"),
+    *("bool", "uint16", "uint32", "uint64", "float64"),
+)
 LITERT_DATATYPES = {
     **dict.fromkeys(MAKERS, ANY_TYPE),
     **dict.fromkeys(("SparseToDense", "SpaceToDepth", "DepthToSpace"), _OLDEST),

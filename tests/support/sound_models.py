@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from bittrue.arithmetic.profiles.litert import LITERT
 from bittrue.formats.tflite.writer import write_tflite
 from support import (
     elementwise_cases,
@@ -16,15 +15,9 @@ from support import (
 from support.graphs import GraphBuilder, pair_model, weighing_model
 from support.random_graphs import RandomGraph
 
-
-def _ruled_types(op):
-    rules = LITERT.rules.get(op) or [("int8",), ("float32",)]
-    return tuple(dict.fromkeys(datatypes[0] for datatypes in rules))
-
-
 # Each family's makers, and the datatypes that they take for an operator.
 _FAMILIES = (
-    (elementwise_cases.MAKERS, _ruled_types),
+    (elementwise_cases.MAKERS, elementwise_cases.DATATYPES.get),
     (movement_cases.MAKERS, movement_cases.LITERT_DATATYPES.get),
     (product_cases.MAKERS, product_cases.DTYPES.get),
     (reduction_cases.MAKERS, reduction_cases.DATATYPES.get),
