@@ -2,15 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
 
-.PHONY: serve test lint benchmark benchmark-serving docs demo wheel
+.PHONY: serve test test-all lint benchmark benchmark-serving docs demo wheel
 
 # make serve MODELS=path/to/models ARGS="--port 9000"
 serve: $(VENV)/.has-base
 	$(BIN)/bittrue serve $(if $(MODELS),"$(MODELS)") $(ARGS)
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+	BITTRUE_TEST_QUICK=1 $(PYTEST) -rfE $(ARGS)
+
+# Adds the slow tests, and those that need public models, a download or a system program.
+test-all: $(VENV)/.has-test
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check .

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 import bittrue
 from bittrue.conformance.compare import differing
 from bittrue.native.isa import current_isa
-from bittrue.runtime.pool import available_cpus
+from bittrue.runtime.thread_pool import available_cpus
 from bittrue.tensor import Array
 from bittrue_service.repository.layout import DEMO, find_models
 from chart import draw_chart

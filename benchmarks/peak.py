@@ -8,7 +8,7 @@ import bittrue
 from bittrue.call import Call, Operand
 from bittrue.native.builder import Builder, Variable
 from bittrue.native.isa import current_isa
-from bittrue.native.kernel import NativeTask
+from bittrue.native.program import lone_program
 from bittrue.native.routine import Source
 from bittrue.tensor import Array
 
@@ -39,11 +39,11 @@ class Peak:
                         total.value = dot.accumulate(total.value, values, weights)
         for number, total in enumerate(totals):
             b.output.store(number * lanes, total.value)
-        self._task = NativeTask(Source.of(b, call), isa)
+        self._program = lone_program(Source.of(b, call), isa)
         self.multiply_adds = _PASSES * len(totals) * lanes * dot.depth
 
     def __call__(self) -> list[Array]:
-        self._task.run([self._source], [self._result], range(1))
+        self._program.run([self._source, self._result], 1)
         return [self._result]
 
 

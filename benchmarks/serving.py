@@ -18,7 +18,7 @@ import numpy as np
 
 import bittrue
 import footprint
-from bittrue.runtime.pool import available_cpus
+from bittrue.runtime.thread_pool import available_cpus
 from footprint import Verdict
 from load import HEALTH_TARGET_MS, report_overload
 from peers import random_inputs

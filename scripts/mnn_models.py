@@ -15,7 +15,7 @@ import numpy as np
 from recording import Case, Job
 
 from bittrue import Quantization, Tensor, TensorSpec
-from bittrue.arithmetic.activation import REAL_LIMITS
+from bittrue.arithmetic.activation import FLOAT_LIMITS
 from bittrue.formats.tflite.writer import write_tflite
 from bittrue.graph import Graph, Node
 from bittrue.tensor import Array
@@ -93,13 +93,13 @@ def _binary(case: Case, net: _Net) -> Job:
     ]
     result = net.quantized(net.add("BinaryOp", inputs, "BinaryOp", opType=case.op.upper()), output)
     if (activation := case.attributes.get("activation", "NONE")) != "NONE":
-        low, high = np.clip(REAL_LIMITS[activation], -1e30, 1e30)
+        low, high = np.clip(FLOAT_LIMITS[activation], -1e30, 1e30)
         clipped = net.add("ReLU6", [result], "Relu6", minValue=low, maxValue=high)
-        _through_codes(net, net.quantized(clipped, output), output)
+        _through_quantized(net, net.quantized(clipped, output), output)
     return net.job(output)
 
 
-def _through_codes(net: _Net, index: int, quantization: Quantization) -> None:
+def _through_quantized(net: _Net, index: int, quantization: Quantization) -> None:
     """Adding zero changes nothing, but makes the runtime quantize the tensor."""
     zero = net.quantized(net.feed(np.zeros(1, np.float32)), quantization, lowest=-128)
     net.quantized(net.add("BinaryOp", [index, zero], "BinaryOp", opType="ADD"), quantization)
@@ -107,7 +107,7 @@ def _through_codes(net: _Net, index: int, quantization: Quantization) -> None:
 
 def _quantize(case: Case, net: _Net) -> Job:
     output = case.output.quantization
-    _through_codes(net, net.quantized(net.feed(case.inputs[0].data), output), output)
+    _through_quantized(net, net.quantized(net.feed(case.inputs[0].data), output), output)
     return net.job(output)
 
 

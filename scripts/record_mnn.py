@@ -38,7 +38,7 @@ def _convolution(op: str, seed: int) -> Case:
     return _without_negative_padding(case, case.inputs[1].data.shape[1:3])
 
 
-def _with_lowest_codes(op: str, seed: int) -> Case:
+def _with_lowest_values(op: str, seed: int) -> Case:
     case = _convolution(op, 8 * seed)
     codes, *others = case.inputs
     lowered = np.where(codes.data < -40, np.int8(-128), codes.data)
@@ -70,11 +70,11 @@ def _faint_depthwise(seed: int) -> Case:
     codes, weights, bias = case.inputs
     scales = 10 ** rng.uniform(-8, -4, bias.data.size)
     bias_scales = scales * codes.quantization.scale * rng.uniform(0.9, 1.1, scales.size)
-    bias_codes = np.clip(rng.uniform(-2, 8, scales.size) / bias_scales, -(2**30), 2**30)
+    bias_values = np.clip(rng.uniform(-2, 8, scales.size) / bias_scales, -(2**30), 2**30)
     inputs = [
         codes,
         Tensor(weights.data, Quantization(scales, 0, 3)),
-        Tensor(bias_codes.astype(np.int32), Quantization(bias_scales, 0, 0)),
+        Tensor(bias_values.astype(np.int32), Quantization(bias_scales, 0, 0)),
     ]
     output = Quantization(10 ** rng.uniform(-1.5, 0.3), (-128, -20, 100)[seed % 3])
     return case.but(inputs=inputs, output=TensorSpec("int8", output))
@@ -110,7 +110,7 @@ def _families() -> dict[str, Family]:
     for op in ("Conv2D", "DepthwiseConv2D"):
         families[op] = partial(_convolution, op)
         families[f"{op}-near-ties"] = partial(near_ties, op)
-        families[f"{op}-lowest-code"] = partial(_with_lowest_codes, op)
+        families[f"{op}-lowest-code"] = partial(_with_lowest_values, op)
     for op in ("Add", "Sub", "Mul"):
         families[op] = partial(_binary, op)
         families[f"{op}-decimal"] = partial(decimal_scales, op)

@@ -32,8 +32,8 @@ Case: TypeAlias = Any
 Family: TypeAlias = Callable[[int], Case]
 
 _KEPT_PER_FAMILY = 3
-_MOST_KEPT_BYTES = 2500
-_FEWEST_KEPT_CODES = 6
+_MAX_KEPT_BYTES = 2500
+_MIN_KEPT_VALUES = 6
 
 
 class Job(NamedTuple):
@@ -108,8 +108,8 @@ def _worth_keeping(cases: Sequence[Case], results: Sequence[Array]) -> list[int]
     small = [
         seed
         for seed, (case, result) in enumerate(zip(cases, results, strict=True))
-        if result.nbytes + sum(x.data.nbytes for x in case.inputs) <= _MOST_KEPT_BYTES
-        and len(np.unique(result)) >= _FEWEST_KEPT_CODES
+        if result.nbytes + sum(x.data.nbytes for x in case.inputs) <= _MAX_KEPT_BYTES
+        and len(np.unique(result)) >= _MIN_KEPT_VALUES
     ]
     others = small[_KEPT_PER_FAMILY:]
     telling = (seed for seed in others if _differs_from_litert(cases[seed], results[seed]))

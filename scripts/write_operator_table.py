@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from bittrue.api.selection import backends_of
 from bittrue.arithmetic.rules import Move
 from bittrue.formats.tflite.schema import BUILTIN_NAMES, known_builtins
 from bittrue.ops.operator import ANY_TYPE, Operator
@@ -50,7 +51,7 @@ def computing_rows(catalog: Catalog, operator: Operator) -> list[list[str]]:
     groups: dict[tuple[str, str, str], list[tuple[str, ...]]] = {}
     for datatypes in dict.fromkeys(key.datatypes for key in keys):
         own = [key for key in keys if key.datatypes == datatypes]
-        native = {key.profile for key in own if key.backend == "native"}
+        native = {key.profile for key in own if "native" in backends_of(key)}
         others = {key.profile for key in own} - native
         tolerances = {key.profile: catalog.tolerance(key) for key in sorted(own)}
         inexact = ", ".join(f"{each:.1e} ({name})" for name, each in tolerances.items() if each)
@@ -60,7 +61,7 @@ def computing_rows(catalog: Catalog, operator: Operator) -> list[list[str]]:
 
 
 def moving_row(catalog: Catalog, operator: Operator) -> list[str]:
-    backends = sorted({key.backend for key in catalog.registry.keys(operator.name)})
+    backends = sorted({x for key in catalog.registry.keys(operator.name) for x in backends_of(key)})
     datatypes = operator.output.datatypes
     return [
         operator.name,

@@ -4,6 +4,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from support.engines import ENGINES, using
+from support.tiers import slow
 
 # Tests run in one process per CPU, where more threads only spin against each other.
 threadpool_limits(1, "blas")
@@ -25,6 +26,12 @@ def _own_settings(monkeypatch):
         if name.startswith("BITTRUE_") and not name.startswith(("BITTRUE_TEST_", "BITTRUE_ISA")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("BITTRUE_CACHE_DIR", "off")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow"):
+        slow()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -12,9 +12,9 @@ import zipfile
 import pytest
 
 from bittrue_service.settings import Settings
+from support.harness.server import Server
 from support.programs import output_of, program
-from support.server import Server
-from support.shared import ROOT
+from support.public_models import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
@@ -39,6 +39,7 @@ def installed(tmp_path):
     return {"command": command, "cwd": tmp_path, "env": {"PYTHONPATH": path}}
 
 
+@pytest.mark.slow
 def test_the_documented_calls_work_outside_the_checkout(installed):
     calls = [
         (page.name, *match)

@@ -5,11 +5,11 @@ The names below are the public interface. Every submodule is private and may cha
 
 from importlib.metadata import version as _version
 
+from bittrue.api.loading import load
+from bittrue.api.model import Model
+from bittrue.api.register import register
+from bittrue.api.run_op import run_op
 from bittrue.errors import Error, InvalidInput, InvalidModel, LimitExceeded, Unsupported
-from bittrue.runtime.extensions import register
-from bittrue.runtime.loading import load
-from bittrue.runtime.model import Model
-from bittrue.runtime.single import run_op
 from bittrue.tensor import Quantization, Tensor, TensorSpec
 
 __version__ = _version("bittrue")

@@ -1,5 +1,8 @@
 """The closed set of failures."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """The base of every error that bittrue raises."""
@@ -19,3 +22,13 @@ class Unsupported(Error):
 
 class LimitExceeded(Error):
     """The request would take more memory or work than is allowed."""
+
+
+@contextmanager
+def prefixed(place: str) -> Iterator[None]:
+    """Puts `place` in front of the message of any error raised inside."""
+    try:
+        yield
+    except Error as error:
+        kind = Unsupported if isinstance(error, Unsupported) else type(error)
+        raise kind(f"{place}{error}") from None

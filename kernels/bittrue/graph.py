@@ -58,13 +58,9 @@ class Graph:
     outputs: tuple[int, ...]
     input_aliases: Mapping[str, int] = field(default_factory=dict)
     output_aliases: Mapping[str, int] = field(default_factory=dict)
-    # The int8 constants that a file stores in four bits each.
-    int4_constants: frozenset[int] = frozenset()
     states: tuple[State, ...] = ()
     # It runs once, to give states their first values.
     initializer: "Graph | None" = None
-    # Tensors that nodes overwrite, as a file has them. A reader's result has states instead.
-    variables: frozenset[int] = frozenset()
     # What a trace shows, by name, if the nodes' outputs are not the file's own tensors.
     views: Mapping[str, View] | None = None
     # Its free sizes are expected to change from one request to the next.

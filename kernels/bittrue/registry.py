@@ -1,15 +1,13 @@
-"""Finds the kernel for an operator, its datatypes, a profile and a backend."""
+"""Finds the kernel for an operator, its datatypes and a profile."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from bittrue.call import Call
 from bittrue.errors import InvalidInput, Unsupported
 from bittrue.tensor import Array
-
-BACKENDS = ("auto", "native", "reference")
 
 
 class Key(NamedTuple):
@@ -18,7 +16,6 @@ class Key(NamedTuple):
     op: str
     datatypes: tuple[str, ...]
     profile: str
-    backend: str
 
 
 class Task(Protocol):
@@ -38,10 +35,14 @@ class Kernel(Protocol):
         """Fits the kernel to the shapes in `call`."""
 
 
-Prepare: TypeAlias = Callable[[Call], Kernel]
-# A native kernel is made from the prepared reference kernel.
-PrepareNative: TypeAlias = Callable[[Kernel, Call], Kernel]
-Registration: TypeAlias = tuple[Key, Prepare, PrepareNative | None]
+class Implementation(NamedTuple):
+    """`prepare(call, rule)` makes the reference kernel. Other backends go by these two as well."""
+
+    prepare: Callable[[Call, Any], Kernel]
+    rule: Any = None
+
+
+Registration: TypeAlias = tuple[Key, Implementation]
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,7 @@ class Choice:
 
 class Registry:
     def __init__(self) -> None:
-        self._kernels: dict[Key, Prepare] = {}
-        self._native_kernels: dict[Key, PrepareNative] = {}
+        self._kernels: dict[Key, Implementation] = {}
         self._keys_of: dict[str, list[Key]] = {}
         self._deferred: dict[str, list[Iterable[Registration]]] = {}
         self._settling = threading.Lock()
@@ -69,10 +69,13 @@ class Registry:
         self._settle(op)
         return list(self._keys_of.get(op, ()))
 
-    def add(self, key: Key, prepare: Prepare, native: PrepareNative | None = None) -> None:
-        """Adds a reference kernel, and its native form if it has one."""
+    def __getitem__(self, key: Key) -> Implementation:
         self._settle(key.op)
-        self._insert(key, prepare, native)
+        return self._kernels[key]
+
+    def add(self, key: Key, implementation: Implementation) -> None:
+        self._settle(key.op)
+        self._insert(key, implementation)
         self.revision += 1
 
     def add_later(self, op: str, kernels: Iterable[Registration]) -> None:
@@ -89,24 +92,20 @@ class Registry:
                         self._insert(*each)
                 self._deferred.pop(op, None)
 
-    def _insert(self, key: Key, prepare: Prepare, native: PrepareNative | None) -> None:
+    def _insert(self, key: Key, implementation: Implementation) -> None:
         if key in self._kernels:
             raise InvalidInput(
-                f"{key.op} ({spell_datatypes(key.datatypes)}) already has a {key.backend} kernel "
+                f"{key.op} ({spell_datatypes(key.datatypes)}) already has a reference kernel "
                 f"under the profile {key.profile!r}"
             )
-        self._kernels[key] = prepare
+        self._kernels[key] = implementation
         self._keys_of.setdefault(key.op, []).append(key)
-        if native:
-            native_key = key._replace(backend="native")
-            self._native_kernels[native_key] = native
-            self._keys_of[key.op].append(native_key)
 
     def profiles(self, op: str, datatypes: tuple[str, ...]) -> list[str]:
         return sorted({key.profile for key in self.keys(op) if key.datatypes == datatypes})
 
     def prepare(
-        self, call: Call, datatypes: tuple[str, ...], choices: Sequence[Choice], backend: str
+        self, call: Call, datatypes: tuple[str, ...], choices: Sequence[Choice]
     ) -> tuple[Key, Kernel]:
         """Prepares the kernel of the first profile that covers the call."""
         self._settle(call.op)
@@ -114,32 +113,15 @@ class Registry:
         for choice in choices:
             if choice.op not in (None, call.op):
                 continue
-            key = Key(call.op, datatypes, choice.profile, "reference")
+            key = Key(call.op, datatypes, choice.profile)
             if key not in self._kernels:
                 continue
-            # The reference kernel alone settles the profile, so a backend never changes a result.
+            prepare, rule = self._kernels[key]
             try:
-                reference = self._kernels[key](call)
+                return key, prepare(call, rule)
             except Unsupported as refusal:
                 refusals.append(f"{refusal} (profile {choice.profile!r})")
-                continue
-            if backend == "reference":
-                return key, reference
-            try:
-                return self._prepare_native(key._replace(backend="native"), reference, call)
-            except Unsupported:
-                if backend == "native":
-                    raise
-                return key, reference
         raise Unsupported("; ".join(refusals) or self._why_missing(call.op, datatypes, choices))
-
-    def _prepare_native(self, key: Key, reference: Kernel, call: Call) -> tuple[Key, Kernel]:
-        if key not in self._native_kernels:
-            raise Unsupported(
-                f"the profile {key.profile!r} has no native kernel for "
-                f"{spell_datatypes(key.datatypes)}; use the backend 'auto' or 'reference'"
-            )
-        return key, self._native_kernels[key](reference, call)
 
     def _why_missing(self, op: str, datatypes: tuple[str, ...], choices: Sequence[Choice]) -> str:
         wanted = spell_datatypes(datatypes)

@@ -16,7 +16,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 @dataclass(frozen=True, init=False)
 class Quantization:
-    """A code `q` stands for `(q - zero_point) * scale`. Scales are rounded to float32.
+    """A quantized value `q` stands for `(q - zero_point) * scale`. Scales are rounded to float32.
 
     Per channel, `scale` is a sequence along `axis`, and `zero_point` a sequence or one number.
     """

@@ -1,9 +1,4 @@
-"""The service's own failures, and the one table from failures to responses."""
-
-import json
-from collections.abc import Mapping
-
-from starlette.responses import Response
+"""The service's own failures, and the one table from failures to statuses."""
 
 from bittrue import Error, InvalidInput, InvalidModel, LimitExceeded, Unsupported
 
@@ -20,6 +15,10 @@ class Unavailable(Error):
     """The server is overloaded or not ready. Trying again, or elsewhere, may work."""
 
 
+class ClientLeft(Exception):
+    """Nobody waits for the reply any more. It is no failure of the request."""
+
+
 STATUSES: dict[type[Error], int] = {
     InvalidInput: 400,
     InvalidModel: 400,
@@ -29,14 +28,7 @@ STATUSES: dict[type[Error], int] = {
     Unsupported: 501,
     Unavailable: 503,
 }
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
-_LONGEST_MESSAGE = 20_000
 
 
 def status_of(error: Error) -> int:
     return next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 500)
-
-
-def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
-    body = json.dumps({"error": message[:_LONGEST_MESSAGE]})
-    return Response(body, status, headers or _HEADERS.get(status), "application/json")

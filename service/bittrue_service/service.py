@@ -6,18 +6,16 @@ import pickle
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from starlette.requests import Request
-
 from bittrue.native.isa import current_isa
-from bittrue.runtime.pool import WorkerPool, available_cpus
+from bittrue.runtime.thread_pool import WorkerPool, available_cpus
 from bittrue_service.errors import Unavailable
-from bittrue_service.metrics import Metrics
+from bittrue_service.observability.metrics import Metrics
 from bittrue_service.processes.link import Link
-from bittrue_service.processes.place import Place
+from bittrue_service.processes.shared_state import SharedState
 from bittrue_service.repository.store import Repository
-from bittrue_service.scheduler import Scheduler
+from bittrue_service.scheduling.admission import Scheduler
 from bittrue_service.settings import Settings
-from bittrue_service.wire.digits import compiled_reader
+from bittrue_service.wire.int8_parser import compiled_reader
 
 Result = TypeVar("Result")
 
@@ -25,9 +23,9 @@ Result = TypeVar("Result")
 class Service:
     """One for each process. Constructing it checks the settings, but loads no model."""
 
-    def __init__(self, settings: Settings, place: Place | None = None) -> None:
+    def __init__(self, settings: Settings, place: SharedState | None = None) -> None:
         current_isa()
-        self.settings, self.place = settings, place or Place()
+        self.settings, self.place = settings, place or SharedState()
         self.total_threads = max(settings.threads or available_cpus(), self.place.processes)
         self.pool = WorkerPool(self.place.share_of(self.total_threads))
         self.repository = Repository(settings.models, settings.model_name, self.pool)
@@ -62,8 +60,3 @@ class Service:
                 return list(await self.link.call(pickle.dumps((action, arguments)), changes))
         except TimeoutError:
             raise Unavailable("another of the server's processes does not answer") from None
-
-
-def service_of(request: Request) -> Service:
-    service: Service = request.scope["app"].service
-    return service

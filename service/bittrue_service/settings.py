@@ -7,7 +7,7 @@ from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from bittrue.limits import MAX_RANK, Limits
-from bittrue.runtime.pool import MAX_THREADS
+from bittrue.runtime.thread_pool import MAX_THREADS
 
 _MIB = 2**20
 

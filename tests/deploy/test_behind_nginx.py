@@ -21,10 +21,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from support import litert
+from support.harness.server import Server, wait_for
+from support.oracles import litert
 from support.programs import output_of, program
-from support.server import Server, wait_for
-from support.shared import ROOT, model_bytes
+from support.public_models import ROOT, model_bytes
 
 MIB = 2**20
 MODEL = "mlperf_vww_int8"

@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 from bittrue_service import cli
 from bittrue_service.repository.layout import DEMO
 from bittrue_service.settings import Settings
+from support.harness.server import serving
 from support.programs import output_of, program
-from support.server import serving
-from support.shared import ROOT
+from support.public_models import ROOT
 
 KUBERNETES_VERSION = "1.34"
 
@@ -28,7 +28,7 @@ def compose(**variables):
 def settings_of(container, monkeypatch):
     """What the container's arguments and variables mean to `bittrue`."""
     seen = []
-    monkeypatch.setattr("bittrue_service.server.serve", seen.append)
+    monkeypatch.setattr("bittrue_service.server.main.serve", seen.append)
     variables = {each["name"]: each.get("value", "") for each in container.get("env", [])}
     assert all(name.removeprefix("BITTRUE_").lower() in Settings.model_fields for name in variables)
     assert CliRunner().invoke(cli.app, container["args"], env=variables).exit_code == 0

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from bittrue import Quantization
-from support.graphs import GraphBuilder, write_repository
-from support.server import serving
-from support.stateful import add_count, loop_model, streaming_model
+from support.harness.server import serving
+from support.models.graphs import GraphBuilder, write_repository
+from support.models.stateful import add_count, loop_model, streaming_model
 
 
 def chain_model():

@@ -7,9 +7,9 @@ from contextlib import chdir
 import pytest
 
 from bittrue.conformance.faults.catalog import FAULTS
+from support.harness.server import Server
 from support.programs import output_of, program
-from support.server import Server
-from support.shared import ROOT
+from support.public_models import ROOT
 
 
 @pytest.fixture(scope="module")

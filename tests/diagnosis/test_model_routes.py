@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from support.diagnosing import answer, fault_names, post, traced, with_status
-from support.server import assert_refused, serving
-from support.stateful import int32s
+from support.harness.diagnosing import answer, fault_names, post, traced, with_status
+from support.harness.server import assert_refused, serving
+from support.models.stateful import int32s
 
 
 def codes(*values):

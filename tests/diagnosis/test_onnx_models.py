@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from support import onnx_models
 from support.case import assert_same
-from support.diagnosing import answer, post, traced, with_status
-from support.graphs import write_repository
-from support.server import assert_refused, serving
+from support.harness.diagnosing import answer, post, traced, with_status
+from support.harness.server import assert_refused, serving
+from support.models import onnx_models
+from support.models.graphs import write_repository
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from bittrue.arithmetic.misrounding import divided, rounded
-from support.diagnosing import answer, fault_names
+from bittrue.conformance.faults.rounding import divided, rounded
+from support.harness.diagnosing import answer, fault_names
 
 
 def coded(values, shape, scale=1, zero_point=0, datatype="INT8", **axis):

@@ -10,12 +10,13 @@ from functools import cache
 
 import pytest
 
-from support import litert, shared
+from support import public_models
 from support.case import assert_same
-from support.diagnosing import Device, answer, fault_names, post, with_status
-from support.faulty_device import FAULTS
-from support.file_objects import packed, unpacked
-from support.server import serving
+from support.harness.diagnosing import Device, answer, fault_names, post, with_status
+from support.harness.server import serving
+from support.models.file_objects import packed, unpacked
+from support.oracles import litert
+from support.oracles.faulty_device import FAULTS
 
 RESNET, MOBILENET = "mlperf_resnet8_int8", "mobilenet_v2_224_int8"
 IS_THOROUGH = bool(os.environ.get("BITTRUE_TEST_THOROUGH"))
@@ -25,7 +26,9 @@ IS_THOROUGH = bool(os.environ.get("BITTRUE_TEST_THOROUGH"))
 def client_of():
     """Each model is compiled once, for running and for tracing."""
     with ExitStack() as stack:
-        yield cache(lambda name: stack.enter_context(serving(shared.shared(f"models/{name}"))))
+        yield cache(
+            lambda name: stack.enter_context(serving(public_models.shared(f"models/{name}")))
+        )
 
 
 @pytest.fixture(scope="module", params=[RESNET, MOBILENET])
@@ -33,13 +36,13 @@ def rig(request, client_of):
     name = request.param
     client = client_of(name)
     specs = client.service.repository.entry(name, None).served.default.inputs.specs
-    inputs = {each.name: shared.real_input(each, 0) for each in specs.values()}
-    yield name, client, inputs, Device(shared.model_bytes(name), inputs)
+    inputs = {each.name: public_models.recorded_input(each, 0) for each in specs.values()}
+    yield name, client, inputs, Device(public_models.model_bytes(name), inputs)
 
 
 def test_the_device_without_a_fault_is_the_real_litert(rig):
     name, client, inputs, device = rig
-    real, dump = litert.trace(shared.model_bytes(name), inputs), device.dump()
+    real, dump = litert.trace(public_models.model_bytes(name), inputs), device.dump()
     assert real.keys() == dump.keys()
     for tensor, values in real.items():
         assert_same(dump[tensor], values, tensor)
@@ -88,12 +91,12 @@ def test_a_real_runtime_is_recognized(client_of, profile):
     micro = pytest.importorskip("support.tflite_micro") if profile == "tflite-micro" else None
     differed = 0
     for name in ("mlperf_ad_int8", RESNET) if micro else (RESNET, MOBILENET):
-        content = shared.model_bytes(name)
+        content = public_models.model_bytes(name)
         client = client_of(name)
         executor = client.service.repository.entry(name, None).served.default
         (source,), (result,) = executor.inputs.specs.values(), executor.outputs.specs
         for number in range(2):
-            inputs = {source.name: shared.real_input(source, number)}
+            inputs = {source.name: public_models.recorded_input(source, number)}
             if micro:
                 outputs = {result: micro.run(content, inputs.values())[0]}
             else:
@@ -112,12 +115,12 @@ def test_a_real_runtime_is_recognized(client_of, profile):
     [("xnnpack", RESNET, "Conv2D"), ("tflite-micro", "mlperf_ad_int8", "FullyConnected")],
 )
 def test_a_real_runtimes_every_tensor_is_explained(client_of, profile, name, op):
-    model = unpacked(shared.model_bytes(name))
+    model = unpacked(public_models.model_bytes(name))
     graph = model.subgraphs[0]
     graph.outputs, model.signatureDefs = [int(each.outputs[0]) for each in graph.operators], None
     client = client_of(name)
     (source,) = client.service.repository.entry(name, None).served.default.inputs.specs.values()
-    inputs = {source.name: shared.real_input(source, 1)}
+    inputs = {source.name: public_models.recorded_input(source, 1)}
     if profile == "xnnpack":
         dump = litert.run(packed(model), inputs, litert.DEFAULT)
     else:

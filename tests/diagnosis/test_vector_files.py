@@ -9,8 +9,8 @@ import pytest
 
 from bittrue import InvalidInput, Quantization, Unsupported
 from bittrue_service.vector_files import read_vectors
-from support import litert
 from support.case import assert_same
+from support.oracles import litert
 from support.programs import output_of, program
 
 HOSTILE = '*/ "\\ ??/\n#error \x00 ../é %s 7'

@@ -14,8 +14,8 @@ import bittrue
 from bittrue import TensorSpec
 from bittrue_service.vector_files import read_vectors
 from support.case import assert_informative, assert_same
-from support.faulty_device import FAULTS, Layer
-from support.server import serving
+from support.harness.server import serving
+from support.oracles.faulty_device import FAULTS, Layer
 
 SEEDS = range(25 if os.environ.get("BITTRUE_TEST_THOROUGH") else 1)
 ROUNDING = {x for x in FAULTS if x.startswith(("ties", "truncate"))} - {"ties_away"}

@@ -3,8 +3,8 @@
 import pytest
 
 from bittrue.runtime.catalog import built_in_catalog
-from support.diagnosing import answer
-from support.server import assert_refused, serving, with_binary
+from support.harness.diagnosing import answer
+from support.harness.server import assert_refused, serving, with_binary
 
 
 def cases_of(api, op, **body):

@@ -11,18 +11,18 @@ import bittrue
 from bittrue import Unsupported
 from bittrue.formats import read_model
 from bittrue.formats.tflite.writer import write_tflite
-from support import onert
 from support.case import assert_informative, assert_same
-from support.graphs import weighing_model
-from support.model_parts import leading_part
-from support.shared import random_input
+from support.models.graphs import weighing_model
+from support.models.model_parts import leading_part
+from support.oracles import onert
+from support.public_models import random_input
 
 
 def as_circle(content):
     return write_tflite(read_model(content)[0], circle=True)
 
 
-def codes_of(enumeration):
+def quantized_of(enumeration):
     return getattr(import_module(f"{circle.__name__}.{enumeration}"), enumeration)
 
 
@@ -58,7 +58,7 @@ def test_a_file_from_the_formats_own_builder():
 
 @pytest.mark.parametrize(("old", "new"), [(-2, 0), (-2, -2), (0, -2), (127, -2)])
 def test_circles_own_operators_are_refused_by_name(old, new):
-    assert codes_of("BuiltinOperator").INSTANCE_NORM == -2
+    assert quantized_of("BuiltinOperator").INSTANCE_NORM == -2
 
     def change(model):
         vars(model.operatorCodes[0]).update(deprecatedBuiltinCode=old, builtinCode=new)
@@ -70,9 +70,9 @@ def test_circles_own_operators_are_refused_by_name(old, new):
 @pytest.mark.parametrize(
     ("field", "value", "message"),
     [
-        ("type", codes_of("TensorType").UINT4, "tensors of type UINT4"),
-        ("type", codes_of("TensorType").GGML_Q4_0, "tensors of type GGML_Q4_0"),
-        ("compressionType", codes_of("CompressionType").HUFFMAN, "compressed tensors"),
+        ("type", quantized_of("TensorType").UINT4, "tensors of type UINT4"),
+        ("type", quantized_of("TensorType").GGML_Q4_0, "tensors of type GGML_Q4_0"),
+        ("compressionType", quantized_of("CompressionType").HUFFMAN, "compressed tensors"),
     ],
 )
 def test_circles_own_tensors_are_refused(field, value, message):
@@ -82,7 +82,7 @@ def test_circles_own_tensors_are_refused(field, value, message):
 
 def test_an_old_file_with_channels_first():
     old = import_module("circle_schema.v0_4.circle.Model").ModelT.InitFromPackedBuf(rebuilt())
-    old.subgraphs[0].dataFormat = codes_of("DataFormat").CHANNELS_FIRST
+    old.subgraphs[0].dataFormat = quantized_of("DataFormat").CHANNELS_FIRST
     builder = flatbuffers.Builder()
     builder.Finish(old.Pack(builder), b"CIR0")
     with pytest.raises(Unsupported, match="CHANNELS_FIRST"):

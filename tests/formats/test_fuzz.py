@@ -19,33 +19,33 @@ import numpy as np
 import pytest
 
 import bittrue
+from bittrue.api.selection import select
 from bittrue.formats import read_model
 from bittrue.runtime.executor import Executor
-from bittrue.runtime.loading import select
-from bittrue.runtime.pool import WorkerPool
+from bittrue.runtime.thread_pool import WorkerPool
 from support.case import assert_same
-from support.damage import altered, flipped
-from support.sound_models import NETWORKS, sound_model
+from support.models.damage import altered, flipped
+from support.models.valid import NETWORKS, sound_model
 
 SECONDS = float(os.environ.get("BITTRUE_TEST_FUZZ_SECONDS", 0))
 FIRST_SEED = int(os.environ.get("BITTRUE_TEST_FUZZ_SEED", 0))
 QUICK_SEEDS = 70
 DAMAGES_PER_SEED = 10
 CPU_SECONDS = 5
-MOST_BYTES = 2**27
+MAX_BYTES = 2**27
 # A damaged file may be a sound one for larger tensors. We load it, but do not run it.
-MOST_ELEMENTS, MOST_WORK = 2**18, 2**24
+MAX_ELEMENTS, MAX_WORK = 2**18, 2**24
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 @pytest.fixture(autouse=True)
 def _short_loops(monkeypatch):
-    monkeypatch.setattr("bittrue.runtime.control.LOOP_ITERATIONS", 20)
+    monkeypatch.setattr("bittrue.runtime.planning.control_flow.LOOP_ITERATIONS", 20)
 
 
 @contextmanager
-def bounded(most_bytes=MOST_BYTES):
+def bounded(most_bytes=MAX_BYTES):
     def give_up(*_):
         pytest.fail(f"it takes more than {CPU_SECONDS} s")
 
@@ -71,7 +71,8 @@ def values_for(spec, shape, high, rng):
 
 def results(content, backend):
     """For inputs of the stored shapes, and then with each free size one larger."""
-    graph, profile = read_model(content)
+    graph, file_format = read_model(content)
+    profile = file_format.default_profile
     executor = Executor(graph, select(profile, backend), WorkerPool(1))
     model, rng, answers = bittrue.Model(executor), np.random.default_rng(0), []
     for high, growth in ((2, 0), (256, 0), (256, 1)):
@@ -83,9 +84,9 @@ def results(content, backend):
         ]
         try:
             cost = executor.cost(shapes)
-            if sum(map(math.prod, shapes)) + cost.output_elements > MOST_ELEMENTS:
+            if sum(map(math.prod, shapes)) + cost.output_elements > MAX_ELEMENTS:
                 break
-            if cost.work > MOST_WORK:
+            if cost.work > MAX_WORK:
                 break
             pairs = zip(model.inputs, shapes, strict=True)
             feeds = {x.name: values_for(x, shape, high, rng) for x, shape in pairs}
@@ -98,7 +99,7 @@ def results(content, backend):
 def check_native_code(content, answers):
     try:
         # Compiling a copy reserves addresses for its operands, though it never touches them.
-        with bounded(MOST_BYTES if answers else math.inf):
+        with bounded(MAX_BYTES if answers else math.inf):
             compiled = results(content, "auto")
     except bittrue.Error:
         # It may notice a wrong constant sooner than the reference backend does.

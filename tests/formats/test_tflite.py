@@ -12,12 +12,12 @@ from bittrue import InvalidInput, InvalidModel, Quantization, Unsupported
 from bittrue.formats import read_model
 from bittrue.formats.tflite.schema import known_builtins
 from bittrue.formats.tflite.writer import write_tflite
-from support import litert
 from support.case import assert_close, assert_same
-from support.file_objects import packed, unpacked
-from support.graphs import GraphBuilder, pair_model, weighing_model
-from support.shared import model_bytes
-from support.sound_models import OPERATORS, operator_graph
+from support.models.file_objects import packed, unpacked
+from support.models.graphs import GraphBuilder, pair_model, weighing_model
+from support.models.valid import OPERATORS, operator_graph
+from support.oracles import litert
+from support.public_models import model_bytes
 
 ONE_TWO = {"x": np.int8([[1, 2]])}
 BUILTIN = schema.BuiltinOperator
@@ -35,7 +35,7 @@ def first_node(model):
     return model.subgraphs[0].operators[0]
 
 
-def first_code(model):
+def first_value(model):
     return model.operatorCodes[0]
 
 
@@ -66,9 +66,11 @@ def test_every_operator_survives_a_round_trip(circle):
         (written,), (read,) = graph.nodes, again.nodes
         assert (read.op, read.inputs) == (op, written.inputs)
         for name, value in written.attributes.items():
-            is_real = np.asarray(value).dtype.kind == "f"
+            is_float = np.asarray(value).dtype.kind == "f"
             stored = read.attributes[name]
-            assert np.array_equal(*(np.float32(x) if is_real else x for x in (stored, value))), name
+            assert np.array_equal(*(np.float32(x) if is_float else x for x in (stored, value))), (
+                name
+            )
         for old, new in zip(graph.tensors, again.tensors, strict=False):
             assert (new.name, new.dtype, new.shape) == (old.name, old.dtype, old.shape), op
             if old.quantization:
@@ -132,7 +134,7 @@ def test_a_bias_with_the_quantization_axis_of_its_weights():
 
 @pytest.mark.parametrize(("old", "new"), [(9, 0), (0, 9), (9, 9)])
 def test_the_operators_code_in_either_field(old, new):
-    assert_gives(changed(first_code, deprecatedBuiltinCode=old, builtinCode=new), ONE_TWO, [11])
+    assert_gives(changed(first_value, deprecatedBuiltinCode=old, builtinCode=new), ONE_TWO, [11])
 
 
 def test_data_after_the_flatbuffer():
@@ -225,7 +227,7 @@ def test_one_error_lists_every_unsupported_operator():
 @pytest.mark.parametrize(
     ("part", "fields", "message"),
     [
-        (first_code, {"builtinCode": 5000}, "builtin operator number 5000"),
+        (first_value, {"builtinCode": 5000}, "builtin operator number 5000"),
         (weights, {"type": 99}, "tensors of type number 99"),
         (weights, {"sparsity": schema.SparsityParametersT()}, "sparse tensors"),
         (weights, {"shape": [1] * 8 + [2]}, "rank above 8"),

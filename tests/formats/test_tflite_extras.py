@@ -12,10 +12,10 @@ import bittrue
 from bittrue.formats import read_model
 from bittrue.formats.tflite.custom import read_custom_options
 from bittrue.formats.tflite.writer import write_tflite
-from support import litert
-from support.graphs import GraphBuilder
-from support.recurrent_cases import MAKERS
-from support.stateful import add_count, add_loop, loop_model, loop_parts, streaming_model
+from support.cases.recurrent_cases import MAKERS
+from support.models.graphs import GraphBuilder
+from support.models.stateful import add_count, add_loop, loop_model, loop_parts, streaming_model
+from support.oracles import litert
 
 MODELS = {
     "variable": streaming_model,
@@ -38,7 +38,7 @@ def load_and_run(content):
         model.run({x.name: np.ones(x.shape, x.dtype) for x in model.inputs}, states=True)
 
 
-@mock.patch("bittrue.runtime.control.LOOP_ITERATIONS", 20)
+@mock.patch("bittrue.runtime.planning.control_flow.LOOP_ITERATIONS", 20)
 @pytest.mark.parametrize("name", MODELS)
 def test_damaged_models(name):
     content, ran = MODELS[name](), 0

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import bittrue
 from bittrue import Quantization, Tensor, TensorSpec
 from support.case import Case, assert_same, indexes
+from support.cases.random_cases import Draw
 from support.engines import ISAS, using
-from support.random_cases import Draw
 
 seeds = st.integers(0, 2**32 - 1)
 few = settings(max_examples=25, deadline=None, derandomize=True)

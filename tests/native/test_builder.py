@@ -10,11 +10,11 @@ from bittrue.native.builder import Builder
 from bittrue.native.builder.buffer import OutOfBounds
 from bittrue.native.driver import driver
 from bittrue.native.isa import available_isas, current_isa
-from bittrue.native.kernel import NativeTask
+from bittrue.native.program import lone_program
 from bittrue.native.routine import Source
 from support.case import assert_same
-from support.graphs import GraphBuilder
-from support.random_cases import Draw
+from support.cases.random_cases import Draw
+from support.models.graphs import GraphBuilder
 
 FLOATS = np.float32([0.49999997, -0.5, 2.5, -1.5, -0.0, 1e-45, 3e38, 8388609, 7, -7, 0.1])
 INTEGERS = np.int32([0, 1, -1, 7, -7, 2**31 - 1, -(2**31) + 1, 255, -129, 100, 6])
@@ -52,7 +52,7 @@ def test_vectors_compute_as_numpy_does(values, function):
     for offset, lanes in b.vectors(len(values), 8):
         b.output.store(offset, function(b.input().load(offset, lanes)))
     actual = np.empty_like(expected)
-    NativeTask(Source.of(b, call), current_isa()).run([values], [actual], range(1))
+    assert lone_program(Source.of(b, call), current_isa()).run([values, actual], 1)
     assert_same(actual, expected)
 
 

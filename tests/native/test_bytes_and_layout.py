@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from bittrue import Quantization, Tensor, TensorSpec
+from bittrue.api.run_op import prepare_op
 from bittrue.native.builder import Builder
 from bittrue.native.isa import Isa
-from bittrue.native.kernels.shortcuts import byte_form
-from bittrue.runtime.single import prepare_op
+from bittrue.native.kernels.elementwise.lookup import byte_form
 from native.test_guard_pages import guard_pages  # noqa: F401
 from support.case import Case, assert_informative, assert_same, indexes, spec, tensor
 from support.engines import ISAS, using

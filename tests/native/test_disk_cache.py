@@ -10,12 +10,12 @@ import pytest
 
 import bittrue
 from bittrue import Quantization, Tensor
-from bittrue.native import disk_cache, image
+from bittrue.native import compiled_graph, disk_cache
 from bittrue.native.driver import driver
-from support import litert
 from support.case import assert_same
+from support.cases.random_cases import Draw
 from support.engines import ISAS, using
-from support.random_cases import Draw
+from support.oracles import litert
 
 CASE = Draw("Conv2D", 1).case(depth=8, channels=9, activation="NONE")
 
@@ -29,7 +29,7 @@ def folder(monkeypatch, tmp_path):
 
 def compiles(case=CASE, profile=None):
     """Whether loading generated code. The result must be right either way."""
-    with mock.patch.object(image, "generate", wraps=image.generate) as generate:
+    with mock.patch.object(compiled_graph, "generate", wraps=compiled_graph.generate) as generate:
         model = bittrue.load(case.model(), profile)
     expected = case.run(profile) if profile else litert.run_case(case)
     assert_same(model.run(case.feeds)["output"], expected)
@@ -70,7 +70,7 @@ def test_all_that_decides_the_code_is_in_the_key(folder, monkeypatch):
         with using(name):
             compiles()
     assert len(list(folder.iterdir())) == 6 + len(ISAS)
-    with mock.patch.object(image, "target_name", return_value="another CPU"):
+    with mock.patch.object(compiled_graph, "target_name", return_value="another CPU"):
         assert compiles()
     assert not compiles()
     monkeypatch.setattr(disk_cache, "_version", lambda: b"another release")

@@ -6,10 +6,10 @@ import pytest
 import bittrue
 from bittrue import Quantization
 from native.test_guard_pages import guard_pages  # noqa: F401
-from support import litert
 from support.case import assert_informative, assert_same
 from support.engines import ISAS, using
-from support.graphs import GraphBuilder
+from support.models.graphs import GraphBuilder
+from support.oracles import litert
 
 RNG = np.random.default_rng(0)
 CODES = {"quantization": Quantization(0.5, -7)}
@@ -148,7 +148,7 @@ def test_reshapes_share_memory_unless_both_sides_are_the_callers(outputs, kernel
 def test_a_convolution_feeds_a_depthwise_one_through_a_ring(
     isa, shape, taps, first, second, is_guarded, monkeypatch, request
 ):
-    monkeypatch.setattr("bittrue.native.fusion._LEAST_RING_BYTES", 0)
+    monkeypatch.setattr("bittrue.native.fusion._MIN_LINE_BUFFER_BYTES", 0)
     if is_guarded:
         request.getfixturevalue("guard_pages")
     g, any_shape = GraphBuilder(), (1, 1, 1, 40)

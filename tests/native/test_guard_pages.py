@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 from support.case import assert_same
+from support.cases.random_cases import OPS, Draw
 from support.engines import ISAS, using
-from support.kernel_calls import run_kernels_with
-from support.random_cases import OPS, Draw
-from support.shared import ROOT
+from support.harness.kernel_calls import run_kernels_with
+from support.public_models import ROOT
 
 PAGE = mmap.PAGESIZE
 KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_int64, ctypes.c_int64)

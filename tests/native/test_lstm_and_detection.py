@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from bittrue import Tensor, Unsupported
-from bittrue.ops.detection import DetectionPostProcess
+from bittrue.ops.reduction.detection import DetectionPostProcess
 from native.test_guard_pages import guard_pages  # noqa: F401
 from ops.test_detection import at_anchors
 from ops.test_recurrent import SEQUENCE, changed, with_states
-from support import recurrent_cases, reduction_cases
 from support.case import assert_informative, assert_same, tensor
+from support.cases import recurrent_cases, reduction_cases
 from support.engines import ISAS, using
 
 pytestmark = [pytest.mark.usefixtures("guard_pages"), pytest.mark.parametrize("isa", ISAS)]

@@ -9,14 +9,14 @@ from bittrue.native import jit
 from bittrue.native.isa import Isa, available_isas
 from bittrue.native.isa.neon import NeonDot
 from bittrue.native.isa.vnni import Avx512Vnni, AvxVnni
-from native.weighted_cases import STRAINED
-from support import litert
-from support.arm import arm_machine, run_on_arm
 from support.case import assert_same
+from support.cases.random_cases import OPS, Draw
+from support.cases.weighted_cases import STRAINED
 from support.engines import SpelledOutVnni
-from support.random_cases import OPS, Draw
-from support.random_graphs import RandomGraph
-from support.shared import litert_bytes, model_bytes, random_input
+from support.harness.qemu_arm import arm_machine, run_on_arm
+from support.models.random_graphs import RandomGraph
+from support.oracles import litert
+from support.public_models import litert_bytes, model_bytes, random_input
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ class ModelledAvxVnni(SpelledOutVnni, AvxVnni):
 @pytest.mark.parametrize("name", STRAINED)
 def test_strained_sums_on_avx_vnni(name, monkeypatch):
     isa = available_isas().get("avx-vnni") or ModelledAvxVnni()
-    monkeypatch.setattr("bittrue.native.kernel.current_isa", lambda: isa)
+    monkeypatch.setattr("bittrue.native.backend.current_isa", lambda: isa)
     case = STRAINED[name]()
     assert_same(case.run(backend="native"), litert.run_case(case), case)
 
@@ -106,7 +106,7 @@ def test_each_set_compiles_to_its_instructions(
     def compile_elsewhere(source, _isa):
         raise Compiled(jit.compile_source(source, machine(), as_assembly=True))
 
-    monkeypatch.setattr("bittrue.native.kernel.current_isa", isa)
+    monkeypatch.setattr("bittrue.native.backend.current_isa", isa)
     monkeypatch.setattr("bittrue.native.routine.compile_object", compile_elsewhere)
     with pytest.raises(Compiled) as compiled:
         Draw(op, 0).case(depth=64, channels=64).run(backend="native")

@@ -42,7 +42,7 @@ def test_a_table_takes_vbmi_only_where_the_cpu_has_it(cpu, instruction, monkeypa
         raise Compiled(jit.compile_source(source, x86_machine(cpu), as_assembly=True))
 
     monkeypatch.setattr(Avx512Vnni, "has_vbmi", cpu == "icelake-server")
-    monkeypatch.setattr("bittrue.native.kernel.current_isa", Avx512Vnni)
+    monkeypatch.setattr("bittrue.native.backend.current_isa", Avx512Vnni)
     monkeypatch.setattr("bittrue.native.routine.compile_object", compile_elsewhere)
     with pytest.raises(Compiled, match=f"{instruction}.*%zmm"):
         HARD_SWISH.run(backend="native")

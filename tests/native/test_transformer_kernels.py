@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 from bittrue import Tensor, TensorSpec
-from bittrue.runtime.single import prepare_op
 from native.test_guard_pages import guard_pages  # noqa: F401
-from support.arm import run_on_arm
 from support.case import Case, assert_every_engine_gives, assert_same, indexes
 from support.engines import ISAS, using
+from support.harness.qemu_arm import run_on_arm
 
 pytestmark = pytest.mark.usefixtures("guard_pages")
 each_isa = pytest.mark.parametrize("isa", ISAS)
@@ -24,24 +23,10 @@ def reals(*shape, spread=1.0):
     return np.float32(rng.normal(0, spread, shape) * 2.0 ** rng.uniform(-3, 1, shape))
 
 
-def without_compiling(case, profile):
-    step = prepare_op(
-        case.op, case.inputs, [*case.outputs.values()], case.attributes, profile, "native"
-    )
-    task = step.kernel.resize_without_compiling(step.call)
-    outputs = [np.full(each.shape, 77, each.dtype) for each in step.call.outputs]
-    for part in reversed(range(task.parts)):
-        task.run([each.data for each in case.inputs], outputs, range(part, part + 1))
-    return case.results(dict(zip(case.outputs, outputs, strict=True)))
-
-
-def check(case, isa, profile=ORT, any_shape=True):
+def check(case, isa, profile=ORT):
     expected = case.run(profile)
     with using(isa) as backend:
         assert_same(case.run(profile, backend), expected, case)
-        if any_shape:
-            assert_same(without_compiling(case, profile), expected, f"For any shape: {case}")
-    return expected
 
 
 def product(a, b):

@@ -8,12 +8,13 @@ import pytest
 from bittrue.arithmetic.high_product import as_high_product
 from bittrue.arithmetic.rescale import double_rounded, requantize, split_flushing, upward_rounded
 from bittrue.native.isa.avx2 import Avx2
-from bittrue.native.kernels import convolution, direct, packing
+from bittrue.native.kernels.products import convolution
+from bittrue.native.kernels.products.gemm import loops, pack_weights
 from native.test_guard_pages import guard_pages  # noqa: F401
-from native.weighted_cases import STRAINED
-from support import litert
 from support.case import assert_informative, assert_same
+from support.cases.weighted_cases import STRAINED
 from support.engines import ISAS, using
+from support.oracles import litert
 
 
 @pytest.mark.parametrize("isa", ISAS)
@@ -39,12 +40,16 @@ def test_strained_sums_equal_litert(name, isa):
     ],
 )
 def test_the_cases_reach_every_way_on_avx2(name, way, monkeypatch):
-    monkeypatch.setattr("bittrue.native.kernel.current_isa", Avx2)
-    monkeypatch.setattr("bittrue.native.kernel.NativeTask", mock.Mock())
+    monkeypatch.setattr("bittrue.native.backend.current_isa", Avx2)
+    monkeypatch.setattr("bittrue.native.compiled_graph.compiled", lambda x, _: mock.Mock(x=[*x]))
     monkeypatch.setattr(convolution, "WinogradConvolution", winograd := mock.Mock())
-    monkeypatch.setattr(direct, "PackedWeights", packed := mock.Mock(wraps=packing.PackedWeights))
-    monkeypatch.setattr(packing, "_ExtraSteps", extra := mock.Mock(wraps=packing._ExtraSteps))
-    monkeypatch.setattr("bittrue.runtime.step.SizedStep.run", mock.Mock())
+    monkeypatch.setattr(
+        loops, "PackedWeights", packed := mock.Mock(wraps=pack_weights.PackedWeights)
+    )
+    monkeypatch.setattr(
+        pack_weights, "_ExtraSteps", extra := mock.Mock(wraps=pack_weights._ExtraSteps)
+    )
+    monkeypatch.setattr("bittrue.native.stage.Program", mock.Mock())
     STRAINED[name]().run(backend="native")
     assert way == ("Winograd" if winograd.called else (packed.call_args[0][3].depth, extra.called))
 

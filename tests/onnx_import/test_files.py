@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import bittrue
-from support import onnxruntime as oracle
-from support.onnx_models import NETWORKS, Net, feeds_for, inner_tensors, quantized
-from support.onnxruntime import onnx
-from support.server import serving
+from support.harness.server import serving
+from support.models.onnx_models import NETWORKS, Net, feeds_for, inner_tensors, quantized
+from support.oracles import onnxruntime as oracle
+from support.oracles.onnxruntime import onnx
 
 X = {"x": np.float32([[1, 2]])}
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import bittrue
-from support import onnxruntime as oracle
 from support.case import assert_same
-from support.onnx_models import Net
+from support.models.onnx_models import Net
+from support.oracles import onnxruntime as oracle
 
 
 def assert_equals_the_runtime(op, weigh, seed):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import bittrue
-from support import onnxruntime as oracle
-from support.onnx_models import Net
+from support.models.onnx_models import Net
+from support.oracles import onnxruntime as oracle
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """A dynamically quantized sentence encoder from Hugging Face, at any batch size and length."""
 
 import itertools
-import os
 import shutil
 
 import numpy as np
@@ -9,13 +8,13 @@ import pytest
 
 import bittrue
 from bittrue.native import jit
-from bittrue.runtime.stages import NativeStage
-from support import onnxruntime as oracle
-from support.onnxruntime import onnx
-from support.server import serving
+from bittrue.native.stage import NativeStage
+from support.harness.server import serving
+from support.oracles import onnxruntime as oracle
+from support.oracles.onnxruntime import onnx
+from support.public_models import downloaded
 
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-hub, tokenizers = pytest.importorskip("huggingface_hub"), pytest.importorskip("tokenizers")
+tokenizers = pytest.importorskip("tokenizers")
 
 SENTENCES = [
     "Hello.",
@@ -41,10 +40,7 @@ def batches():
 
 
 def download(name):
-    try:
-        return hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
-    except Exception as error:
-        pytest.skip(f"needs {name} of Xenova/all-MiniLM-L6-v2 from Hugging Face: {error!r:.200}")
+    return downloaded("Xenova/all-MiniLM-L6-v2", name)
 
 
 @pytest.fixture(scope="module")

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 import bittrue
-from bittrue.formats.onnx.reader import lowerings
-from support.onnxruntime import onnx
+from bittrue.formats.onnx.reader import converters
+from support.oracles.onnxruntime import onnx
 
 # ONNX's cases feed these at run time. They decide a shape, so here they become initializers.
 SHAPING_FROM = {
     **dict.fromkeys(("ConstantOfShape", "Range"), 0),
     **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Split", "Slice"), 1),
     **dict.fromkeys(("Pad", "Resize", "TopK", "Dropout"), 1),
-    **{op: 1 for op in lowerings() if op.startswith("Reduce")},
+    **{op: 1 for op in converters() if op.startswith("Reduce")},
 }
 
 # A case with any other datatype may be refused: 4-bit and 8-bit floats, strings, sequences and
@@ -43,7 +43,7 @@ DIFFERENT = {
     "logsoftmax_small_log_probability_float32": "the sum is rounded before its logarithm",
 }
 
-CLAIMED = sorted(op for op in lowerings() if "." not in op)
+CLAIMED = sorted(op for op in converters() if "." not in op)
 
 
 @cache

@@ -5,7 +5,7 @@ import pytest
 
 import bittrue
 from bittrue.formats import read_model
-from support.onnx_models import Net, as_fused, inner_tensors
+from support.models.onnx_models import Net, as_fma, inner_tensors
 
 
 def pair(net, x, scale=0.05, zero_point=120, dtype=np.uint8):
@@ -65,7 +65,7 @@ GRAPHS = {
 def test_group(name, tmp_path):
     net = Net()
     source = net.model(GRAPHS[name](net, net.input("x", (1, 4, 8, 8))))
-    reference, feeds = as_fused(source, tmp_path), {"x": net.random(1, 4, 8, 8)}
+    reference, feeds = as_fma(source, tmp_path), {"x": net.random(1, 4, 8, 8)}
     content = source.SerializeToString()
     ((output, actual),) = bittrue.load(content, backend="reference").run(feeds).items()
     assert len(np.unique(actual)) > 10

@@ -8,10 +8,10 @@ import pytest
 import bittrue
 from bittrue.formats import read_model
 from bittrue.native import jit
-from support import onnxruntime as oracle
-from support.onnx_models import NETWORKS, as_fused, feeds_for, inner_tensors, quantized
-from support.onnxruntime import onnx
-from support.shared import shared
+from support.models.onnx_models import NETWORKS, as_fma, feeds_for, inner_tensors, quantized
+from support.oracles import onnxruntime as oracle
+from support.oracles.onnxruntime import onnx
+from support.public_models import shared
 
 
 def assert_same_integers(trace, expected, least):
@@ -40,7 +40,7 @@ def assert_same_outputs(actual, expected, tolerance=0.0):
 def test_public_model_equals_the_runtime_in_every_integer_tensor(name, spread, least, tmp_path):
     path = shared(f"models/{name}/model.onnx")
     source, model = onnx.load(path), bittrue.load(path)
-    reference = as_fused(source, tmp_path) if name.endswith("qdq") else source
+    reference = as_fma(source, tmp_path) if name.endswith("qdq") else source
     assert model.profile == "onnxruntime"
     for seed in range(3):
         feeds = {key: spread * x for key, x in feeds_for(source, seed).items()}
@@ -74,7 +74,7 @@ def test_statically_quantized_network(network, form, tmp_path):
     source = quantized(NETWORKS[network](), tmp_path, *form)
     # The QOperator form leaves a ConvTranspose between pairs, whose weights the runtime quantizes.
     is_rewritten = form[0] == "QDQ" or network == "segmenter"
-    reference = as_fused(source, tmp_path) if is_rewritten else source
+    reference = as_fma(source, tmp_path) if is_rewritten else source
     backend = "auto" if form in (FORMS[0], FORMS[-1]) else "reference"
     model, feeds = bittrue.load(source.SerializeToString(), backend=backend), feeds_for(source, 9)
     expected = inner_tensors(reference, feeds)

@@ -5,10 +5,10 @@ import pytest
 
 import bittrue
 from bittrue import InvalidInput, LimitExceeded, Tensor, TensorSpec
-from support import litert
 from support.case import Case, assert_same
-from support.reduction_cases import DATATYPES, MAKERS
-from support.shared import model_bytes, random_input, real_input
+from support.cases.reduction_cases import DATATYPES, MAKERS
+from support.oracles import litert
+from support.public_models import model_bytes, random_input, recorded_input
 
 OP = "DetectionPostProcess"
 
@@ -91,7 +91,7 @@ def test_ssd_mobilenet():
     content = model_bytes("ssd_mobilenet_v1_uint8")
     model = bittrue.load(content)
     (spec,) = model.inputs
-    for values in (random_input(spec, 0), *(real_input(spec, number) for number in range(3))):
+    for values in (random_input(spec, 0), *(recorded_input(spec, number) for number in range(3))):
         feeds = {spec.name: values}
         actual, expected = (
             list(model.run(feeds).values()),

@@ -5,8 +5,7 @@ import pytest
 
 import bittrue
 from bittrue import InvalidInput, Tensor, TensorSpec, Unsupported
-from bittrue.arithmetic import int16_curves
-from support import litert
+from bittrue.arithmetic.elementwise import int16_tanh_logistic
 from support.case import (
     Case,
     assert_close,
@@ -16,13 +15,14 @@ from support.case import (
     spec,
     tensor,
 )
-from support.elementwise_cases import (
+from support.cases.elementwise_cases import (
     CASTABLE,
     DATATYPES,
     FLOAT_TOLERANCES,
     MAKERS,
     with_special_floats,
 )
+from support.oracles import litert
 
 TYPES = {op: DATATYPES[op] for op in MAKERS}
 EVERY_INT16 = np.arange(-(2**15), 2**15, dtype=np.int16)
@@ -78,9 +78,12 @@ def test_int16_curves_on_every_code(op, scale):
 @pytest.mark.parametrize("integer_bits", range(7))
 def test_series_follow_the_true_curves(integer_bits):
     real = EVERY_INT16 / 2 ** (15 - integer_bits)
-    assert np.abs(int16_curves.tanh(EVERY_INT16, integer_bits) - 2**15 * np.tanh(real)).max() < 13
+    assert (
+        np.abs(int16_tanh_logistic.tanh(EVERY_INT16, integer_bits) - 2**15 * np.tanh(real)).max()
+        < 13
+    )
     logistic = 2**15 / (1 + np.exp(-real))
-    assert np.abs(int16_curves.logistic(EVERY_INT16, integer_bits) - logistic).max() < 7
+    assert np.abs(int16_tanh_logistic.logistic(EVERY_INT16, integer_bits) - logistic).max() < 7
 
 
 @pytest.mark.parametrize("output_scale", [0.02, 0.3, 9.0])

@@ -10,9 +10,9 @@ pytest.importorskip("ai_edge_litert")
 import bittrue
 from bittrue import Tensor, TensorSpec
 from bittrue.formats.tflite.writer import write_tflite
-from support import litert
 from support.case import Case, assert_every_engine_gives, assert_same, spec, tensor
-from support.movement_cases import ANY_TYPE, LITERT_DATATYPES, MAKERS, decoding_lookup, ints
+from support.cases.movement_cases import ANY_TYPE, LITERT_DATATYPES, MAKERS, decoding_lookup, ints
+from support.oracles import litert
 
 # These take only the datatypes that LiteRT does.
 TYPED = ("Bitcast", "ScatterNd", "BroadcastArgs", "Range")

@@ -5,11 +5,11 @@ import pytest
 
 import bittrue
 from bittrue import Tensor, TensorSpec
+from bittrue.api.run_op import prepare_op, run_prepared
 from bittrue.limits import Limits
-from bittrue.runtime.pool import WorkerPool
-from bittrue.runtime.single import prepare_op, run_prepared
+from bittrue.runtime.thread_pool import WorkerPool
 from support.case import Case, assert_same
-from support.movement_cases import MAKERS, ints
+from support.cases.movement_cases import MAKERS, ints
 
 ROWS = np.arange(12).reshape(3, 4)
 INT32 = TensorSpec("int32")

@@ -8,9 +8,9 @@ import pytest
 import bittrue
 from bittrue import Tensor
 from bittrue.formats.tflite.writer import write_tflite
-from support import litert
 from support.case import Case, assert_close, assert_every_engine_gives, assert_same, spec, tensor
-from support.product_cases import DTYPES, make
+from support.cases.product_cases import DTYPES, make
+from support.oracles import litert
 
 FORMS = [(op, dtype) for op, dtypes in DTYPES.items() for dtype in dtypes]
 INTEGER_FORMS = [form for form in FORMS if form[1] not in ("hybrid", "float32")]

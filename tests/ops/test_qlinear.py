@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from bittrue import Error, InvalidInput, LimitExceeded, Tensor, Unsupported
+from bittrue.api.run_op import prepare_op
 from bittrue.native import jit
-from bittrue.native.kernels import direct
-from bittrue.runtime.single import prepare_op
+from bittrue.runtime.planning.stages import make_stages
+from bittrue.runtime.thread_pool import WorkerPool
 from support.case import assert_same
+from support.cases.qlinear_cases import DTYPES, NodeCase, codes, make
 from support.engines import ISAS, using
-from support.qlinear_cases import DTYPES, NodeCase, codes, make
 
 i8, u8, f32 = np.int8, np.uint8, np.float32
 ONE = f32(1)
@@ -78,68 +79,17 @@ def exact_product(a, b, a_zero_point, b_zero_point):
     return ((a.astype(np.int64) - a_zero_point) @ (b.astype(np.int64) - b_zero_point)).astype("i4")
 
 
-@pytest.mark.parametrize("engine", ISAS)
-@pytest.mark.parametrize(
-    ("a_dtype", "b_dtype", "depth", "columns", "zero_points"),
-    [
-        ("u1", "i1", 67, 83, 0),
-        ("i1", "i1", 4, 64, 0),
-        ("i1", "u1", 1, 3, 1),
-        ("u1", "u1", 30, 17, 17),
-    ],
-)
-def test_one_integer_product_serves_any_rows(engine, a_dtype, b_dtype, depth, columns, zero_points):
-    rng = np.random.default_rng(depth)
-    b = codes(rng, b_dtype, (depth, columns))
-    b_zero_point = codes(rng, b_dtype, zero_points) if zero_points else np.zeros((), b_dtype)
-    first = [codes(rng, a_dtype, (1, depth)), b, codes(rng, a_dtype), b_zero_point]
-    with using(engine) as backend:
-        step = prepare_op("MatMulInteger", list(map(Tensor, first)), None, None, None, backend)
-    step.resize(step.call, without_compiling=True)
-    with (
-        mock.patch.object(jit, "compile_source", side_effect=AssertionError("compiled again")),
-        mock.patch.object(direct, "PackedWeights", side_effect=AssertionError("packed again")),
-    ):
-        for shape in [(), (0,), (11,), (12,), (13,), (2, 31)]:
-            a, a_zero_point = codes(rng, a_dtype, (*shape, depth)), codes(rng, a_dtype)
-            operands = (replace(step.call.input, shape=a.shape, data=None), *step.call.inputs[1:])
-            call = replace(step.call, inputs=operands).with_output_shapes([(*shape, columns)])
-            task, result = step.resize(call, True).task, np.zeros(call.output.shape, np.int32)
-            inputs = [a, b, a_zero_point, b_zero_point]
-            for share in (range(1, task.parts), range(1)):
-                task.run(inputs, [result], share)
-            assert_same(result, exact_product(*inputs), shape)
-
-
 def test_weights_of_one_shape_share_their_code():
     rng = np.random.default_rng(0)
-    a, steps = codes(rng, "u1", (3, 21)), []
+    a, stages = codes(rng, "u1", (3, 21)), []
     with mock.patch.object(jit, "compile_source", wraps=jit.compile_source) as compiler:
         for _ in range(3):
             b, result = codes(rng, "i1", (21, 37)) >> 2, np.zeros((3, 37), np.int32)
-            steps.append(
-                prepare_op("MatMulInteger", [Tensor(a), Tensor(b)], None, {}, None, "native")
-            )
-            steps[-1].resize(steps[-1].call, True).task.run([a, b], [result], range(1))
+            step = prepare_op("MatMulInteger", [Tensor(a), Tensor(b)], None, {}, None, "native")
+            stages += make_stages([step], None)
+            stages[-1][1].run({2: result[None]}, 1, WorkerPool(1))
             assert_same(result, exact_product(a, b, 0, 0))
     assert compiler.call_count == 1
-
-
-@pytest.mark.parametrize("engine", ISAS)
-def test_dynamic_quantization_for_any_shape_compiles_once(engine):
-    def run(case):
-        (x,) = case.inputs
-        step = prepare_op(case.op, [Tensor(x)], None, {}, None, backend)
-        results = [np.empty(each.shape, each.dtype) for each in step.call.outputs]
-        step.resize(step.call, without_compiling=True).task.run([x], results, range(1))
-        return results
-
-    first, *others = (make("DynamicQuantizeLinear", seed, "uint8") for seed in range(12))
-    with using(engine) as backend:
-        run(first)
-        with mock.patch.object(jit, "compile_source", side_effect=AssertionError("compiled again")):
-            for case in others:
-                assert_same(run(case), case.run(), case)
 
 
 X, IMAGE = i8([[1, 2, 3], [4, 5, 6]]), np.ones((1, 2, 4, 4), i8)

@@ -8,9 +8,9 @@ import pytest
 import bittrue
 from bittrue import InvalidInput, LimitExceeded, Tensor, TensorSpec, Unsupported
 from bittrue.formats.tflite.writer import write_tflite
-from support import litert
 from support.case import assert_close, assert_informative, assert_same, tensor
-from support.recurrent_cases import FLOATS, MAKERS
+from support.cases.recurrent_cases import FLOATS, MAKERS
+from support.oracles import litert
 
 KINDS = [(op, t) for op in MAKERS for t in ("int8", *FLOATS) if (t, "RNN" in op) != ("int8", True)]
 SEQUENCE = "UnidirectionalSequenceLSTM"

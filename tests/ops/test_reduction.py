@@ -5,7 +5,6 @@ import pytest
 
 import bittrue
 from bittrue import InvalidInput, LimitExceeded, Tensor, TensorSpec, Unsupported
-from support import litert
 from support.case import (
     Case,
     assert_close,
@@ -16,11 +15,12 @@ from support.case import (
     spec,
     tensor,
 )
-from support.reduction_cases import DATATYPES, MAKERS
+from support.cases.reduction_cases import DATATYPES, MAKERS
+from support.oracles import litert
 
 FLOAT32, INT32 = TensorSpec("float32"), TensorSpec("int32")
 PROBABILITIES = spec(1 / 32768, 0, "int16")
-WIDE_PROBABILITIES = spec(1 / 65536, -32768, "int16")
+INT16_PROBABILITIES = spec(1 / 65536, -32768, "int16")
 COVERED = [(op, each) for op in DATATYPES if op != "DetectionPostProcess" for each in DATATYPES[op]]
 NATIVE = {
     **dict.fromkeys(("Mean", "Sum", "Softmax"), ("int8", "uint8", "int16")),
@@ -40,7 +40,7 @@ def reals(values):
     return Tensor(np.asarray(values, np.float32))
 
 
-def random_codes(shape, dtype):
+def random_quantized(shape, dtype):
     limits = np.iinfo(dtype)
     return np.random.default_rng(0).integers(limits.min, limits.max + 1, shape)
 
@@ -84,7 +84,7 @@ def test_native_kernels(op, dtype):
 @pytest.mark.parametrize("op", ["Sum", "ReduceMin"])
 @pytest.mark.parametrize(("shape", "axes"), [((3, 2, 77), [0, 2]), ((2, 5, 70), [1]), ((64,), [0])])
 def test_vectors_along_kept_and_reduced_axes(op, shape, axes):
-    values = tensor(random_codes(shape, "int16"), dtype="int16")
+    values = tensor(random_quantized(shape, "int16"), dtype="int16")
     output = spec(32 if op == "Sum" else 1, dtype="int16")
     case = Case(op, [values, indexes(axes)], output)
     assert_every_engine_gives(case, litert.run_case(case))
@@ -95,7 +95,7 @@ def test_vectors_along_kept_and_reduced_axes(op, shape, axes):
 def test_the_first_extreme_code_wins(op, dtype, length):
     limits = np.iinfo(dtype)
     codes = np.clip(
-        2 * random_codes((40, length), "int8") + limits.min + 128, limits.min, limits.max
+        2 * random_quantized((40, length), "int8") + limits.min + 128, limits.min, limits.max
     )
     case = Case(op, [tensor(codes, dtype=dtype), indexes(1)], INT32, {"output_type": "int32"})
     assert_every_engine_gives(case, litert.run_case(case))
@@ -154,13 +154,13 @@ def test_int16_softmax_over_its_whole_tables(scale):
 def test_log_softmax_near_its_cutoff(dtype, scale):
     output = spec(1 / 16, np.iinfo(dtype).max, dtype)
     for shape in ((20_000, 3), (300, 200), (4, 4000)):
-        check(Case("LogSoftmax", [tensor(random_codes(shape, dtype), scale, 0, dtype)], output))
+        check(Case("LogSoftmax", [tensor(random_quantized(shape, dtype), scale, 0, dtype)], output))
 
 
 @pytest.mark.parametrize(("dtype", "middle"), [("int8", 0), ("uint8", 128)])
 def test_l2_normalization_from_no_length_to_a_long_one(dtype, middle):
     pairs = np.mgrid[-128:128, -128:128].reshape(2, -1).T + middle
-    for codes in (pairs, random_codes((50, 30), dtype), random_codes((3, 100_000), dtype)):
+    for codes in (pairs, random_quantized((50, 30), dtype), random_quantized((3, 100_000), dtype)):
         case = Case(
             "L2Normalization", [tensor(codes, 1, middle, dtype)], spec(1 / 128, middle, dtype)
         )
@@ -170,7 +170,7 @@ def test_l2_normalization_from_no_length_to_a_long_one(dtype, middle):
 def test_sums_that_would_overflow_the_runtimes():
     equal = np.zeros(2**13)
     assert_every_engine_gives(
-        Case("Softmax", [tensor(equal)], WIDE_PROBABILITIES), [8 - 2**15] * 2**13
+        Case("Softmax", [tensor(equal)], INT16_PROBABILITIES), [8 - 2**15] * 2**13
     )
     # log(2^-13) is -144.2 sixteenths.
     assert_same(Case("LogSoftmax", [tensor(equal)], spec(1 / 16, 127)).run(), [127 - 144] * 2**13)
@@ -188,7 +188,7 @@ def test_fixed_point_resize_stops_at_the_edge():
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_a_large_resize(dtype):
-    image = tensor(random_codes((1, 33, 33, 5), dtype), dtype=dtype)
+    image = tensor(random_quantized((1, 33, 33, 5), dtype), dtype=dtype)
     inputs = [image, indexes([257, 129])]
     check(Case("ResizeBilinear", inputs, spec(dtype=dtype), {"align_corners": True}))
 
@@ -216,7 +216,7 @@ REFUSALS = [
     (Case("LogSoftmax", [ROWS], spec()), InvalidInput, "1/16 and 127"),
     (Case("L2Normalization", [ROWS], spec()), InvalidInput, "1/128 and 0"),
     (Case("Softmax", [tensor([1], 1, 3, "int16")], PROBABILITIES), Unsupported, "zero point 3"),
-    (Case("Softmax", [tensor([1], dtype="int16")], WIDE_PROBABILITIES), InvalidInput, "1/32768"),
+    (Case("Softmax", [tensor([1], dtype="int16")], INT16_PROBABILITIES), InvalidInput, "1/32768"),
 ]
 
 

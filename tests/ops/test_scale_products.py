@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from support import litert
 from support.case import Case, assert_same, indexes, spec, tensor
+from support.oracles import litert
 
 # A tie when 8-bit sums are halved, and one when a multiplier is cut to 16 bits for int16.
 TIES = {"int8": 0.5, "uint8": 0.5, "int16": 28404.5 / 2**15}

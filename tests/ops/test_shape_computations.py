@@ -6,12 +6,12 @@ import pytest
 pytest.importorskip("ai_edge_litert")
 
 import bittrue
+from bittrue.api.selection import select
 from bittrue.formats.tflite.reader import read_tflite
-from bittrue.runtime.loading import select
-from bittrue.runtime.prepare import PreparedGraph
-from support import litert
+from bittrue.runtime.planning.prepare import PreparedGraph
 from support.case import assert_same
-from support.graphs import GraphBuilder
+from support.models.graphs import GraphBuilder
+from support.oracles import litert
 
 INT32 = {"dtype": "int32", "quantization": None}
 

@@ -2,11 +2,17 @@ import numpy as np
 import pytest
 
 from bittrue import Quantization
-from support.browser import chromium, watched_page
-from support.graphs import GraphBuilder, echo_model, pair_model, weighing_model, write_repository
-from support.page import DEMO, MARKUP, MARKUP_MODEL
+from support.harness.browser import chromium, watched_page
+from support.harness.page import DEMO, MARKUP, MARKUP_MODEL
+from support.harness.server import Server
+from support.models.graphs import (
+    GraphBuilder,
+    echo_model,
+    pair_model,
+    weighing_model,
+    write_repository,
+)
 from support.programs import program
-from support.server import Server
 
 
 def mirror_model(shape, dtype="int8", quantization=None):

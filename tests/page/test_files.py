@@ -6,9 +6,9 @@ import zipfile
 
 import pytest
 
+from support.harness.server import assert_refused, serving
 from support.programs import output_of
-from support.server import assert_refused, serving
-from support.shared import ROOT
+from support.public_models import ROOT
 
 WEB = ROOT / "service/bittrue_service/web"
 FILES = {path.relative_to(WEB).as_posix(): path for path in WEB.rglob("*.*")}

@@ -6,9 +6,19 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from playwright.sync_api import expect
 
-from support.browser import watched_page
-from support.page import MARKUP, MARKUP_MODEL, alert, choose, press, rows, settle, values, visit
-from support.server import Server
+from support.harness.browser import watched_page
+from support.harness.page import (
+    MARKUP,
+    MARKUP_MODEL,
+    alert,
+    choose,
+    press,
+    rows,
+    settle,
+    values,
+    visit,
+)
+from support.harness.server import Server
 
 
 @contextmanager

@@ -12,13 +12,13 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from bittrue import Quantization, TensorSpec
-from bittrue_service.cli.images import Layout, guess_mapping
+from bittrue_service.tensor_files.images import Layout, guess_mapping
 from bittrue_service.wire.datatypes import NAMES
-from support.browser import watched_page
-from support.graphs import write_repository
-from support.page import alert, choose, npy, press, rows, saved, settle, values, visit
-from support.server import Server
-from support.shared import model_bytes, shared
+from support.harness.browser import watched_page
+from support.harness.page import alert, choose, npy, press, rows, saved, settle, values, visit
+from support.harness.server import Server
+from support.models.graphs import write_repository
+from support.public_models import model_bytes, shared
 
 GRID = np.array([[[-128, -3, 0], [5, 44, 127]]], np.int8)
 REAL = (GRID - np.float32(1)) * np.float32(0.5)

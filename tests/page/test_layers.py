@@ -8,8 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 import bittrue
-from support.graphs import write_repository
-from support.page import DEMO, alert, choose, npy, press, rows, saved, settle, visit
+from support.harness.page import DEMO, alert, choose, npy, press, rows, saved, settle, visit
+from support.models.graphs import write_repository
 from support.programs import output_of
 
 IMAGE = {"image": np.random.default_rng(0).integers(0, 17, (1, 8, 8, 1), np.int8)}

@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from support.page import alert, press, rows, settle, visit
+from support.harness.page import alert, press, rows, settle, visit
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,6 @@ import pytest
 import bittrue
 from bittrue import InvalidInput, LimitExceeded, Quantization, Tensor, TensorSpec, Unsupported
 from bittrue.formats.tflite.writer import write_tflite
-from support import armnn
-from support.byte_cases import BYTES, WEIGHTED_SUMS, every_pair, middle
 from support.case import (
     Case,
     assert_every_engine_gives,
@@ -18,9 +16,11 @@ from support.case import (
     spec,
     tensor,
 )
-from support.model_parts import leading_part
-from support.random_cases import Draw
-from support.shared import model_bytes, random_input, real_input
+from support.cases.byte_cases import BYTES, WEIGHTED_SUMS, every_pair, middle
+from support.cases.random_cases import Draw
+from support.models.model_parts import leading_part
+from support.oracles import armnn
+from support.public_models import model_bytes, random_input, recorded_input
 
 NATIVE_OPS = ("Add", "Sub", "Mul", "MaxPool2D", "Quantize", "Dequantize")
 
@@ -137,7 +137,7 @@ def test_public_models(name, until):
     content, output = leading_part(name, until)
     model = bittrue.load(model_bytes(name), profile="armnn,litert")
     (source,) = model.inputs
-    feeds = [{source.name: make(source, 0)} for make in (random_input, real_input)]
+    feeds = [{source.name: make(source, 0)} for make in (random_input, recorded_input)]
     for each, outputs in zip(feeds, armnn.run([(content, each) for each in feeds]), strict=True):
         assert_informative(outputs[output])
         assert_same(model.trace(each)[output], outputs[output], output)
@@ -154,9 +154,9 @@ def test_nan_is_an_error_wherever_it_lies(size, backend):
 
 def test_nan_is_an_error_inside_a_model(backend):
     graph = Case("Quantize", [Tensor(np.float32([0, 0]))], spec(0.5)).graph()
-    to_real = replace(graph.nodes[0], op="Dequantize", inputs=(1,), outputs=(2,))
+    to_float32 = replace(graph.nodes[0], op="Dequantize", inputs=(1,), outputs=(2,))
     tensors = (*graph.tensors, TensorSpec("float32", None, (2,), "real"))
-    graph = replace(graph, tensors=tensors, nodes=(*graph.nodes, to_real), outputs=(2,))
+    graph = replace(graph, tensors=tensors, nodes=(*graph.nodes, to_float32), outputs=(2,))
     model = bittrue.load(write_tflite(graph), profile="armnn", backend=backend)
     with pytest.raises(InvalidInput, match=r"'input0' holds nan at \[1\]"):
         model.run({"input0": np.float32([1, np.nan])})

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from support import litert
 from support.case import Case, assert_every_engine_gives, spec, tensor
+from support.oracles import litert
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])

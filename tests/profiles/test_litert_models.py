@@ -5,17 +5,25 @@ from functools import cache
 import pytest
 
 import bittrue
-from support import litert
 from support.case import assert_same
-from support.file_objects import packed, unpacked
-from support.shared import TFLITE_MODELS, litert_bytes, model_bytes, random_input, real_input
+from support.models.file_objects import packed, unpacked
+from support.oracles import litert
+from support.public_models import (
+    TFLITE_MODELS,
+    litert_bytes,
+    model_bytes,
+    random_input,
+    recorded_input,
+)
 
 # To save time, the others get fewer inputs and only this CPU's best instruction set.
 ON_EVERY_ENGINE, OTHERS = TFLITE_MODELS[:8], TFLITE_MODELS[8:]
 
 
 def traces(name, spec, count):
-    inputs = [make(spec, number) for make in (random_input, real_input) for number in range(count)]
+    inputs = [
+        make(spec, number) for make in (random_input, recorded_input) for number in range(count)
+    ]
     return [(each, litert.trace(litert_bytes(name), {spec.name: each})) for each in inputs]
 
 
@@ -65,7 +73,9 @@ def test_states_over_several_runs(name):
 
     model, states = bittrue.load(model_bytes(name)), {}
     (spec,) = model.inputs
-    feeds = [{spec.name: make(spec, n)} for n in range(3) for make in (random_input, real_input)]
+    feeds = [
+        {spec.name: make(spec, n)} for n in range(3) for make in (random_input, recorded_input)
+    ]
     in_turn = litert.run_in_turn(with_outputs(model_bytes(name), with_variables), feeds)
     for each, expected in zip(feeds, in_turn, strict=True):
         results = model.run(each | states, states=True)
@@ -78,13 +88,13 @@ def test_states_over_several_runs(name):
 @pytest.mark.parametrize("backend", ["reference", "auto"])
 def test_the_person_detector_that_litert_refuses_equals_tflite_micro(backend):
     # Imported here, since it skips the test without the package.
-    from support import tflite_micro
+    from support.oracles import tflite_micro
 
     content = model_bytes("person_detect_int8")
     exposed = with_outputs(content, lambda graph: [node.outputs[0] for node in graph.operators])
     model = bittrue.load(content, profile="tflite-micro", backend=backend)
     (spec,) = model.inputs
-    for values in (make(spec, n) for make in (random_input, real_input) for n in range(2)):
+    for values in (make(spec, n) for make in (random_input, recorded_input) for n in range(2)):
         feeds = {spec.name: values}
         traced = list(model.trace(feeds).values())
         assert_same(traced, tflite_micro.run(exposed, [values], len(traced)))

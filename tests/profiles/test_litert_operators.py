@@ -5,7 +5,6 @@ import pytest
 
 import bittrue
 from bittrue import Quantization, Tensor, TensorSpec
-from support import litert
 from support.case import (
     Case,
     assert_every_engine_gives,
@@ -15,9 +14,10 @@ from support.case import (
     spec,
     tensor,
 )
-from support.random_cases import CHANNELS, OPS, Draw
+from support.cases.random_cases import CHANNELS, OPS, Draw
+from support.oracles import litert
 
-EVERY_CODE = np.arange(-128, 128)
+EVERY_VALUE = np.arange(-128, 128)
 
 
 def check(case):
@@ -70,7 +70,7 @@ def test_an_image_of_many_bands(op):
 @pytest.mark.parametrize("output_scale", [0.3, 0.75, 1, 2, 4, 8, 3, 6, 1000])
 @pytest.mark.parametrize("op", ["Conv2D", "DepthwiseConv2D", "FullyConnected"])
 def test_every_small_total_at_ratios_with_ties(op, output_scale):
-    values = EVERY_CODE.reshape((256, 1) if op == "FullyConnected" else (1, 16, 16, 1))
+    values = EVERY_VALUE.reshape((256, 1) if op == "FullyConnected" else (1, 16, 16, 1))
     weights = np.full((1,) * values.ndim, 100 if output_scale > 100 else 1)
     inputs = [tensor(values), tensor(weights), tensor([0], dtype="int32")]
     check(Case(op, inputs, spec(output_scale, 3)))
@@ -107,7 +107,7 @@ def test_the_largest_products_do_not_saturate_on_the_way(code):
 )
 @pytest.mark.parametrize("op", ["Add", "Sub", "Mul"])
 def test_every_pair_of_codes(op, scales):
-    first, second = np.meshgrid(EVERY_CODE, EVERY_CODE)
+    first, second = np.meshgrid(EVERY_VALUE, EVERY_VALUE)
     output_scale = scales[0] * scales[1] * scales[2] * 128 if op == "Mul" else scales[2]
     output_scale = max(output_scale, 60 * scales[0] * scales[1]) if op == "Mul" else output_scale
     inputs = [tensor(first, scales[0], 3), tensor(second, scales[1], -7)]
@@ -117,7 +117,7 @@ def test_every_pair_of_codes(op, scales):
 def test_the_ratio_of_mul_has_the_runtimes_precision():
     """A ratio taken in float32 and one in float64 part only on a few of all 65,536 pairs."""
     rng = np.random.default_rng(0)
-    first, second = np.meshgrid(EVERY_CODE, EVERY_CODE)
+    first, second = np.meshgrid(EVERY_VALUE, EVERY_VALUE)
     for scales in rng.uniform(0.01, 0.03, (150, 3)):
         inputs = [tensor(first, scales[0], -128), tensor(second, scales[1], -100)]
         case = Case("Mul", inputs, spec(scales[2] * 4, -128))
@@ -127,7 +127,7 @@ def test_the_ratio_of_mul_has_the_runtimes_precision():
 @pytest.mark.parametrize("scale", [0.004, 0.03, 0.11, 0.9, 20.0])
 def test_softmax_of_every_distance(scale):
     """Rows of three reach the rare totals at which a float softmax rounds the other way."""
-    rows = np.stack([np.full((256, 256), 127), *np.meshgrid(EVERY_CODE, EVERY_CODE)], -1)
+    rows = np.stack([np.full((256, 256), 127), *np.meshgrid(EVERY_VALUE, EVERY_VALUE)], -1)
     case = Case("Softmax", [tensor(rows, scale)], spec(1 / 256, -128))
     assert_every_engine_gives(case, litert.run_case(case))
 
@@ -149,7 +149,7 @@ def test_average_ties_and_borders(filter_size):
 @pytest.mark.parametrize("activation", ["RELU", "RELU1", "RELU6"])
 @pytest.mark.parametrize("scale", [0.4, 2 / 7, 12 / 35, 0.01])
 def test_activation_limits_on_ties(activation, scale):
-    inputs = [tensor(EVERY_CODE, scale), tensor([0], scale)]
+    inputs = [tensor(EVERY_VALUE, scale), tensor([0], scale)]
     check(Case("Add", inputs, spec(scale, -9), {"activation": activation}))
 
 

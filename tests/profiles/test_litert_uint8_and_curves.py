@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import bittrue
-from support import litert
 from support.case import assert_every_engine_gives, assert_informative, assert_same
-from support.random_cases import MOVEMENT_OPS, OPS, Draw
-from support.shared import model_bytes, real_input
-from support.sweeps import BYTES, WEIGHTED_SUMS, Sweep
+from support.cases.random_cases import MOVEMENT_OPS, OPS, Draw
+from support.cases.sweeps import BYTES, WEIGHTED_SUMS, Sweep
+from support.oracles import litert
+from support.public_models import model_bytes, recorded_input
 
 UINT8 = Sweep("uint8")
 
@@ -31,7 +31,7 @@ def test_seeded_uint8_cases(op):
 def test_uint8_ties_and_the_precision_of_the_ratio(op):
     for seed in range(8):
         check(UINT8.totals(op, (1, 1, seed + 1), weight_zero_point=-20))
-        check(UINT8.large_totals(op, seed))
+        check(UINT8.large_accumulators(op, seed))
 
 
 @pytest.mark.parametrize("output", [(1 / 256, -128), (1 / 100, 0)])
@@ -60,7 +60,7 @@ def test_every_tensor_of_a_uint8_model():
     content = model_bytes("mobilenet_v2_224_uint8")
     model = bittrue.load(content, backend="native")
     (spec,) = model.inputs
-    feeds = {spec.name: real_input(spec, 0)}
+    feeds = {spec.name: recorded_input(spec, 0)}
     traced = model.trace(feeds)
     for name, expected in litert.trace(content, feeds).items():
         assert_same(traced[name], expected, name)

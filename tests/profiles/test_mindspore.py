@@ -6,8 +6,8 @@ import pytest
 import bittrue
 from bittrue import Unsupported
 from support.case import Case, assert_every_engine_gives, spec, tensor
-from support.random_cases import Draw
-from support.recorded import assert_model_replays, assert_operator_replays, each_record
+from support.cases.random_cases import Draw
+from support.oracles.recorded import assert_model_replays, assert_operator_replays, each_record
 
 
 @each_record("mindspore_operators")

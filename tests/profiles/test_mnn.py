@@ -5,8 +5,8 @@ import pytest
 
 from bittrue import Quantization, Tensor, TensorSpec, Unsupported
 from support.case import Case, assert_every_engine_gives, assert_same, spec, tensor
-from support.random_cases import Draw
-from support.recorded import assert_model_replays, assert_operator_replays, each_record
+from support.cases.random_cases import Draw
+from support.oracles.recorded import assert_model_replays, assert_operator_replays, each_record
 
 
 @each_record("mnn_operators")

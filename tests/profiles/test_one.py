@@ -5,8 +5,6 @@ import pytest
 
 import bittrue
 from bittrue import Tensor, TensorSpec, Unsupported
-from support import onert
-from support.byte_cases import BYTES, WEIGHTED_SUMS, every_code, every_pair, middle
 from support.case import (
     Case,
     assert_every_engine_gives,
@@ -15,9 +13,11 @@ from support.case import (
     spec,
     tensor,
 )
-from support.model_parts import leading_part
-from support.random_cases import Draw
-from support.shared import model_bytes, random_input, real_input
+from support.cases.byte_cases import BYTES, WEIGHTED_SUMS, every_pair, every_value, middle
+from support.cases.random_cases import Draw
+from support.models.model_parts import leading_part
+from support.oracles import onert
+from support.public_models import model_bytes, random_input, recorded_input
 
 SHARED_OPS = ("Conv2D", "DepthwiseConv2D", "Add", "Sub", "Mul", "AveragePool2D", "Softmax")
 ROWS = [
@@ -83,12 +83,12 @@ def test_the_ratio_of_mul_is_a_float32(scales, dtype):
     assert (check(case) != case.run("litert")).any()
 
 
-def totals_near_ties(op, dtype, seed, per_channel):
+def accumulators_near_ties(op, dtype, seed, per_channel):
     """Totals so large that the last bit of a float32 moves a tie by several of them."""
     scales = np.float32(np.random.default_rng(seed).uniform(0.5, 1, 3) * [2**-10, 2**-10, 1])
     bias = np.round((np.linspace(-120, 120, 16) + 0.5) * scales[2] / scales[0] / scales[1])
     shape = {"Conv2D": (16, 1, 1, 1), "DepthwiseConv2D": (1, 1, 1, 16), "FullyConnected": (16, 1)}
-    codes = every_code(dtype).reshape((1, 16, 16, 1) if len(shape[op]) == 4 else (256, 1))
+    codes = every_value(dtype).reshape((1, 16, 16, 1) if len(shape[op]) == 4 else (256, 1))
     weight_scales = np.repeat(scales[1], 16 if per_channel else 1)
     inputs = [
         tensor(codes, scales[0], middle(dtype), dtype),
@@ -101,17 +101,17 @@ def totals_near_ties(op, dtype, seed, per_channel):
 @pytest.mark.parametrize("op", WEIGHTED_SUMS)
 def test_only_uint8_with_one_scale_rounds_the_product_of_the_scales(op):
     for seed in (0, 2, 3):
-        rounded = check(totals_near_ties(op, "uint8", seed, per_channel=False))
+        rounded = check(accumulators_near_ties(op, "uint8", seed, per_channel=False))
         if op != "FullyConnected":
-            exact = check(totals_near_ties(op, "uint8", seed, per_channel=True))
+            exact = check(accumulators_near_ties(op, "uint8", seed, per_channel=True))
             assert (rounded != exact).any()
             for per_channel in (False, True):
-                check(totals_near_ties(op, "int8", seed, per_channel))
+                check(accumulators_near_ties(op, "int8", seed, per_channel))
 
 
 @pytest.mark.parametrize("dtype", BYTES)
 def test_softmax_of_every_distance(dtype):
-    codes = every_code(dtype)
+    codes = every_value(dtype)
     rows = np.stack([np.full((256, 256), codes[-1]), *np.meshgrid(codes, codes)], -1)
     output = spec(1 / 256, codes[0], dtype)
     cases = [Case("Softmax", [tensor(rows, s, 0, dtype)], output) for s in (0.004, 0.03, 0.9)]
@@ -144,7 +144,7 @@ def test_public_models(name, profile, until):
     content, output = leading_part(name, until)
     model = bittrue.load(model_bytes(name), profile=profile)
     (source,) = model.inputs
-    for values in (random_input(source, 0), real_input(source, 0)):
+    for values in (random_input(source, 0), recorded_input(source, 0)):
         (expected,) = onert.run(content, [values])
         assert len(np.unique(expected)) > 8
         assert_same(model.trace({source.name: values})[output], expected, output)
@@ -154,7 +154,7 @@ def test_scales_that_onert_would_ignore_are_refused():
     codes = tensor([1, 1], [1, 2], axis=0)
     for case in (
         Case("Dequantize", [codes], TensorSpec("float32")),
-        totals_near_ties("FullyConnected", "uint8", 0, per_channel=True),
+        accumulators_near_ties("FullyConnected", "uint8", 0, per_channel=True),
     ):
         with pytest.raises(Unsupported, match="scales; onert would read only the first"):
             case.run("one")

@@ -7,8 +7,8 @@ import pytest
 
 import bittrue
 from bittrue import Quantization, Tensor, TensorSpec
-from bittrue.runtime.single import prepare_op
-from support import onnxruntime
+from bittrue.api.run_op import prepare_op, run_prepared
+from bittrue.runtime.thread_pool import WorkerPool
 from support.case import (
     Case,
     assert_every_engine_gives,
@@ -18,7 +18,8 @@ from support.case import (
     spec,
     tensor,
 )
-from support.qlinear_cases import DTYPES, NodeCase, coded, codes, make, parameters
+from support.cases.qlinear_cases import DTYPES, NodeCase, coded, codes, make, parameters
+from support.oracles import onnxruntime
 
 BYTES = ("int8", "uint8")
 PROFILE = "onnxruntime"
@@ -76,8 +77,9 @@ def test_a_prepared_softmax_follows_the_length_of_its_rows(backend):
     inputs, outputs = [neutral(values[:1, :2], *source)], [neutral_spec(*output)]
     step = prepare_op("Softmax", inputs, outputs, {}, PROFILE, backend)
     longer = replace(step.call, inputs=(replace(step.call.input, shape=values.shape),))
-    task, result = step.resize(longer.with_output_shapes([values.shape])).task, values * 0
-    task.run([values], [result], range(task.parts))
+    longer = replace(longer, inputs=(replace(longer.input, data=values),))
+    step = replace(step, call=longer.with_output_shapes([values.shape]))
+    result = run_prepared(step, WorkerPool(1))[0][0].data
     case = NodeCase(
         "QLinearSoftmax", [values, *source, *output], ["uint8"], {"axis": 1, "opset": 13}
     )
@@ -134,12 +136,12 @@ def test_convolutions_in_every_pairing(dtype, weight_dtype, groups):
 
 @pytest.mark.parametrize("dtype", BYTES)
 @pytest.mark.parametrize("weight_dtype", BYTES)
-@pytest.mark.parametrize("is_real", [False, True])
-def test_matrix_products_in_every_pairing(dtype, weight_dtype, is_real):
+@pytest.mark.parametrize("is_float", [False, True])
+def test_matrix_products_in_every_pairing(dtype, weight_dtype, is_float):
     rng = np.random.default_rng(0)
     left, ((w, *of_w), signed) = coded(rng, dtype, (5, 33)), filters(rng, weight_dtype, (19, 33))
-    of_y = [] if is_real else parameters(rng, dtype, 30)
-    output = TensorSpec("float32") if is_real else neutral_spec(*of_y)
+    of_y = [] if is_float else parameters(rng, dtype, 30)
+    output = TensorSpec("float32") if is_float else neutral_spec(*of_y)
     gemm = NodeCase("QGemm", [*left, *signed, None, *of_y], [output.dtype], {"transB": 1})
     (expected,) = oracle(gemm)
     for op, weights in (
@@ -196,12 +198,12 @@ def test_neutral_operators_of_two_inputs(dtype, op):
 @pytest.mark.parametrize("dtype", [*BYTES, "int16"])
 def test_neutral_conversions(dtype):
     own = make("QuantizeLinear", 0, dtype)
-    reals, *of_codes = own.inputs
-    quantization = Quantization(*of_codes, own.attributes.get("axis"))
+    reals, *of_quantized = own.inputs
+    quantization = Quantization(*of_quantized, own.attributes.get("axis"))
     (quantized,) = oracle(own)
     case = Case("Quantize", [Tensor(reals)], TensorSpec(dtype, quantization))
     assert_every_engine_gives(case, quantized, PROFILE)
-    back = NodeCase("DequantizeLinear", [quantized, *of_codes], ["float32"], own.attributes)
+    back = NodeCase("DequantizeLinear", [quantized, *of_quantized], ["float32"], own.attributes)
     case = Case("Dequantize", [Tensor(quantized, quantization)], TensorSpec("float32"))
     assert_every_engine_gives(case, *oracle(back), PROFILE)
 

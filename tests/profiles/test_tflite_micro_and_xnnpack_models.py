@@ -11,9 +11,9 @@ import pytest
 import bittrue
 from bittrue.formats.tflite.reader import read_tflite
 from bittrue.formats.tflite.writer import write_tflite
-from support import litert
 from support.case import assert_same
-from support.shared import model_bytes, random_input, real_input
+from support.oracles import litert
+from support.public_models import model_bytes, random_input, recorded_input
 
 PROFILES = ("tflite-micro", "xnnpack")
 MLPERF_TINY = ("mlperf_ad_int8", "mlperf_kws_int8", "mlperf_resnet8_int8", "mlperf_vww_int8")
@@ -36,7 +36,7 @@ def real_runtime(profile, content, feeds):
     if profile == "xnnpack":
         return litert.run(content, feeds, litert.DEFAULT)
     # Imported here, since it skips the test without the package.
-    from support import tflite_micro
+    from support.oracles import tflite_micro
 
     graph = read_tflite(content)
     names = [graph.tensors[index].name for index in graph.outputs]
@@ -60,17 +60,17 @@ def check(name, profile, backend, makers):
 @pytest.mark.parametrize("name", MLPERF_TINY)
 @pytest.mark.parametrize("profile", PROFILES)
 def test_mlperf_tiny(profile, name, backend):
-    check(name, profile, backend, [random_input, real_input] * 2)
+    check(name, profile, backend, [random_input, recorded_input] * 2)
 
 
 @pytest.mark.parametrize("name", OTHERS)
 @pytest.mark.parametrize("profile", PROFILES)
 def test_other_models(profile, name):
-    check(name, profile, "reference", [real_input])
+    check(name, profile, "reference", [recorded_input])
 
 
 def test_a_uint8_model_under_xnnpack():
-    check("mobilenet_v2_224_uint8", "xnnpack", "reference", [real_input])
+    check("mobilenet_v2_224_uint8", "xnnpack", "reference", [recorded_input])
 
 
 def test_the_three_tflite_profiles_give_three_results():

@@ -5,10 +5,10 @@ import pytest
 
 import bittrue
 from bittrue import Quantization, Tensor, TensorSpec
-from support import tflite_micro
 from support.case import Case, assert_every_engine_gives, assert_informative, assert_same
-from support.random_cases import MOVEMENT_OPS, OPS, Draw
-from support.sweeps import WEIGHTED_SUMS, Sweep
+from support.cases.random_cases import MOVEMENT_OPS, OPS, Draw
+from support.cases.sweeps import WEIGHTED_SUMS, Sweep
+from support.oracles import tflite_micro
 
 PROFILE = "tflite-micro"
 INT8 = Sweep()
@@ -38,7 +38,7 @@ def test_every_engine(op):
 def test_ties_and_the_precision_of_the_ratio(op):
     for seed in range(8):
         check(INT8.totals(op, (1, 1, seed + 1)))
-        check(INT8.large_totals(op, seed))
+        check(INT8.large_accumulators(op, seed))
 
 
 def test_fully_connected_rounds_twice_unlike_litert():

@@ -5,10 +5,10 @@ import pytest
 
 import bittrue
 from bittrue import Quantization, Tensor, TensorSpec
-from support import litert
 from support.case import Case, assert_every_engine_gives, assert_informative, assert_same, indexes
-from support.random_cases import MOVEMENT_OPS, OPS, Draw
-from support.sweeps import BYTES, EVERY_CODE, WEIGHTED_SUMS, Sweep
+from support.cases.random_cases import MOVEMENT_OPS, OPS, Draw
+from support.cases.sweeps import BYTES, EVERY_VALUE, WEIGHTED_SUMS, Sweep
+from support.oracles import litert
 
 PROFILE = "xnnpack"
 INT8, UINT8 = Sweep("int8"), Sweep("uint8")
@@ -58,7 +58,7 @@ def test_every_engine(op, seed, dtype):
 @pytest.mark.parametrize("op", WEIGHTED_SUMS)
 def test_ties_and_the_precision_of_the_ratio(op, sweep):
     check_unlike_litert(*(sweep.totals(op, (1, 1, scale)) for scale in (0.3, 2, 4, 6)))
-    check_unlike_litert(*(sweep.large_totals(op, seed) for seed in range(6)))
+    check_unlike_litert(*(sweep.large_accumulators(op, seed) for seed in range(6)))
 
 
 def test_products_far_beyond_int32_saturate():
@@ -105,7 +105,7 @@ def test_activation_limits_on_ties(op, sweep):
 )
 def test_the_limits_of_a_pool_depend_on_who_runs_it(op, strides, limits):
     """The limits lie 2.5 steps from code 4, and only XNNPACK rounds them to even."""
-    image = INT8.tensor(EVERY_CODE.reshape(1, 1, 1, -1).repeat(2, 2), 0.4, 4)
+    image = INT8.tensor(EVERY_VALUE.reshape(1, 1, 1, -1).repeat(2, 2), 0.4, 4)
     attributes = {"filter_size": (1, 2), "strides": (1, strides), "activation": "RELU1"}
     codes = check(Case(op, [image], INT8.spec(0.4, 4), attributes))
     assert (codes.min(), codes.max()) == limits
@@ -121,7 +121,7 @@ def test_mean_of_every_total(count, sweep):
 
 
 def test_mean_over_no_axis():
-    check(Case("Mean", [INT8.tensor(EVERY_CODE, 0.1, 3), indexes([])], INT8.spec(0.2)))
+    check(Case("Mean", [INT8.tensor(EVERY_VALUE, 0.1, 3), indexes([])], INT8.spec(0.2)))
 
 
 def test_softmax_of_every_distance(sweep):
@@ -166,14 +166,14 @@ def test_conversions_per_channel():
 
 def test_quantize_between_scales(sweep):
     ratios = 0.003, 2**-8, 0.0137, 0.25, 0.5, 0.77, 1, 3.3, 128, 200
-    inputs = [sweep.tensor(EVERY_CODE, ratio, 7) for ratio in ratios]
+    inputs = [sweep.tensor(EVERY_VALUE, ratio, 7) for ratio in ratios]
     check_unlike_litert(*(Case("Quantize", [each], sweep.spec(1, -3)) for each in inputs))
 
 
 @pytest.mark.parametrize("ratio", [0.5, 0.77, 1, 3.3])
 def test_quantize_between_types(ratio):
     for source, target in ((INT8, UINT8), (UINT8, INT8)):
-        check(Case("Quantize", [source.tensor(np.resize(EVERY_CODE, 265), ratio)], target.spec()))
+        check(Case("Quantize", [source.tensor(np.resize(EVERY_VALUE, 265), ratio)], target.spec()))
 
 
 def test_a_result_that_depends_on_its_place_is_refused():

@@ -129,7 +129,7 @@ def describe(client):
 
 
 if __name__ == "__main__":
-    from support.server import serving
+    from support.harness.server import serving
 
     with serving() as demo:
         sections = (

@@ -10,8 +10,8 @@ import pytest
 import bittrue
 from bittrue_service import read_vectors
 from released import interface
-from support.command import report
-from support.server import serving
+from support.harness.command import report
+from support.harness.server import serving
 
 RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/interface.json"))
 

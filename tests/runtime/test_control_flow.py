@@ -10,11 +10,10 @@ from bittrue import InvalidModel, LimitExceeded, Unsupported
 from bittrue.formats.tflite.schema import HANDLE
 from bittrue.formats.tflite.writer import write_tflite
 from bittrue.graph import Graph
-from support import litert
 from support.case import assert_same
-from support.graphs import GraphBuilder
-from support.recurrent_cases import MAKERS
-from support.stateful import (
+from support.cases.recurrent_cases import MAKERS
+from support.models.graphs import GraphBuilder
+from support.models.stateful import (
     BOOL,
     INT32,
     add_count,
@@ -25,6 +24,7 @@ from support.stateful import (
     loop_model,
     loop_parts,
 )
+from support.oracles import litert
 
 
 def choosing(then, otherwise, times=1):
@@ -106,7 +106,7 @@ def test_a_branch_with_a_variable_tensor_is_refused():
         bittrue.load(g.model(y))
 
 
-@mock.patch("bittrue.runtime.control.LOOP_ITERATIONS", 50)
+@mock.patch("bittrue.runtime.planning.control_flow.LOOP_ITERATIONS", 50)
 def test_iterations_are_bounded_over_all_nested_loops():
     model = bittrue.load(loop_model(add_count))
     assert model.run(int32s(count=[50, 50], value=[0, 1]))["result3"].tolist() == [1275, 1276]
@@ -115,7 +115,7 @@ def test_iterations_are_bounded_over_all_nested_loops():
             looping.run(int32s(count=count, value=0))
 
 
-@mock.patch("bittrue.runtime.control.LOOP_WORK", 2**20)
+@mock.patch("bittrue.runtime.planning.control_flow.LOOP_WORK", 2**20)
 def test_a_loops_work_is_bounded():
     with pytest.raises(LimitExceeded, match="1,048,576 operations"):
         bittrue.load(loop_model(add_count)).run(int32s(count=100, value=0))

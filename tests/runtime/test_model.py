@@ -10,10 +10,10 @@ import pytest
 import bittrue
 from bittrue import Quantization
 from bittrue.native.program import Program
-from bittrue.runtime.plan import Plan
-from support import litert
+from bittrue.runtime.planning.plan import Plan
 from support.case import assert_same
-from support.graphs import GraphBuilder, pair_model, weighing_model
+from support.models.graphs import GraphBuilder, pair_model, weighing_model
+from support.oracles import litert
 
 
 def int8(values):
@@ -131,7 +131,7 @@ def test_a_plain_sample_takes_a_short_way_that_checks_as_much(width):
     model = bittrue.load(g.model(g.node("Add", [x, x], "y", (2, width))))
     values = np.resize(np.arange(-50, 50, dtype=np.int8), (2, width))
     plain = {"x": values, "unread": int8([0])}
-    first, second = (model._executor._direct(plain | {"x": each}) for each in (values, -values))
+    first, second = (model._executor._fast_path(plain | {"x": each}) for each in (values, -values))
     assert_same([first["y"], second["y"]], [2 * values, -2 * values])
     for other in (np.asfortranarray(values), values.tolist(), np.ma.array(values)):
         assert_same(model.run(plain | {"x": other})["y"], 2 * values)

@@ -4,17 +4,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from bittrue.runtime import plans
-from bittrue.runtime.plan import Purpose
-from bittrue.runtime.plans import Plans
-from bittrue.runtime.recent import Recent
+from bittrue.runtime.lru_cache import LruCache
+from bittrue.runtime.planning import plan_cache
+from bittrue.runtime.planning.plan import Purpose
+from bittrue.runtime.planning.plan_cache import Plans
 
 
 @pytest.fixture
 def changing(monkeypatch):
     """Each compilation takes two seconds on a clock of its own."""
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(plans, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(plan_cache, "time", SimpleNamespace(perf_counter=lambda: clock.now))
 
     def make(shapes, purpose):
         clock.now += 2 * (purpose is Purpose.SPEED)
@@ -45,7 +45,7 @@ def test_compiling_stays_a_share_of_the_time(changing):
 
 
 def test_the_value_used_longest_ago_goes():
-    recent = Recent(2)
+    recent = LruCache(2)
     for key in "abac":
         recent.get_or_make(key, key.upper)
     assert [recent.get(key) for key in "abc"] == ["A", None, "C"]

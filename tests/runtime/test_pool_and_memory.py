@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bittrue.runtime.memory import Lifetime, plan_arena
-from bittrue.runtime.pool import WorkerPool, available_cpus
-from support.graphs import write_repository
+from bittrue.native.memory_planner import Lifetime, plan_arena
+from bittrue.runtime.thread_pool import WorkerPool, available_cpus
+from support.models.graphs import write_repository
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from support.graphs import weighing_model
+from support.models.graphs import weighing_model
 
 FORK = """
 import os, threading

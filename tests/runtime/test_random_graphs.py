@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import bittrue
-from support import litert
 from support.case import assert_informative, assert_same
 from support.engines import ISAS, using
-from support.random_graphs import RandomGraph
+from support.models.random_graphs import RandomGraph
+from support.oracles import litert
 
 DATATYPES = ("int8", "uint8", "int16")
 

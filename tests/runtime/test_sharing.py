@@ -11,11 +11,11 @@ import pytest
 import bittrue
 from bittrue.native import program
 from bittrue.native.routine import Routine
-from bittrue.runtime.pool import WorkerPool
-from support import litert
+from bittrue.runtime.thread_pool import WorkerPool
 from support.case import assert_same
-from support.graphs import GraphBuilder
-from support.random_graphs import RandomGraph
+from support.models.graphs import GraphBuilder
+from support.models.random_graphs import RandomGraph
+from support.oracles import litert
 
 KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_int64, ctypes.c_int64)
 

@@ -10,21 +10,24 @@ from pydantic import BaseModel
 
 import bittrue
 from bittrue import Quantization, Tensor, TensorSpec
-from bittrue.runtime import catalog, single
-from bittrue.runtime.pool import WorkerPool
+from bittrue.api import run_op
+from bittrue.runtime import catalog
+from bittrue.runtime.thread_pool import WorkerPool
 from support.case import Case, assert_same, spec, tensor
-from support.graphs import pair_model, write_repository
-from support.server import serving
+from support.harness.server import serving
+from support.models.graphs import pair_model, write_repository
 
 CODES = np.arange(2**21).astype(np.int8).reshape(-1, 4)
-REALS = Tensor(CODES.astype(np.float32) / 7)
+FLOAT_MATRIX = Tensor(CODES.astype(np.float32) / 7)
 PER_CHANNEL = Tensor(CODES, Quantization([0.1, 0.2, 0.3, 0.4], axis=1))
 LARGE = {
     "mnn-npu": Case("Dequantize", [PER_CHANNEL], TensorSpec("float32")),
-    "armnn": Case("FakeQuantize", [REALS], TensorSpec("float32"), {"min": -9, "max": 20}),
+    "armnn": Case("FakeQuantize", [FLOAT_MATRIX], TensorSpec("float32"), {"min": -9, "max": 20}),
     "mindspore": Case("Tanh", [tensor(CODES, 0.03)], spec(1 / 128)),
     "mindspore,litert": Case("Sub", [tensor(CODES, 0.3), tensor([1, 2, 3, 4])], spec(0.4)),
-    "one": Case("Add", [REALS, REALS], TensorSpec("float32"), {"activation": "RELU6"}),
+    "one": Case(
+        "Add", [FLOAT_MATRIX, FLOAT_MATRIX], TensorSpec("float32"), {"activation": "RELU6"}
+    ),
 }
 
 
@@ -56,7 +59,7 @@ def test_a_large_operator_is_split_over_the_pool(profile, monkeypatch):
     monkeypatch.setattr(
         pool, "spread", lambda count, chunk, work: spread(count, chunk, meeting(work))
     )
-    monkeypatch.setattr(single, "_shared_pool", lambda: pool)
+    monkeypatch.setattr(run_op, "_shared_pool", lambda: pool)
     result = case.run(profile)
     assert len(threads) >= 2
     # The inputs repeat every 64 rows, and so must the small, unsplit result.

@@ -7,11 +7,11 @@ import bittrue
 from bittrue import InvalidInput, Unsupported
 from bittrue.formats import read_model
 from bittrue.formats.tflite.writer import write_tflite
-from support import litert
 from support.case import assert_same
-from support.graphs import GraphBuilder, weighing_model
-from support.shared import model_bytes, random_input
-from support.stateful import INT32, initializer, int32s, streaming_model
+from support.models.graphs import GraphBuilder, weighing_model
+from support.models.stateful import INT32, initializer, int32s, streaming_model
+from support.oracles import litert
+from support.public_models import model_bytes, random_input
 
 
 def assert_follows_litert(content, feeds, **options):

@@ -1,7 +1,7 @@
 import pytest
 
-from support.graphs import echo_model, pair_model, weighing_model, write_repository
-from support.server import serving
+from support.harness.server import serving
+from support.models.graphs import echo_model, pair_model, weighing_model, write_repository
 
 ECHOED = ("bool", "uint8", "int16", "int32", "int64", "uint64", "float16", "float32", "float64")
 

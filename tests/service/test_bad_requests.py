@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.graphs import weighing_request
-from support.server import assert_refused, with_binary
+from support.harness.server import assert_refused, with_binary
+from support.models.graphs import weighing_request
 
 WEIGH = "/v2/models/weigh/infer"
 TEXT = json.dumps(weighing_request([1, 2], [3, 4]))

@@ -6,8 +6,8 @@ import socket
 
 import pytest
 
-from support.graphs import weighing_request
-from support.server import Server, wait_for
+from support.harness.server import Server, wait_for
+from support.models.graphs import weighing_request
 
 BODY = json.dumps(weighing_request([1, 2]))
 CLOSE = "Connection: close\r\n"

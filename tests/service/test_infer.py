@@ -7,8 +7,8 @@ import zlib
 import numpy as np
 import pytest
 
-from support.graphs import weighing_request
-from support.server import assert_refused, split_binary, with_binary
+from support.harness.server import assert_refused, split_binary, with_binary
+from support.models.graphs import weighing_request
 
 WEIGH = "/v2/models/weigh/infer"
 TEXT = json.dumps(weighing_request([1, 2], [3, -4]))

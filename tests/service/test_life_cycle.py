@@ -11,11 +11,11 @@ from typer.testing import CliRunner
 
 from bittrue.runtime.executor import Executor
 from bittrue_service import cli
-from bittrue_service.app import create_app
+from bittrue_service.http.app import create_app
 from bittrue_service.service import Service
 from bittrue_service.settings import Settings
-from support.graphs import weighing_model, weighing_request, write_repository
-from support.server import Server, assert_refused, wait_for
+from support.harness.server import Server, assert_refused, wait_for
+from support.models.graphs import weighing_model, weighing_request, write_repository
 
 
 def test_live_while_loading_and_ready_once_warm(monkeypatch):
@@ -76,7 +76,7 @@ def test_the_log_keeps_a_users_text_inside_one_json_line():
     ],
 )
 def test_a_wrong_start_gets_one_line(arguments, variables, fragment, monkeypatch):
-    monkeypatch.setattr("bittrue_service.server.configure_logging", lambda _: None)
+    monkeypatch.setattr("bittrue_service.server.main.configure_logging", lambda _: None)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         arguments = [each.replace("TAKEN", str(taken.getsockname()[1])) for each in arguments]
         result = CliRunner().invoke(cli.app, ["serve", *arguments], env=variables)

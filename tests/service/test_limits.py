@@ -14,12 +14,12 @@ import pytest
 import uvicorn
 
 from bittrue.runtime.executor import Executor
-from bittrue_service.app import create_app
+from bittrue_service.http.app import create_app
+from bittrue_service.http.fair_start import FairStart
 from bittrue_service.service import Service
 from bittrue_service.settings import Settings
-from bittrue_service.turnstile import Turnstile
-from support.graphs import weighing_model, weighing_request, write_repository
-from support.server import assert_refused, serving, wait_for
+from support.harness.server import assert_refused, serving, wait_for
+from support.models.graphs import weighing_model, weighing_request, write_repository
 
 INFER = "/v2/models/m/infer"
 # Too much JSON to parse on the event loop, so it always goes to a worker.
@@ -172,7 +172,7 @@ def test_the_deadline_ends_the_wait(models, monkeypatch):
 
 
 def test_a_requests_own_timeout_ends_its_wait(models, monkeypatch):
-    monkeypatch.setattr("bittrue_service.routes.models.HAND_OFF_SECONDS", 0)
+    monkeypatch.setattr("bittrue_service.inference.infer.HAND_OFF_SECONDS", 0)
     with held_server(models, monkeypatch) as service:
         service.post()
         wait_for(lambda: service.runs, "the first request to run")
@@ -191,10 +191,10 @@ def test_a_slow_sender_holds_no_worker(models, monkeypatch):
 
 def test_few_requests_begin_in_each_pass_of_the_loop_and_in_order():
     async def passes():
-        turnstile, begun, counts = Turnstile(), [], []
+        gate, begun, counts = FairStart(), [], []
 
         async def request(number):
-            await turnstile.enter()
+            await gate.enter()
             begun.append(number)
 
         tasks = [asyncio.create_task(request(number)) for number in range(20)]

@@ -12,16 +12,16 @@ import orjson
 import pytest
 
 from bittrue import InvalidInput
-from bittrue_service.wire import numbers
-from bittrue_service.wire.digits import compiled_reader, read_bytes
-from bittrue_service.wire.document import ArrayText
-from bittrue_service.wire.reply import json_data
+from bittrue_service.wire import json_arrays
+from bittrue_service.wire.encode import json_data
+from bittrue_service.wire.int8_parser import compiled_reader, read_bytes
+from bittrue_service.wire.json_envelope import ArrayText
 
 BYTES = [np.dtype("int8"), np.dtype("uint8")]
 
 
 def parse(text, dtype, *shape):
-    return numbers.parse_array(ArrayText(text.encode(), 0, len(text)), np.dtype(dtype), shape)
+    return json_arrays.parse_array(ArrayText(text.encode(), 0, len(text)), np.dtype(dtype), shape)
 
 
 def meaning(text, dtype):
@@ -36,7 +36,7 @@ def meaning(text, dtype):
 
 @pytest.fixture
 def no_python_per_element(monkeypatch):
-    monkeypatch.setattr(numbers, "_checked", lambda *_: pytest.fail("it took the slow path"))
+    monkeypatch.setattr(json_arrays, "_checked", lambda *_: pytest.fail("it took the slow path"))
 
 
 @pytest.mark.parametrize("dtype", BYTES)
@@ -99,8 +99,8 @@ def test_a_list_within_a_longer_text(before):
 def test_an_image_however_it_is_laid_out(style, nested, monkeypatch):
     image = np.random.default_rng(0).integers(-128, 128, (1, 160, 160, 3))
     text = json.dumps((image if nested else image.ravel()).tolist(), **style)
-    monkeypatch.setattr(numbers, "_SHORT_BYTES", 0)
-    monkeypatch.setattr(numbers, "_quickly", lambda *_: pytest.fail("it took the slower path"))
+    monkeypatch.setattr(json_arrays, "_SHORT_BYTES", 0)
+    monkeypatch.setattr(json_arrays, "_quickly", lambda *_: pytest.fail("it took the slower path"))
     np.testing.assert_array_equal(parse(text, "int8", *image.shape), image)
 
 

@@ -4,8 +4,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from bittrue.runtime.executor import Executor
-from support.graphs import weighing_model, weighing_request, write_repository
-from support.server import assert_refused, serving
+from support.harness.server import assert_refused, serving
+from support.models.graphs import weighing_model, weighing_request, write_repository
 
 INFER = "/v2/models/m/infer"
 

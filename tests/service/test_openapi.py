@@ -6,9 +6,9 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from support.graphs import weighing_request
+from support.harness.server import Server
+from support.models.graphs import weighing_request
 from support.programs import output_of
-from support.server import Server
 
 CONFIG = """
 [parameters]
@@ -61,6 +61,7 @@ def test_real_exchanges_fit_the_document(client, document):
         )
 
 
+@pytest.mark.slow
 def test_schemathesis(repository, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from bittrue.ops import built_in_operators
-from support.server import assert_refused, split_binary, with_binary
-from support.shared import shared
+from support.harness.server import assert_refused, split_binary, with_binary
+from support.public_models import shared
 
 DTYPES = {"INT8": "i1", "INT32": "<i4", "FP32": "<f4"}
 

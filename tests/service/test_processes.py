@@ -13,11 +13,11 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from bittrue_service.processes.place import Place
+from bittrue_service.processes.shared_state import SharedState
 from bittrue_service.service import Service
 from bittrue_service.settings import Settings
-from support.graphs import weighing_model, weighing_request, write_repository
-from support.server import Server, wait_for
+from support.harness.server import Server, wait_for
+from support.models.graphs import weighing_model, weighing_request, write_repository
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -136,7 +136,7 @@ def test_the_limit_on_bytes_in_flight_is_for_all_together(server):
 
 
 def test_threads_and_the_queue_are_shared_out_and_readiness_waits_for_all(models):
-    settings, whole = Settings(models=models, processes=3, threads=4, max_queue=8), Place(3)
+    settings, whole = Settings(models=models, processes=3, threads=4, max_queue=8), SharedState(3)
     services = [Service(settings, whole.of_process(index)) for index in range(3)]
     assert [each.pool.threads for each in services] == [2, 1, 1]
     assert [each.scheduler.max_queue for each in services] == [3, 3, 2]

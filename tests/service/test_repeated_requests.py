@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from support.graphs import weighing_request
-from support.server import assert_refused
+from support.harness.server import assert_refused
+from support.models.graphs import weighing_request
 
 WEIGH = "/v2/models/weigh/infer"
 

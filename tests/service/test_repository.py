@@ -8,8 +8,8 @@ import pytest
 
 import bittrue
 from bittrue_service.repository.layout import find_models
-from support.graphs import pair_model, weighing_model, weighing_request, write_repository
-from support.server import assert_refused, serving
+from support.harness.server import assert_refused, serving
+from support.models.graphs import pair_model, weighing_model, weighing_request, write_repository
 
 MODEL = weighing_model()
 

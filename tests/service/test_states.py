@@ -4,10 +4,10 @@ import pytest
 
 from bittrue.formats import read_model
 from bittrue.formats.tflite.writer import write_tflite
-from bittrue_service.wire.replies import ModelMetadata
-from support.graphs import weighing_model, write_repository
-from support.server import assert_refused, serving
-from support.stateful import add_count, loop_model, streaming_model
+from bittrue_service.wire.response_schemas import ModelMetadata
+from support.harness.server import assert_refused, serving
+from support.models.graphs import weighing_model, write_repository
+from support.models.stateful import add_count, loop_model, streaming_model
 
 INFER = "/v2/models/stream/infer"
 UNIT = {"scale": 1.0, "zero_point": 0}

@@ -11,17 +11,17 @@ import tritonclient.http.aio as triton_aio
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from bittrue.formats.tflite.reader import read_tflite
-from support import litert
 from support.case import assert_same
-from support.graphs import weighing_model
-from support.server import Server
-from support.shared import (
+from support.harness.server import Server
+from support.models.graphs import weighing_model
+from support.oracles import litert
+from support.public_models import (
     TFLITE_MODELS,
     keyword_samples,
     litert_bytes,
     model_bytes,
     random_input,
-    real_input,
+    recorded_input,
     shared,
 )
 
@@ -167,7 +167,7 @@ def check_answers(server, name):
     graph = read_tflite(model_bytes(name))
     spec = graph.tensors[graph.inputs[0]]
     assert (given["name"], given["datatype"]) == (spec.name, np_to_triton_dtype(spec.dtype))
-    for make, binary in ((random_input, True), (real_input, False)):
+    for make, binary in ((random_input, True), (recorded_input, False)):
         values = make(spec, 0)
         expected = litert.run(litert_bytes(name), {spec.name: values})
         answers = ask(server, name, spec.name, values, expected, binary)

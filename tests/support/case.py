@@ -6,9 +6,10 @@ import numpy as np
 
 import bittrue
 from bittrue import Quantization, Tensor, TensorSpec
+from bittrue.api.run_op import prepare_op
+from bittrue.formats.tflite.subgraph import Subgraph
 from bittrue.formats.tflite.writer import write_tflite
-from bittrue.graph import Graph, Node
-from bittrue.runtime.single import prepare_op
+from bittrue.graph import Node
 from support.engines import ENGINES, using
 
 _ALL_INPUTS_VARY = ("Add", "Sub", "Mul", "Concatenation")
@@ -79,7 +80,7 @@ class Case:
         for name, each in zip(self.outputs, results, strict=True):
             tensors.append(TensorSpec(each.dtype, each.quantization, each.shape, name))
         node = Node(self.op, tuple(operands), outputs, self.attributes)
-        return Graph(tuple(tensors), constants, (node,), fed, outputs)
+        return Subgraph(tuple(tensors), constants, (node,), fed, outputs)
 
     @property
     def _arguments(self):

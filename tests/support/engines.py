@@ -49,5 +49,5 @@ def using(engine):
     if engine == "reference":
         yield "reference"
         return
-    with mock.patch("bittrue.native.kernel.current_isa", return_value=ISAS[engine]):
+    with mock.patch("bittrue.native.backend.current_isa", return_value=ISAS[engine]):
         yield "native"

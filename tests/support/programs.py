@@ -5,8 +5,11 @@ import subprocess
 
 import pytest
 
+from support.tiers import slow
+
 
 def program(name):
+    slow()
     return shutil.which(name) or pytest.skip(f"needs the program {name} on PATH")
 
 

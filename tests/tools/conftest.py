@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from bittrue_service.repository.layout import DEMO
-from support.command import chain_model
-from support.graphs import echo_model, pair_model, weighing_model, write_repository
-from support.server import Server
+from support.harness.command import chain_model
+from support.harness.server import Server
+from support.models.graphs import echo_model, pair_model, weighing_model, write_repository
 
 
 @pytest.fixture(scope="session")

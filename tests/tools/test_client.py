@@ -11,8 +11,8 @@ import pytest
 import bittrue
 from bittrue import Quantization, Tensor, TensorSpec
 from bittrue_service import AsyncClient, Client, Forbidden, NotFound, Unavailable
-from support.command import CHAIN_NAMES, CHAIN_VALUES
-from support.graphs import weighing_model
+from support.harness.command import CHAIN_NAMES, CHAIN_VALUES
+from support.models.graphs import weighing_model
 from support.programs import output_of
 
 X = np.array([[1, 2]], np.int8)

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from bittrue import Quantization
-from support.command import CHAIN_NAMES, invoke, refusal, report
-from support.graphs import GraphBuilder
+from support.harness.command import CHAIN_NAMES, invoke, refusal, report
+from support.models.graphs import GraphBuilder
 
 COMMAND = sys.executable, "-m", "bittrue_service"
 

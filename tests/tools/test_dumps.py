@@ -8,9 +8,9 @@ from urllib.parse import quote
 import numpy as np
 import pytest
 
-from support.command import CHAIN_NAMES, CHAIN_VALUES, chain_model, invoke, refusal, report
-from support.graphs import write_repository
-from support.stateful import streaming_model
+from support.harness.command import CHAIN_NAMES, CHAIN_VALUES, chain_model, invoke, refusal, report
+from support.models.graphs import write_repository
+from support.models.stateful import streaming_model
 
 QUICK = "--backend", "reference"
 RIGHT = [np.int8(values).tobytes() for values in CHAIN_VALUES]

@@ -8,9 +8,9 @@ from PIL import Image
 
 from bittrue import Quantization
 from bittrue_service.repository.layout import DEMO
-from support.command import refusal, report
-from support.graphs import GraphBuilder
-from support.shared import shared
+from support.harness.command import refusal, report
+from support.models.graphs import GraphBuilder
+from support.public_models import shared
 
 RED, BLUE, WHITE = [255, 0, 0], [0, 0, 255], [255, 255, 255]
 PIXELS = np.uint8([[RED, BLUE]])

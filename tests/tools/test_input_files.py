@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.command import refusal, report
+from support.harness.command import refusal, report
 
 
 def npy(values, dtype="int8"):

@@ -9,9 +9,9 @@ import numpy as np
 
 import bittrue
 from bittrue_service.repository.layout import DEMO
-from support.command import invoke
-from support.shared import ROOT
-from support.stateful import streaming_model
+from support.harness.command import invoke
+from support.models.stateful import streaming_model
+from support.public_models import ROOT
 
 
 def test_the_command_lines():

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.command import invoke, refusal, report
+from support.harness.command import invoke, refusal, report
 
 # A quarter of 1, 5 and -2 is [1, 2, -1] in LiteRT, and [0, 1, 0] in XNNPACK.
 QUARTERS = {

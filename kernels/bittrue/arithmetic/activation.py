@@ -1,4 +1,4 @@
-"""Fused activations, as limits on the output's codes."""
+"""Fused activations, as limits on the output's quantized values."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from bittrue.arithmetic.rounding import round_away, round_even, to_integer
 from bittrue.call import Call, Operand
 from bittrue.tensor import Array
 
-REAL_LIMITS: dict[str, tuple[float, float]] = {
+FLOAT_LIMITS: dict[str, tuple[float, float]] = {
     "NONE": (-np.inf, np.inf),
     "RELU": (0.0, np.inf),
     "RELU1": (-1.0, 1.0),
@@ -16,14 +16,14 @@ REAL_LIMITS: dict[str, tuple[float, float]] = {
 }
 
 
-def code_limits(call: Call) -> tuple[int, int]:
-    """Each real limit becomes `zero_point + away(limit / scale)`, cut to the type's range."""
+def quantized_limits(call: Call) -> tuple[int, int]:
+    """Each float limit becomes `zero_point + away(limit / scale)`, cut to the type's range."""
     if call.activation == "NONE":
         return call.output.type_range
-    return limits_as_codes(REAL_LIMITS[call.activation], call.output)
+    return quantized_activation_limits(FLOAT_LIMITS[call.activation], call.output)
 
 
-def limits_as_codes(limits: tuple[float, float], output: Operand) -> tuple[int, int]:
+def quantized_activation_limits(limits: tuple[float, float], output: Operand) -> tuple[int, int]:
     with np.errstate(over="ignore"):
         steps = np.array(limits, np.float32) / output.scale
     low, high = np.clip(to_integer(round_away(steps)) + output.zero_point, *output.type_range)
@@ -35,10 +35,10 @@ def limited(value: Array, low: Any, high: Any) -> Array:
     return np.where(value < low, low, np.where(value > high, high, value))
 
 
-def even_code_limits(call: Call) -> tuple[int, int]:
-    """Each real limit becomes `even(limit / scale + zero_point)`, all in float32."""
+def even_quantized_limits(call: Call) -> tuple[int, int]:
+    """Each float limit becomes `even(limit / scale + zero_point)`, all in float32."""
     output = call.output
     with np.errstate(over="ignore"):
-        steps = np.array(REAL_LIMITS[call.activation], np.float32) / output.scale
+        steps = np.array(FLOAT_LIMITS[call.activation], np.float32) / output.scale
     low, high = np.clip(round_even(steps + np.float32(output.zero_point)), *output.type_range)
     return int(low), int(high)

@@ -18,7 +18,8 @@ from bittrue.tensor import Array
 
 @dataclass(frozen=True)
 class HighProduct:
-    """`finish` takes the upper half, as int32, and gives the code before its clamp to `limits`.
+    """`finish` takes the upper half, as int32, and gives the quantized value before its clamp to
+    `limits`.
 
     If any channel has a ratio of 1 or more, the sums are shifted `left` before they are lifted.
     """
@@ -71,8 +72,8 @@ def as_high_product(formula: Formula, lowest: Array, highest: Array) -> HighProd
 
 
 def _finish(high: Array, offset: Array, right: Array, negative_below: Array | None = None) -> Array:
-    total = high + offset
+    acc = high + offset
     if negative_below is not None:
-        total = total - (total < negative_below).astype(np.int32)
-    shifted: Array = total >> right
+        acc = acc - (acc < negative_below).astype(np.int32)
+    shifted: Array = acc >> right
     return shifted

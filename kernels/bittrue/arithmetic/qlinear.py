@@ -1,4 +1,5 @@
-"""ONNX Runtime's formulas on codes. They rescale in floating point, and round ties to even."""
+"""ONNX Runtime's formulas on quantized values. They rescale in floating point, and round ties to
+even."""
 
 import math
 from collections.abc import Callable
@@ -6,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bittrue.arithmetic import curves, integer
-from bittrue.arithmetic.activation import REAL_LIMITS
-from bittrue.arithmetic.fused_functions import Fma, polynomial
-from bittrue.arithmetic.real import decode
+from bittrue.arithmetic import fixed_point
+from bittrue.arithmetic.activation import FLOAT_LIMITS
+from bittrue.arithmetic.elementwise import lookup
+from bittrue.arithmetic.elementwise.float32_fma import Fma, polynomial
+from bittrue.arithmetic.quantize import decode
 from bittrue.arithmetic.rescale import float32_rounded, requantize
 from bittrue.arithmetic.rounding import clamp, fused_multiply_add, round_even, to_integer
 from bittrue.arithmetic.rules import Elementwise, Formula, Rule, SoftmaxSteps
@@ -33,8 +35,8 @@ _LOGISTIC_BELOW = (6.10247389755681e-13, 5.76102136993427e-09, 6.29106785017040e
 class DecodedAverage(Rule):
     """A window's cells are decoded, and added in float32 row by row.
 
-    `derive` gives the formula from that sum and the count to a code. A window that is the whole
-    image takes the formula of `whole` instead, as a `Reduce` does.
+    `derive` gives the formula from that sum and the count to a quantized value. A window that is
+    the whole image takes the formula of `whole` instead, as a `Reduce` does.
     """
 
     derive: Callable[[Call], Formula]
@@ -50,10 +52,10 @@ class FittedQuantize(Rule):
 
 
 def encoder(low: int, high: int) -> Callable[[Array, Array, Array], Array]:
-    """`even(real / scale) + zero_point`, saturating. NaN gives the lowest code."""
+    """`even(real / scale) + zero_point`, saturating. NaN gives the lowest quantized value."""
 
-    def encode(real: Array, scale: Array, zero_point: Array) -> Array:
-        return clamp(to_integer(round_even(real / scale)) + zero_point, low, high)
+    def encode(value: Array, scale: Array, zero_point: Array) -> Array:
+        return clamp(to_integer(round_even(value / scale)) + zero_point, low, high)
 
     return encode
 
@@ -74,39 +76,39 @@ def fit_uint8(lowest: Array, highest: Array) -> tuple[Array, Array]:
     return scale, round_even(np.where(steps < 255, steps, np.float32(255))).astype(np.int32)
 
 
-def code_limits(call: Call) -> tuple[int, int]:
-    """The runtime has no fused activations. These are the codes of a Clip's limits."""
+def quantized_limits(call: Call) -> tuple[int, int]:
+    """The runtime has no fused activations. These are the quantized values of a Clip's limits."""
     if call.activation == "NONE":
         return call.output.type_range
     with np.errstate(over="ignore"):
-        low, high = encoding(call.output)(np.array(REAL_LIMITS[call.activation], np.float32)).flat
+        low, high = encoding(call.output)(np.array(FLOAT_LIMITS[call.activation], np.float32)).flat
     return int(low), int(high)
 
 
 def product_ratio(first: Array, second: Array, output: Array) -> Array:
     with np.errstate(over="ignore"):
-        return integer.float32_ratio(first, second, output)
+        return fixed_point.float32_ratio(first, second, output)
 
 
-def real_total(call: Call) -> Formula:
+def float32_reduction(call: Call) -> Formula:
     """A weighted sum that is not quantized again."""
     if call.activation != "NONE":
         raise Unsupported(f"{call.output.label} is float32, which takes no fused activation")
     with np.errstate(over="ignore"):
         step = call.input.scale * call.inputs[1].scales.reshape(-1)
-    return Formula(lambda total, step: total.astype(np.float32) * step, (step,))
+    return Formula(lambda acc, step: acc.astype(np.float32) * step, (step,))
 
 
 def recoding(source: Operand, target: Operand) -> Formula:
-    """Decodes and encodes again. Equal parameters leave the codes as they are."""
+    """Decodes and encodes again. Equal parameters leave the quantized values as they are."""
     if (source.dtype, source.quantization) == (target.dtype, target.quantization):
-        return Formula(lambda codes: codes)
+        return Formula(lambda quantized: quantized)
     encode = encoder(*target.type_range)
     old, new = ((np.asarray(x.scale), np.asarray(x.zero_point, np.int32)) for x in (source, target))
 
-    def recode(codes: Array) -> Array:
+    def recode(quantized: Array) -> Array:
         with np.errstate(over="ignore"):
-            return encode(decode(codes, *old), *new)
+            return encode(decode(quantized, *old), *new)
 
     return Formula(recode)
 
@@ -122,7 +124,8 @@ def _converted(steps: Array, limits: tuple[int, int]) -> Array:
 
 
 def add(call: Call) -> Formula:
-    """Raw codes are multiplied, with every zero point in one constant. `b` is added first."""
+    """Raw quantized values are multiplied, with every zero point in one constant. `b` is added
+    first."""
     first, second = call.inputs
     zero_a, zero_b, zero_y = (
         np.asarray(x.zero_point, np.float32) for x in (*call.inputs, call.output)
@@ -130,7 +133,7 @@ def add(call: Call) -> Formula:
     with np.errstate(all="ignore"):
         gain_a, gain_b = (np.asarray(x.scale / call.output.scale) for x in (first, second))
         offset = np.asarray(zero_y - fused_multiply_add(gain_a, zero_a, gain_b * zero_b))
-    limits = code_limits(call)
+    limits = quantized_limits(call)
 
     def combine(a: Array, b: Array) -> Array:
         partial = fused_multiply_add(b.astype(np.float32), gain_b, offset)
@@ -143,10 +146,10 @@ def multiply(call: Call) -> Formula:
     """The zero point is added before the rounding."""
     first, second = call.inputs
     ratio = product_ratio(*map(np.asarray, (first.scale, second.scale, call.output.scale)))
-    zero_point, limits = np.float32(call.output.zero_point), code_limits(call)
+    zero_point, limits = np.float32(call.output.zero_point), quantized_limits(call)
 
     def combine(a: Array, b: Array) -> Array:
-        product = integer.centered(a, first) * integer.centered(b, second)
+        product = fixed_point.centered(a, first) * fixed_point.centered(b, second)
         return _converted(product.astype(np.float32) * ratio + zero_point, limits)
 
     return Formula(combine)
@@ -155,42 +158,40 @@ def multiply(call: Call) -> Formula:
 def mean(call: Call, count: int) -> Formula:
     with np.errstate(all="ignore"):
         ratio = call.input.scale / (call.output.scale * np.float32(count))
-    return requantize(float32_rounded(ratio), call.output.zero_point, code_limits(call))
+    return requantize(float32_rounded(ratio), call.output.zero_point, quantized_limits(call))
 
 
 def average(call: Call) -> Formula:
     scale, zero_point = call.output.scale, np.float32(call.output.zero_point)
-    limits = code_limits(call)
+    limits = quantized_limits(call)
     return Formula(
-        lambda total, count: _converted(
-            total / count.astype(np.float32) / scale + zero_point, limits
-        )
+        lambda acc, count: _converted(acc / count.astype(np.float32) / scale + zero_point, limits)
     )
 
 
-def largest_code(call: Call) -> Formula:
-    low, high = code_limits(call)
+def largest_quantized(call: Call) -> Formula:
+    low, high = quantized_limits(call)
     return Formula(lambda largest, _count: clamp(largest, low, high))
 
 
 def tabulated(curve: Callable[[Call, Array], Array]) -> Elementwise:
     """Decodes, applies a float32 function, and encodes."""
 
-    def results(call: Call, codes: Array) -> Array:
-        real = decode(codes, np.asarray(call.input.scale), call.input.zero_points)
+    def results(call: Call, quantized: Array) -> Array:
+        value = decode(quantized, np.asarray(call.input.scale), call.input.zero_points)
         encode = encoder(*call.output.type_range)
-        return encode(curve(call, real), np.asarray(call.output.scale), call.output.zero_points)
+        return encode(curve(call, value), np.asarray(call.output.scale), call.output.zero_points)
 
-    return curves.tabulated(results)
-
-
-def leaky_relu(call: Call, real: Array) -> Array:
-    return np.where(real >= 0, real, real * np.float32(call.attributes.alpha))
+    return lookup.tabulated(results)
 
 
-def logistic(real: Array, fma: Fma = fused_multiply_add) -> Array:
+def leaky_relu(call: Call, value: Array) -> Array:
+    return np.where(value >= 0, value, value * np.float32(call.attributes.alpha))
+
+
+def logistic(value: Array, fma: Fma = fused_multiply_add) -> Array:
     """A rational approximation, with every step of both polynomials fused. It can pass 1."""
-    x = clamp(real, -_LOGISTIC_REACH, _LOGISTIC_REACH)
+    x = clamp(value, -_LOGISTIC_REACH, _LOGISTIC_REACH)
     above, below = (polynomial(each, x * x, fma) for each in (_LOGISTIC_ABOVE, _LOGISTIC_BELOW))
     result: Array = np.maximum(above * x / below + np.float32(0.5), np.float32(0))
     return result
@@ -207,8 +208,8 @@ def softmax(call: Call) -> SoftmaxSteps:
     with np.errstate(over="ignore"):
         gain, zero_point = np.float64(np.floor(1 / call.output.scale)), call.output.zero_point
 
-    def normalize(term: Array, total: Array) -> Array:
-        share = term.astype(np.float64) * gain / total.astype(np.float64)
+    def normalize(term: Array, acc: Array) -> Array:
+        share = term.astype(np.float64) * gain / acc.astype(np.float64)
         return clamp(to_integer(round_even(share)) + zero_point, low, high)
 
-    return SoftmaxSteps(terms, terms, lambda total: (total,), normalize)
+    return SoftmaxSteps(terms, terms, lambda acc: (acc,), normalize)

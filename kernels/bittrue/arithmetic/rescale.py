@@ -1,4 +1,4 @@
-"""Ways to multiply an int32 by a real ratio and round the product to an integer."""
+"""Ways to multiply an int32 by a float ratio and round the product to an integer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

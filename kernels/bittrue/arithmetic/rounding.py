@@ -28,13 +28,13 @@ def round_even(value: Array) -> Array:
 def fused_multiply_add(first: Array, second: Array, addend: Array) -> Array:
     """`first * second + addend` for float32 operands, rounded once."""
     product = first.astype(np.float64) * second.astype(np.float64)
-    total = product + addend
+    acc = product + addend
     # The product is exact, but the sum may have rounded onto a float32 tie. Knuth's two-sum gives
     # what was lost; rounding to odd keeps a trace of it, which breaks the tie the right way.
-    added = total - product
-    lost = (product - (total - added)) + (addend - added)
+    added = acc - product
+    lost = (product - (acc - added)) + (addend - added)
     inexact = np.abs(lost) > 0
-    truncated = total.view(np.int64) - (inexact & ((lost < 0) ^ (total < 0))).astype(np.int64)
+    truncated = acc.view(np.int64) - (inexact & ((lost < 0) ^ (acc < 0))).astype(np.int64)
     fused: Array = (truncated | inexact.astype(np.int64)).view(np.float64).astype(np.float32)
     return fused
 

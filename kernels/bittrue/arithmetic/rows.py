@@ -48,6 +48,6 @@ def ordered_mean(rows: Array) -> Array:
     count = rows.shape[-1]
     if rows.dtype.kind == "f":
         return ordered_sum(rows) / np.float32(count)
-    total = ordered_sum(rows.astype(np.int64))
-    quotient: Array = (total - np.fmod(total, count)) // count
+    acc = ordered_sum(rows.astype(np.int64))
+    quotient: Array = (acc - np.fmod(acc, count)) // count
     return quotient

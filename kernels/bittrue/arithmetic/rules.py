@@ -57,10 +57,12 @@ class Elementwise(Rule):
 
 @dataclass(frozen=True)
 class Accumulate(Rule):
-    """`derive` gives the formula from the int32 `bias + sum((x - zx) * (w - zw))` to a code."""
+    """`derive` gives the formula from the int32 `bias + sum((x - zx) * (w - zw))` to a quantized
+    value."""
 
     derive: Callable[[Call], Formula]
-    # Codes that the caller supplies are clamped to these before the sum. Inner tensors are not.
+    # Quantized values that the caller supplies are clamped to these before the sum. Inner tensors
+    # are not.
     input_limits: tuple[int, int] | None = None
     # Whether the sum is taken in int64 instead.
     is_wide: Callable[[Call], bool] = lambda _call: False
@@ -73,7 +75,8 @@ class Accumulate(Rule):
 
 @dataclass(frozen=True, eq=False)
 class Codec:
-    """`decoders` turn each input into float32, and `encode` turns a float32 result into a code."""
+    """`decoders` turn each input into float32, and `encode` turns a float32 result into a quantized
+    value."""
 
     decoders: tuple[Formula, ...]
     encode: Formula
@@ -92,7 +95,7 @@ class OrderedSum(Rule):
 
 @dataclass(frozen=True)
 class Pool(Rule):
-    """`derive` gives the formula from a window's raw codes to a code.
+    """`derive` gives the formula from a window's raw values to a quantized value.
 
     It receives their int32 sum or maximum, and the number of cells inside the image.
     """
@@ -102,17 +105,17 @@ class Pool(Rule):
 
 @dataclass(frozen=True)
 class Reduce(Rule):
-    """`derive(call, count)` gives the formula from the int32 `sum(x - zx)` to a code."""
+    """`derive(call, count)` gives the formula from the int32 `sum(x - zx)` to a quantized value."""
 
     derive: Callable[[Call, int], Formula]
 
 
 @dataclass(frozen=True, eq=False)
 class SoftmaxSteps:
-    """Both tables are indexed by how far a code lies below the largest of its row.
+    """Both tables are indexed by how far a quantized value lies below the largest of its row.
 
-    `normalize(exponential, *reciprocal(sum of the row's terms))` gives the code. The sum is taken
-    in the type of `terms`, from the first element to the last.
+    `normalize(exponential, *reciprocal(sum of the row's terms))` gives the quantized value. The sum
+    is taken in the type of `terms`, from the first element to the last.
     """
 
     exponentials: Array

@@ -13,8 +13,8 @@ from bittrue.conformance.replay import Replay, whole_run
 from bittrue.errors import Error, InvalidInput
 from bittrue.registry import Choice
 from bittrue.runtime.catalog import default_catalog
-from bittrue.runtime.pool import WorkerPool
-from bittrue.runtime.prepare import present
+from bittrue.runtime.planning.prepare import present
+from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.tensor import Array
 
 Status = Literal["match", "faulty", "inherited", "undetermined", "unchecked"]

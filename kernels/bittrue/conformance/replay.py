@@ -5,20 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from bittrue.backend import Step
 from bittrue.conformance.layout import Layout
 from bittrue.limits import MODEL_LIMITS
 from bittrue.registry import Choice
 from bittrue.runtime.catalog import default_catalog
 from bittrue.runtime.executor import Executor
-from bittrue.runtime.pool import WorkerPool, check_stop
-from bittrue.runtime.prepare import naming_node, present
-from bittrue.runtime.step import Selection, Step
+from bittrue.runtime.planning.prepare import naming_node, present
+from bittrue.runtime.planning.step import Selection, prepare_step
+from bittrue.runtime.reference_backend import ReferenceStage
+from bittrue.runtime.thread_pool import WorkerPool, check_stop
 from bittrue.tensor import Array, TensorSpec
 
 
 def run_step(step: Step, inputs: Sequence[Array], pool: WorkerPool) -> list[Array]:
     outputs = [np.empty(each.shape, each.dtype) for each in step.call.outputs]
-    step.resize(step.call).run(inputs, outputs, pool)
+    ReferenceStage(step).compute(inputs, outputs, pool)
     return outputs
 
 
@@ -27,7 +29,7 @@ class Replay:
 
     def __init__(self, layout: Layout, choices: Sequence[Choice], pool: WorkerPool) -> None:
         self._layout, self._pool = layout, pool
-        self._selection = Selection(tuple(choices), "reference")
+        self._selection = Selection(tuple(choices))
         self._steps: dict[int, Step] = {}
 
     def step(self, node: int) -> Step | None:
@@ -37,7 +39,7 @@ class Replay:
             return None
         if node not in self._steps:
             check_stop()
-            self._steps[node] = Step.prepare(
+            self._steps[node] = prepare_step(
                 known.operator, known.call, self._selection, MODEL_LIMITS
             )
         return self._steps[node]

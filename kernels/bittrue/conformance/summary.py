@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bittrue.conformance.divergence import ModelVerdict, NodeFinding
 
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 
 
 def summarize_verdict(verdict: ModelVerdict, profile: str) -> str:
@@ -70,6 +70,6 @@ def _either(names: Sequence[str]) -> str:
 
 
 def _nodes(nodes: Sequence[NodeFinding]) -> str:
-    listed = ", ".join(str(each.index) for each in nodes[:_MOST_LISTED])
-    more = f" and {len(nodes) - _MOST_LISTED} more" if nodes[_MOST_LISTED:] else ""
+    listed = ", ".join(str(each.index) for each in nodes[:_MAX_LISTED])
+    more = f" and {len(nodes) - _MAX_LISTED} more" if nodes[_MAX_LISTED:] else ""
     return f"node{'s' * (len(nodes) > 1)} {listed}{more}"

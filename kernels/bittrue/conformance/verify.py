@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bittrue.api.run_op import run_prepared
+from bittrue.backend import Step
 from bittrue.conformance.compare import Comparison, compare
 from bittrue.conformance.faults.catalog import Fault
 from bittrue.conformance.faults.search import fitting_faults
@@ -10,9 +12,8 @@ from bittrue.errors import Error
 from bittrue.limits import Limits
 from bittrue.registry import Choice
 from bittrue.runtime.catalog import default_catalog
-from bittrue.runtime.pool import WorkerPool, check_stop
-from bittrue.runtime.single import run_prepared
-from bittrue.runtime.step import Selection, Step
+from bittrue.runtime.planning.step import Selection, prepare_step
+from bittrue.runtime.thread_pool import WorkerPool, check_stop
 from bittrue.tensor import Array
 
 
@@ -27,8 +28,8 @@ class Verdict:
 def under(profile: str, step: Step, limits: Limits) -> Step:
     """The same call, with a profile's reference kernel."""
     check_stop()
-    selection = Selection((Choice(profile),), "reference")
-    return Step.prepare(step.operator, step.call, selection, limits)
+    selection = Selection((Choice(profile),))
+    return prepare_step(step.operator, step.call, selection, limits)
 
 
 def verify_op(step: Step, actual: Sequence[Array], pool: WorkerPool, limits: Limits) -> Verdict:

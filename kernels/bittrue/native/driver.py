@@ -22,7 +22,7 @@ from bittrue.native.jit import MachineCode, compile_object, target_name
 
 MAX_OPERANDS = 256
 # A job's words: items done, whether a kernel gave up, and from here on a claim for each item.
-JOB_DONE, JOB_GAVE_UP, JOB_CLAIMS = 0, 1, 16
+JOB_DONE, JOB_FAILED, JOB_CLAIMS = 0, 1, 16
 # Spins of some tens of nanoseconds each, before a waiting thread offers its CPU to others.
 _SPINS_PER_YIELD = 256
 
@@ -117,7 +117,7 @@ define void @share(ptr %schedule, ptr %bases, ptr %scratch, ptr %job, i64 %threa
 entry:
   %stages = call i64 @word(ptr %schedule, i64 1)
   %claims = getelementptr i64, ptr %job, i64 {JOB_CLAIMS}
-  %gave_up = getelementptr i64, ptr %job, i64 {JOB_GAVE_UP}
+  %gave_up = getelementptr i64, ptr %job, i64 {JOB_FAILED}
   br label %stage.top
 stage.top:
   %stage = phi i64 [0, %entry], [%stage.next, %waited]

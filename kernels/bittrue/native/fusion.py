@@ -7,21 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from bittrue.backend import Step
 from bittrue.call import Call, Operand
 from bittrue.native.builder import Builder
 from bittrue.native.isa import Isa
-from bittrue.native.kernels.depthwise import write_depthwise
-from bittrue.native.kernels.elementwise import Link, write_chain
-from bittrue.ops.convolution import Convolution, DepthwiseConvolution
-from bittrue.ops.elementwise import ElementwiseKernel
-from bittrue.ops.movement import Reshape
-from bittrue.ops.padding import Pad, margins, zero_code
+from bittrue.native.kernel import Lowering
+from bittrue.native.kernels.elementwise.loop import Link, write_chain
+from bittrue.native.kernels.products.depthwise import write_depthwise
+from bittrue.ops.elementwise.base import ElementwiseKernel
+from bittrue.ops.movement.pad import Pad, margins, quantized_zero
+from bittrue.ops.movement.reshape import Reshape
+from bittrue.ops.products.convolution import Convolution, DepthwiseConvolution
 from bittrue.ops.window import convolution_window
 
 _LONGEST_CHAIN = 16
 # Smaller tensors stay in the second-level cache anyway, and layers apart can share their code.
-_LEAST_RING_BYTES = 384 * 1024
-_MOST_RING_WEIGHTS = 16 * 1024
+_MIN_LINE_BUFFER_BYTES = 384 * 1024
+_MAX_LINE_BUFFER_WEIGHTS = 16 * 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +38,14 @@ class Unit:
     isa: Isa
     reference: Any
     write: Callable[[Builder, Isa, Any, Call], None]
-    # What it was merged from, to fall back on.
+    label: str
+    # What it was fused from, to fall back on.
     members: tuple["Unit", ...] = ()
+
+    @classmethod
+    def of(cls, step: Step, isa: Isa, lowering: Lowering) -> "Unit":
+        how = step.key.profile, isa, step.kernel, lowering.write
+        return cls((step.node,), step.inputs, step.outputs, step.call, *how, step.label)
 
     @property
     def is_copy(self) -> bool:
@@ -70,7 +78,7 @@ def _padded(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | 
     if pad is None or not isinstance(pad.reference, Pad) or not pad.call.input.size:
         return None
     value = pad.call.find("value")
-    code = value.data if value else zero_code(pad.call.output)
+    code = value.data if value else quantized_zero(pad.call.output)
     batch, *sides, depth = margins(pad.call)
     if code is None or code != kernel.input_zero_point or any(batch + depth) or kernel.input_limits:
         return None
@@ -148,7 +156,7 @@ def _merged_chain(chain: Sequence[Unit]) -> Unit:
 
 
 def _with_producer(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | None:
-    """A large tensor between a convolution and a depthwise one shrinks to a ring of rows."""
+    """A large tensor between a convolution and a depthwise one shrinks to a line buffer of rows."""
     if not isinstance(unit.reference, DepthwiseConvolution) or reads[unit.inputs[0]] > 1:
         return None
     maker, between = makers.get(unit.inputs[0]), unit.call.input
@@ -156,10 +164,10 @@ def _with_producer(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> 
         return None
     window, own = convolution_window(maker.call), convolution_window(unit.call).rows
     # Row by row, a convolution loses Winograd's method, and reads its weights for each row.
-    is_cheap = maker.call.inputs[1].size <= _MOST_RING_WEIGHTS
+    is_cheap = maker.call.inputs[1].size <= _MAX_LINE_BUFFER_WEIGHTS
     if not is_cheap or not (window.is_pointwise or window.rows.stride > 1):
         return None
-    if between.nbytes < _LEAST_RING_BYTES or 4 * own.span(2) > between.shape[1]:
+    if between.nbytes < _MIN_LINE_BUFFER_BYTES or 4 * own.span(2) > between.shape[1]:
         return None
     if len({maker.call.input.dtype, between.dtype, unit.call.output.dtype}) > 1:
         return None

@@ -3,22 +3,23 @@
 import itertools
 import struct
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from bittrue.native.driver import JOB_CLAIMS, JOB_DONE, JOB_GAVE_UP, driver
+from bittrue.backend import Workers
+from bittrue.native.arena import address, aligned_bytes, aligned_size, arena_address
+from bittrue.native.driver import JOB_CLAIMS, JOB_DONE, JOB_FAILED, driver
+from bittrue.native.isa import Isa
 from bittrue.native.jit import MachineCode
-from bittrue.native.memory import address, aligned_bytes, aligned_size, arena_address
-from bittrue.native.routine import Routine
+from bittrue.native.routine import Routine, Source, compiled
 from bittrue.tensor import Array
 
 # In instructions: what is worth waking a thread for, and what is worth handing to one that waits.
-_LEAST_SHARED_PROGRAM = 6_000_000
-_LEAST_SHARE = 60_000
+_MIN_SHARED_PROGRAM = 6_000_000
+_MIN_SHARE = 60_000
 # Several shares for each thread let the quicker one take more.
 _SHARES_PER_THREAD = 4
 _ARENA, _SCRATCH, _NO_BASE, _FIRST_ARGUMENT = range(4)
@@ -54,20 +55,6 @@ class Invocation:
     places: Sequence[Place]
 
 
-class Helpers(Protocol):
-    """Threads that may join a run."""
-
-    @property
-    def threads(self) -> int: ...
-
-    @property
-    def shortage(self) -> Array:
-        """One int64, which is positive while other work needs a helper's thread."""
-
-    def lending(self, most: int, work: Callable[[int, int], bool]) -> AbstractContextManager[int]:
-        """Starts `work(thread, threads)` on idle threads, and gives their count, the caller too."""
-
-
 class Program:
     """The arena holds `tensor_bytes` of tensors, then the scratch memory of one kernel.
 
@@ -85,7 +72,7 @@ class Program:
         self._alone = self._schedule(1)
         self._together: dict[int, _Schedule] = {}
         divisible = sum(each.routine.cost for each in invocations if each.routine.parts > 1)
-        self.most_threads = 1 + divisible // _LEAST_SHARED_PROGRAM
+        self.max_threads = 1 + divisible // _MIN_SHARED_PROGRAM
         self._run = driver().run
 
     def run(self, arguments: Sequence[Array], samples: int) -> bool:
@@ -99,9 +86,9 @@ class Program:
         vars(call)["kept_alive"] = self, arena, arguments
         return call
 
-    def run_shared(self, arguments: Sequence[Array], helpers: Helpers) -> bool:
+    def run_shared(self, arguments: Sequence[Array], workers: Workers) -> bool:
         """One sample, with each kernel's parts spread over the threads that are idle."""
-        most = min(self.most_threads, helpers.threads)
+        most = min(self.max_threads, workers.threads)
         if most == 1:
             return self.run(arguments, 1)
         schedule = self._together.get(most) or self._together.setdefault(most, self._schedule(most))
@@ -110,7 +97,7 @@ class Program:
 
         def work(thread: int, threads: int) -> bool:
             if thread:
-                scratch, leave = arena_address(self._scratch_size), helpers.shortage
+                scratch, leave = arena_address(self._scratch_size), workers.shortage
             else:
                 scratch, leave = arena_address(self.arena_size) + self._scratch_offset, _STAYS
             tables = schedule.address, bases, scratch, address(job)
@@ -118,7 +105,7 @@ class Program:
             return bool(job[JOB_DONE] == len(schedule.items))
 
         try:
-            with helpers.lending(most, work) as threads:
+            with workers.lending(most, work) as threads:
                 if threads == 1:
                     return self.run(arguments, 1)
                 work(0, threads)
@@ -126,7 +113,7 @@ class Program:
             # Helpers may have begun, and the arrays must outlive their work.
             work(0, 1)
             raise
-        return not job[JOB_GAVE_UP]
+        return not job[JOB_FAILED]
 
     def _bases(self, arguments: Sequence[Array], arena: int = 0) -> bytes:
         arena = arena or arena_address(self.arena_size)
@@ -150,6 +137,12 @@ class Program:
         return _Schedule(stages)
 
 
+def lone_program(source: Source, isa: Isa) -> Program:
+    """One kernel whose operands are all arguments, to test or time it."""
+    places = [Argument(position, 0) for position in range(len(source.routine.operand_sizes))]
+    return Program(compiled([source], isa), [Invocation(source.routine, places)], 0)
+
+
 class _Schedule:
     def __init__(self, stages: Sequence[Sequence[tuple[int, ...]]]) -> None:
         self.items = np.array([item for stage in stages for item in stage], np.int64)
@@ -159,7 +152,7 @@ class _Schedule:
 
 
 def _shares(routine: Routine, threads: int) -> int:
-    most = min(routine.parts, routine.cost // _LEAST_SHARE)
+    most = min(routine.parts, routine.cost // _MIN_SHARE)
     if threads == 1 or most <= threads:
         return max(min(most, threads), 1)
     return threads * min(max(most // (4 * threads), 1), _SHARES_PER_THREAD)

@@ -10,10 +10,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from bittrue.call import Call
+from bittrue.native.arena import aligned_bytes
 from bittrue.native.builder import Builder
 from bittrue.native.isa import Isa
 from bittrue.native.jit import MachineCode, compile_object
-from bittrue.native.memory import aligned_bytes
 from bittrue.tensor import Array
 
 # About a tenth of a second of compiling.

@@ -93,8 +93,8 @@ class Window:
             size, stride = image.shape[1 + index], attributes.strides[index]
             reach = (taps[index] - 1) * dilations[index] + 1
             if attributes.padding == "SAME":
-                total = max((size - 1) // stride * stride + reach - size, 0)
-                before, after = total // 2, total - total // 2
+                acc = max((size - 1) // stride * stride + reach - size, 0)
+                before, after = acc // 2, acc - acc // 2
             elif attributes.padding == "VALID":
                 before, after = 0, 0
             else:

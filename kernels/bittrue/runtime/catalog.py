@@ -3,20 +3,15 @@
 import difflib
 import logging
 import threading
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from importlib.metadata import entry_points
-from typing import Any
 
 from bittrue.arithmetic.profiles import built_in_profiles
-from bittrue.arithmetic.rules import Elementwise, Move, Profile, Rule
-from bittrue.call import Call
+from bittrue.arithmetic.rules import Move, Profile
 from bittrue.errors import InvalidInput
-from bittrue.native import built_in_lowerings
-from bittrue.native.kernel import NativeKernel
 from bittrue.ops import built_in_operators
 from bittrue.ops.operator import Operator
-from bittrue.registry import BACKENDS, Choice, Kernel, Key, Registration, Registry
+from bittrue.registry import Choice, Implementation, Key, Registration, Registry
 
 _MAX_PROFILE_ENTRIES = 64
 
@@ -31,7 +26,7 @@ class Catalog:
     def add_operator(self, operator: Operator) -> None:
         self.operators[operator.name] = operator
         for name, profile in {operator.name: None, **operator.aliases}.items():
-            self._by_spelling[_spelling(name)] = operator, profile
+            self._by_spelling[normal_form(name)] = operator, profile
 
     def add_profile(self, profile: Profile) -> None:
         self.profiles[profile.name] = profile
@@ -43,14 +38,16 @@ class Catalog:
         return rule.tolerance if rule else 0.0
 
     def has_operator(self, name: str) -> bool:
-        return _spelling(name) in self._by_spelling
+        return normal_form(name) in self._by_spelling
 
     def find_profile(self, name: str) -> str | None:
-        return next((each for each in self.profiles if _spelling(each) == _spelling(name)), None)
+        return next(
+            (each for each in self.profiles if normal_form(each) == normal_form(name)), None
+        )
 
     def find_operator(self, name: str) -> tuple[Operator, str | None]:
         """The operator, and the profile that a vendor's own name for it implies."""
-        spelling = _spelling(name)
+        spelling = normal_form(name)
         if spelling not in self._by_spelling:
             close = difflib.get_close_matches(spelling[:80], self._by_spelling, n=3)
             names = " or ".join(dict.fromkeys(self._by_spelling[each][0].name for each in close))
@@ -83,29 +80,13 @@ def _kernels(operator: Operator, profile: Profile) -> Iterator[Registration]:
     if Move in operator.kernels:
         rules |= {each: Move() for each in operator.legal_datatypes() if each not in rules}
     for datatypes, rule in rules.items():
-        kernel_type = operator.kernels[type(rule)]
-        key = Key(operator.name, datatypes, profile.name, "reference")
-        # An inexact elementwise rule calls numpy's library functions, which have no vector form.
-        is_library = isinstance(rule, Elementwise) and rule.tolerance
-        lowering = None if is_library else built_in_lowerings().get(kernel_type)
-        native = partial(NativeKernel, lowering) if lowering else None
-        yield key, partial(_prepare_reference, kernel_type, rule), native
+        key = Key(operator.name, datatypes, profile.name)
+        yield key, Implementation(operator.kernels[type(rule)], rule)
 
 
-def _prepare_reference(
-    kernel_type: Callable[[Call, Any], Kernel], rule: Rule, call: Call
-) -> Kernel:
-    return kernel_type(call, rule)
-
-
-def _spelling(name: str) -> str:
+def normal_form(name: str) -> str:
+    """Names ignore case, underscores and hyphens."""
     return str(name).strip().lower().replace("_", "").replace("-", "")
-
-
-def parse_backend(name: str) -> str:
-    if _spelling(name) not in BACKENDS:
-        raise InvalidInput(f"unknown backend {name!r:.80}; the backends are {', '.join(BACKENDS)}")
-    return _spelling(name)
 
 
 _lock = threading.RLock()

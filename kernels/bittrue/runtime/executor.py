@@ -13,15 +13,15 @@ from numpy.typing import ArrayLike
 from bittrue.errors import InvalidInput, InvalidModel, LimitExceeded
 from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
-from bittrue.runtime.batching import runs_by_sample
-from bittrue.runtime.direct import direct_run
+from bittrue.runtime.fast_path import fast_path
 from bittrue.runtime.inputs import Ports, bind_inputs, split_batch
-from bittrue.runtime.plan import Plan, Purpose
-from bittrue.runtime.plans import Plans, Shapes
-from bittrue.runtime.pool import WorkerPool
-from bittrue.runtime.prepare import PreparedGraph, stored_shapes
+from bittrue.runtime.planning.batch_axis import runs_by_sample
+from bittrue.runtime.planning.plan import Plan, Purpose
+from bittrue.runtime.planning.plan_cache import Plans, Shapes
+from bittrue.runtime.planning.prepare import PreparedGraph, stored_shapes
+from bittrue.runtime.planning.step import Selection
 from bittrue.runtime.states import States
-from bittrue.runtime.step import Selection
+from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.tensor import Array, Shape, TensorSpec
 
 # A chunk of a batch is long enough to hide the hand-off, and short enough to share workers fairly.
@@ -58,12 +58,12 @@ class Executor:
         except InvalidInput as error:
             # Nobody has sent anything yet, so the fault is the file's.
             raise InvalidModel(str(error)) from None
-        self._plan = self.plans.stored
+        self._plan, self._is_traced = self.plans.stored, False
         self.states = States(self.prepared, self.by_sample)
         self._results = (*graph.outputs, *(state.after for state in graph.states))
         self.inputs = self._ports("input", graph.inputs, graph.input_aliases)
         self.outputs = self._ports("output", graph.outputs, graph.output_aliases)
-        self._direct = direct_run(graph, self._plan, self.states.bind({}, 1), pool)
+        self._fast_path = fast_path(graph, self._plan, self.states.bind({}, 1), pool)
 
     @cached_property
     def backend(self) -> str:
@@ -71,7 +71,7 @@ class Executor:
         return backends.pop() if len(backends) == 1 else self.selection.backend
 
     def run(self, inputs: Mapping[str, ArrayLike], states: bool = False) -> dict[str, Array]:
-        if not states and (outputs := self._direct(inputs)) is not None:
+        if not states and (outputs := self._fast_path(inputs)) is not None:
             return outputs
         shapes, values, samples = self._begin(inputs)
         graph, plan, started = self.graph, self.plans.to_run(shapes), time.perf_counter()
@@ -102,6 +102,15 @@ class Executor:
     def node_backends(self) -> dict[int, str]:
         """By the node's index. A node that was folded into a constant has none."""
         return dict(sorted(self._plan.backends.items()))
+
+    @property
+    def can_trace(self) -> bool:
+        """Whether a trace would compile nothing."""
+        return self._is_traced
+
+    def prepare_trace(self) -> None:
+        self.plans.to_trace(self._stored_shapes)
+        self._is_traced = True
 
     def trace(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         return self.timed_trace(inputs)[0]

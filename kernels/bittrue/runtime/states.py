@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from bittrue.errors import InvalidInput, InvalidModel
 from bittrue.graph import State
 from bittrue.runtime.inputs import typed
-from bittrue.runtime.plan import Plan
-from bittrue.runtime.prepare import PreparedGraph
+from bittrue.runtime.planning.plan import Plan
+from bittrue.runtime.planning.prepare import PreparedGraph
 from bittrue.tensor import Array, TensorSpec
 
 

@@ -10,10 +10,11 @@ from typing import Annotated
 import numpy as np
 
 from bittrue import InvalidInput
-from bittrue_service.cli.command import Json, Report
+from bittrue_service.cli.command import Report
 from bittrue_service.cli.inputs import Files, Reading, gather, input_lines
 from bittrue_service.cli.target import Choice, Model, ModelName, Server, heading, opened, option
 from bittrue_service.cli.terminal import Screen, counted, progress
+from bittrue_service.wire import Json
 
 _WARM_UPS = 3
 _TICK_SECONDS = 0.25

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from bittrue import Error, InvalidInput, Tensor, TensorSpec
-from bittrue_service.cli.command import Json
-from bittrue_service.cli.fitting import fitted
-from bittrue_service.cli.reading import Stored, parse_json, reading
+from bittrue_service.tensor_files.fitting import fitted
+from bittrue_service.tensor_files.reading import Stored, parse_json, reading
+from bittrue_service.wire import Json
 
 SUFFIXES = (".json", ".npz", ".zip")
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from bittrue import Error, InvalidInput
 from bittrue_service.cli.case_files import SUFFIXES, read_cases
-from bittrue_service.cli.command import Json, Report
-from bittrue_service.cli.reading import files_in
+from bittrue_service.cli.command import Report
 from bittrue_service.cli.target import Choice
 from bittrue_service.cli.terminal import Screen, counted, number, progress
+from bittrue_service.tensor_files.reading import files_in
+from bittrue_service.wire import Json
 
 if TYPE_CHECKING:
     from bittrue_service.client import Client

@@ -3,9 +3,10 @@
 from collections import Counter
 from typing import Annotated
 
-from bittrue_service.cli.command import Json, Report
+from bittrue_service.cli.command import Report
 from bittrue_service.cli.target import Choice, ModelName, Server, heading, opened, option
 from bittrue_service.cli.terminal import Screen, counted, quantization_of, type_of
+from bittrue_service.wire import Json
 
 
 def inspect(

@@ -11,16 +11,16 @@ import typer
 
 from bittrue import InvalidInput, LimitExceeded, TensorSpec
 from bittrue.tensor import Array, Shape
-from bittrue_service.cli import images
-from bittrue_service.cli.command import Json
-from bittrue_service.cli.dumps import read_dumps, split_argument
-from bittrue_service.cli.fitting import fitted, is_quantized, matches, raw_reals
-from bittrue_service.cli.reading import SUFFIXES, Stored, files_in, read_tensors
-from bittrue_service.cli.target import Model, option, spec_of
+from bittrue_service.cli.target import Model, option
 from bittrue_service.cli.terminal import counted, progress, type_of
+from bittrue_service.tensor_files import images
+from bittrue_service.tensor_files.dumps import read_dumps, split_argument
+from bittrue_service.tensor_files.fitting import fitted, is_quantized, matches, raw_float32, spec_of
+from bittrue_service.tensor_files.reading import SUFFIXES, Stored, files_in, read_tensors
+from bittrue_service.wire import Json
 from bittrue_service.wire.datatypes import NAMES
 
-_MOST_ELEMENTS = 2**31
+_MAX_ELEMENTS = 2**31
 
 Files: TypeAlias = Annotated[
     list[str] | None,
@@ -151,7 +151,7 @@ def _dumped_inputs(model: Model, folder: Path) -> dict[str, Stored]:
     keys = (x.relative_to(folder).as_posix().removesuffix(x.suffix) for x in files_in(folder))
     if len(wanted) == 1 and all(wanted.isdisjoint(names.candidates(key)) for key in keys):
         return {}
-    return read_dumps(model, [str(folder)], None).inputs
+    return read_dumps(model.graph, [str(folder)], None).inputs
 
 
 def _samples_in(folder: Path) -> list[Path]:
@@ -208,8 +208,8 @@ def _with_shapes(model: Model, settings: Sequence[str]) -> dict[str, TensorSpec]
             shape = (0,)
         if min(shape) < 1:
             raise InvalidInput(f"--shape is {setting!r:.200}; it must be like 1,128 or NAME=1,128")
-        if math.prod(shape) > _MOST_ELEMENTS:
-            raise LimitExceeded(f"--shape is {setting!r:.200}, over {_MOST_ELEMENTS:,} elements")
+        if math.prod(shape) > _MAX_ELEMENTS:
+            raise LimitExceeded(f"--shape is {setting!r:.200}, over {_MAX_ELEMENTS:,} elements")
         for each in [_input_named(model, name)] if name else model.inputs:
             spec = specs[each]
             if not matches(shape, spec.shape or ()):
@@ -241,8 +241,8 @@ def _random(model: Model, specs: Mapping[str, TensorSpec], seed: int) -> Inputs:
 def _from_stored(model: Model, stored: Stored, spec: TensorSpec) -> Part:
     if isinstance(stored.values, bytes) and not stored.values:
         raise InvalidInput(f"{stored.origin} is empty")
-    reals = raw_reals(stored, spec)
-    values = fitted(reals or stored, spec, takes_reals=True)
+    reals = raw_float32(stored, spec)
+    values = fitted(reals or stored, spec, takes_float32=True)
     if values.dtype == spec.dtype:
         return Part(values, stored.origin)
     if np.isnan(values).any():
@@ -260,7 +260,7 @@ def _from_image(model: Model, path: Path, spec: TensorSpec, reading: Reading) ->
     values = images.mapped(pixels, mapping, spec)
     values = values.transpose(2, 0, 1) if layout.channels_first else values
     if values.dtype != spec.dtype:
-        # By no chosen profile, so that an image gives every profile the same codes.
+        # By no chosen profile, so that an image gives every profile the same quantized values.
         values = _quantized(model, values, spec, None)
     conversion = f"pixels: {mapping}" + ("" if is_sure else ", a guess; see --pixels")
     return Part(fitted(Stored(str(path), values), spec), str(path), conversion)

@@ -10,9 +10,9 @@ import httpx
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 from threadpoolctl import threadpool_limits
 
-from bittrue_service.app import create_app
 from bittrue_service.cli.terminal import warn
 from bittrue_service.client import Client
+from bittrue_service.http.app import create_app
 from bittrue_service.service import Service
 from bittrue_service.settings import Settings
 

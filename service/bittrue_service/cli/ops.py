@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from bittrue import InvalidInput
-from bittrue_service.cli.command import Json, Report
+from bittrue_service.cli.command import Report
 from bittrue_service.cli.target import Server, option
 from bittrue_service.cli.terminal import Screen, counted
+from bittrue_service.wire import Json
 
 
 def ops(

@@ -9,12 +9,14 @@ import numpy as np
 
 from bittrue import InvalidInput, Tensor, TensorSpec
 from bittrue.tensor import Array
-from bittrue_service.cli.command import Json, Report
-from bittrue_service.cli.fitting import is_quantized
+from bittrue_service.cli.command import Report
+from bittrue_service.cli.destination import Destination
 from bittrue_service.cli.inputs import Files, Inputs, Reading, gather, input_lines
-from bittrue_service.cli.saving import Destination, as_json, json_safe
 from bittrue_service.cli.target import Choice, Model, ModelName, Server, heading, opened, option
 from bittrue_service.cli.terminal import Screen, number, progress, type_of
+from bittrue_service.tensor_files.fitting import is_quantized
+from bittrue_service.tensor_files.saving import as_json, json_safe
+from bittrue_service.wire import Json
 from bittrue_service.wire.datatypes import NAMES
 
 # A request of a long batch: well within a server's default limits, and a step of progress.
@@ -136,9 +138,9 @@ def _real(model: Model, codes: Array, spec: TensorSpec, profile: str | None) -> 
 
 
 def _labels_in(path: Path, classes: int, must_fit: bool) -> dict[int, str]:
-    from bittrue_service.repository.sidecars import decode_text, parse_labels
+    from bittrue_service.repository.sidecars import parse_labels
 
-    labels: Sequence[str] = parse_labels(decode_text(path.read_bytes()))
+    labels: Sequence[str] = parse_labels(path.read_bytes())
     # TensorFlow's lists start with a class that other frameworks' models lack.
     if len(labels) == classes + 1 and labels[0].lower().strip("_") in ("background", "dummy"):
         labels = labels[1:]

@@ -13,11 +13,11 @@ from bittrue_service.settings import Settings
 
 def serve(**flags: Any) -> None:
     """Serve models and single operators over HTTP. Every flag is also a BITTRUE_* variable."""
-    from bittrue_service import server
+    from bittrue_service.server import main
 
     given = {name: value for name, value in flags.items() if value is not None}
     try:
-        server.serve(Settings(**given))
+        main.serve(Settings(**given))
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])

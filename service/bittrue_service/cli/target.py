@@ -1,6 +1,6 @@
 """What a command works on: a server, and one model of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
-from bittrue import InvalidInput, Quantization, TensorSpec
-from bittrue.runtime.pool import MAX_THREADS
-from bittrue_service.cli.command import Json
-from bittrue_service.cli.naming import Names
+from bittrue import InvalidInput
+from bittrue.runtime.thread_pool import MAX_THREADS
 from bittrue_service.cli.terminal import progress
-from bittrue_service.wire.datatypes import DTYPES
+from bittrue_service.tensor_files.fitting import spec_of
+from bittrue_service.tensor_files.naming import Names
+from bittrue_service.wire import Json
 
 if TYPE_CHECKING:
     from bittrue_service.client import Client
@@ -132,12 +132,6 @@ def _load(client: "Client", path: Path, choice: Choice) -> str:
     with progress(f"Loading {names[0]}"):
         client.load(names[0], config=config)
     return str(names[0])
-
-
-def spec_of(tensor: Mapping[str, Any]) -> TensorSpec:
-    stated = tensor.get("quantization")
-    quantization = Quantization(**stated) if stated else None
-    return TensorSpec(DTYPES[tensor["datatype"]], quantization, tensor["shape"], tensor["name"])
 
 
 def heading(reply: Json) -> str:

@@ -3,13 +3,14 @@
 from typing import Annotated
 
 from bittrue import InvalidInput
-from bittrue_service.cli.command import Json, Report
+from bittrue_service.cli.command import Report
+from bittrue_service.cli.destination import Destination
 from bittrue_service.cli.inputs import Files, Reading, gather, input_lines
-from bittrue_service.cli.naming import is_bare_number
 from bittrue_service.cli.run import summary
-from bittrue_service.cli.saving import Destination
 from bittrue_service.cli.target import Choice, Model, ModelName, Server, heading, opened, option
 from bittrue_service.cli.terminal import Screen, counted, number, progress, type_of
+from bittrue_service.tensor_files.naming import is_bare_number
+from bittrue_service.wire import Json
 
 
 def trace(

@@ -8,11 +8,13 @@ import typer
 
 from bittrue import InvalidInput
 from bittrue_service.cli.case_files import body_keywords
-from bittrue_service.cli.command import Json, Report
-from bittrue_service.cli.reading import parse_json
-from bittrue_service.cli.saving import check_free, write
+from bittrue_service.cli.command import Report
+from bittrue_service.cli.destination import check_free
 from bittrue_service.cli.target import Profile, Server, option
 from bittrue_service.cli.terminal import Screen, counted, progress, type_of
+from bittrue_service.tensor_files.reading import parse_json
+from bittrue_service.tensor_files.saving import write
+from bittrue_service.wire import Json
 
 Format: TypeAlias = Literal["json", "npz", "c", "tflite", "zip"]
 

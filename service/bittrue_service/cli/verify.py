@@ -9,11 +9,8 @@ from bittrue import InvalidInput, TensorSpec
 from bittrue.tensor import Array
 from bittrue_service.cli.case_files import SUFFIXES
 from bittrue_service.cli.cases import verify_cases
-from bittrue_service.cli.command import Json, Report
-from bittrue_service.cli.dumps import NOT_COMPUTED, Dumps, read_dumps
-from bittrue_service.cli.fitting import fits, fitted, raw_reals
+from bittrue_service.cli.command import Report
 from bittrue_service.cli.inputs import Files, Reading, gather, input_lines
-from bittrue_service.cli.naming import Numbering
 from bittrue_service.cli.target import (
     Choice,
     Model,
@@ -22,9 +19,12 @@ from bittrue_service.cli.target import (
     heading,
     opened,
     option,
-    spec_of,
 )
 from bittrue_service.cli.terminal import Screen, counted, number, progress, styled
+from bittrue_service.tensor_files.dumps import NOT_COMPUTED, Dumps, read_dumps
+from bittrue_service.tensor_files.fitting import fits, fitted, raw_float32, spec_of
+from bittrue_service.tensor_files.naming import Numbering
+from bittrue_service.wire import Json
 
 _STYLES = {"match": "green", "faulty": "bold red", "inherited": "yellow", "undetermined": "magenta"}
 _FILES_IN_A_MESSAGE = 5
@@ -59,7 +59,7 @@ def verify(
         raise InvalidInput("give a model and its dumps, or .json, .npz or .zip files of cases")
     with opened(arguments[0], server, choice) as model:
         with progress("Reading"):
-            dumps = read_dumps(model, rest, numbered_by)
+            dumps = read_dumps(model.graph, rest, numbered_by)
         _require_some(dumps)
         if not (dumps.inputs or files or reading.seed is not None or not model.inputs):
             raise InvalidInput(
@@ -106,10 +106,10 @@ def _require_same_inputs(model: Model, dumps: Dumps, inputs: dict[str, Array]) -
     """Or the first layer would be blamed for an image that the device resized its own way."""
     for name, stored in dumps.inputs.items():
         ours, spec = inputs[name], (model.inputs | model.states)[name]
-        if not fits(stored, spec) or raw_reals(stored, spec):
+        if not fits(stored, spec) or raw_float32(stored, spec):
             continue
-        # Real values are not yet what the device's first layer saw, and so no evidence.
-        theirs = fitted(stored, spec, takes_reals=True)
+        # Float values are not yet what the device's first layer saw, and so no evidence.
+        theirs = fitted(stored, spec, takes_float32=True)
         if theirs.dtype == ours.dtype and theirs.tobytes() != ours.tobytes():
             raise InvalidInput(
                 f"{stored.origin} and --input are both {name!r:.200}, and they differ; "

@@ -5,16 +5,23 @@ import re
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    cast,
+    overload,
+)
 
 import httpx
 
 from bittrue import Error, InvalidInput, InvalidModel
 from bittrue_service.client.codec import Json
 from bittrue_service.errors import STATUSES, Forbidden, Unavailable
-
-if TYPE_CHECKING:
-    from bittrue_service.client.clients import AsyncClient, Client
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
@@ -69,15 +76,21 @@ def _refusal(response: httpx.Response) -> Error:
 
 if TYPE_CHECKING:
 
+    class _Blocking(Protocol):
+        def __enter__(self) -> Any: ...
+
+    class _Async(Protocol):
+        async def __aenter__(self) -> Any: ...
+
     class Route(Generic[Arguments, Result]):
         """A method that gives a result on one client, and a coroutine on the other."""
 
         @overload
-        def __get__(self, client: Client, owner: type) -> Callable[Arguments, Result]: ...
+        def __get__(self, client: _Blocking, owner: type) -> Callable[Arguments, Result]: ...
 
         @overload
         def __get__(
-            self, client: AsyncClient, owner: type
+            self, client: _Async, owner: type
         ) -> Callable[Arguments, Coroutine[Any, Any, Result]]: ...
 
         def __get__(self, client: Any, owner: type) -> Any: ...

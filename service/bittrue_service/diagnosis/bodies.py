@@ -6,8 +6,8 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from bittrue.conformance.divergence import Status
 from bittrue.conformance.layout import Kind
-from bittrue_service.wire import replies
-from bittrue_service.wire.requests import (
+from bittrue_service.wire import response_schemas
+from bittrue_service.wire.request_schemas import (
     Data,
     Datatype,
     Id,
@@ -24,7 +24,7 @@ from bittrue_service.wire.requests import (
     Strict,
 )
 
-MOST_CASES = 1000
+MAX_CASES = 1000
 
 _MANY = Field(max_length=2**14, fail_fast=True)
 _OPERANDS = Field(max_length=4096, fail_fast=True)
@@ -66,19 +66,19 @@ class VectorsRequest(Strict):
     attributes: Annotated[dict[str, Any], OrEmpty] = Field(default_factory=dict)
     inputs: Annotated[list[OpenOperand | None], _OPERANDS] | None = None
     outputs: Annotated[list[OpenOperand], _OPERANDS] | None = None
-    count: Annotated[Size, Field(ge=1, le=MOST_CASES)] = 20
+    count: Annotated[Size, Field(ge=1, le=MAX_CASES)] = 20
     seed: Size = 0
     format: Annotated[
         Literal["json", "npz", "c", "tflite", "zip"], BeforeValidator(_lower_case)
     ] = "json"
-    case: Annotated[Size, Field(lt=MOST_CASES)] = Field(0, description="Which one, for tflite")
+    case: Annotated[Size, Field(lt=MAX_CASES)] = Field(0, description="Which one, for tflite")
 
 
 class _ModelReply(BaseModel):
     id: str | None = None
     model_name: str
     model_version: str
-    parameters: replies.Used
+    parameters: response_schemas.Used
 
 
 class _Node(BaseModel):
@@ -98,7 +98,7 @@ class GraphNode(_PlacedNode):
     work: int
 
 
-class GraphTensor(replies.TensorMetadata):
+class GraphTensor(response_schemas.TensorMetadata):
     kind: Kind
     node: int | None = Field(description="The node that computes it")
     index: int | None = Field(None, description="Its number in a .tflite or .circle file")
@@ -117,7 +117,7 @@ class TimedNode(_PlacedNode):
 
 
 class TraceReply(_ModelReply):
-    outputs: list[replies.OutputTensor]
+    outputs: list[response_schemas.OutputTensor]
     nodes: list[TimedNode]
 
 
@@ -129,8 +129,8 @@ class FittingFault(BaseModel):
 
 class Difference(BaseModel):
     mismatches: int
-    max_abs_diff: replies.Number
-    examples: list[replies.Mismatch]
+    max_abs_diff: response_schemas.Number
+    examples: list[response_schemas.Mismatch]
 
 
 class TensorDifference(Difference):
@@ -169,7 +169,7 @@ class CompareReply(ModelVerifyReply):
     against: str
 
 
-class OperatorVerifyReply(replies.VerifyReply):
+class OperatorVerifyReply(response_schemas.VerifyReply):
     faults: list[FittingFault]
 
 
@@ -179,5 +179,5 @@ class VectorsReply(BaseModel):
     format_version: int
     op: str
     seed: int
-    parameters: replies.Used
+    parameters: response_schemas.Used
     cases: list[dict[str, Any]] = Field(description=f"Each is an {OperatorRequest.__name__}")

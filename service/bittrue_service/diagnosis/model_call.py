@@ -3,35 +3,43 @@
 import math
 from typing import Any, Generic, TypeVar
 
-from starlette.responses import Response
-
 from bittrue import InvalidInput, LimitExceeded, Tensor
 from bittrue.conformance.divergence import compare_profiles, verify_model
 from bittrue.conformance.layout import Layout, NamedTensor
 from bittrue.conformance.summary import summarize_comparison, summarize_verdict
-from bittrue.runtime.step import Selection
+from bittrue.runtime.planning.step import Selection
 from bittrue.tensor import Array
-from bittrue_service.checked_request import CheckedRequest, sent_as, wants_binary
-from bittrue_service.conversions import classify, dequantize, quantize
 from bittrue_service.diagnosis.bodies import CompareRequest, DeviceTensor, ModelVerifyRequest
 from bittrue_service.diagnosis.reports import graph_report, placed_nodes, verdict_report
-from bittrue_service.inference import check_timeout
+from bittrue_service.inference.conversions import classify, dequantize, quantize
+from bittrue_service.inference.validation import (
+    CheckedRequest,
+    check_timeout,
+    sent_as,
+    wants_binary,
+)
 from bittrue_service.repository.served import ServedModel
 from bittrue_service.settings import Settings
 from bittrue_service.wire.body import Body
 from bittrue_service.wire.datatypes import NAMES
-from bittrue_service.wire.document import parse_document
-from bittrue_service.wire.reply import Output, check_reply_size, json_response, tensor_response
-from bittrue_service.wire.requests import InferRequest, OutputParameters, validate
-from bittrue_service.wire.tensors import TensorReader, quantization_of, refuse_shared_memory
+from bittrue_service.wire.decode import TensorReader, quantization_of, refuse_shared_memory
+from bittrue_service.wire.encode import (
+    Encoded,
+    Output,
+    check_reply_size,
+    encode_json,
+    encode_tensors,
+)
+from bittrue_service.wire.json_envelope import parse_document
+from bittrue_service.wire.request_schemas import InferRequest, OutputParameters, validate
 
 Request = TypeVar("Request", bound=InferRequest)
 
 
-def describe_graph(model: ServedModel, profile: str | None, backend: str | None) -> Response:
+def describe_graph(model: ServedModel, profile: str | None, backend: str | None) -> Encoded:
     selection = model.select(profile, backend)
     layout = Layout(model.executor(selection))
-    return json_response(_header(model, selection, layout) | graph_report(layout))
+    return encode_json(_header(model, selection, layout) | graph_report(layout))
 
 
 class ModelCall(Generic[Request]):
@@ -59,9 +67,9 @@ class ModelCall(Generic[Request]):
         self.inputs: dict[str, Array] = {}
         for name, each in checked.inputs.items():
             values = self.reader.read(each.label, each.tensor, each.shape)
-            is_real = values.dtype != each.spec.dtype
+            is_float = values.dtype != each.spec.dtype
             self.inputs[name] = (
-                quantize(values, each.spec, self.selection, model.pool) if is_real else values
+                quantize(values, each.spec, self.selection, model.pool) if is_float else values
             )
         self.layout = self.layout_under(self.selection)
 
@@ -72,7 +80,7 @@ class ModelCall(Generic[Request]):
 
     def layout_under(self, selection: Selection) -> Layout:
         shapes = {name: values.shape for name, values in self.inputs.items()}
-        layout = Layout(self.model.executor(selection), shapes)
+        layout = Layout(self.model.executor(selection, traced=True), shapes)
         held = sum(
             math.prod(each.spec.shape or ()) * each.spec.dtype.itemsize
             for each in layout.tensors.values()
@@ -86,7 +94,7 @@ class ModelCall(Generic[Request]):
         return layout
 
 
-def trace(call: ModelCall[InferRequest], accept_encoding: str) -> Response:
+def trace(call: ModelCall[InferRequest], accept_encoding: str) -> Encoded:
     call.reader.finish()
     parameters, wanted = call.request.parameters, _wanted(call)
     sizes = (
@@ -108,10 +116,10 @@ def trace(call: ModelCall[InferRequest], accept_encoding: str) -> Response:
             Output(name, tensor.data, tensor.quantization, wants_binary(asked, parameters))
         )
     nodes = [x | {"seconds": seconds.get(x["index"], 0.0)} for x in placed_nodes(call.layout)]
-    return tensor_response(call.header | {"nodes": nodes}, outputs, accept_encoding)
+    return encode_tensors(call.header | {"nodes": nodes}, outputs, accept_encoding)
 
 
-def verify(call: ModelCall[ModelVerifyRequest]) -> Response:
+def verify(call: ModelCall[ModelVerifyRequest]) -> Encoded:
     supplied: dict[str, Array] = {}
     for tensor in call.request.outputs:
         known = call.layout.find(tensor.name)
@@ -123,19 +131,17 @@ def verify(call: ModelCall[ModelVerifyRequest]) -> Response:
         raise InvalidInput("outputs must hold at least one of the device's computed tensors")
     verdict = verify_model(call.layout, call.inputs, supplied, call.model.pool)
     summary = summarize_verdict(verdict, call.selection.profile)
-    return json_response(call.header | verdict_report(verdict, summary))
+    return encode_json(call.header | verdict_report(verdict, summary))
 
 
-def compare(call: ModelCall[CompareRequest]) -> Response:
+def compare(call: ModelCall[CompareRequest]) -> Encoded:
     call.reader.finish()
     if not call.request.against:
         raise InvalidInput("against is empty; it must name a profile")
     other = call.model.select(call.request.against, call.request.parameters.backend)
     verdict = compare_profiles(call.layout, call.layout_under(other), call.inputs, call.model.pool)
     summary = summarize_comparison(verdict, call.selection.profile, other.profile)
-    return json_response(
-        call.header | {"against": other.profile} | verdict_report(verdict, summary)
-    )
+    return encode_json(call.header | {"against": other.profile} | verdict_report(verdict, summary))
 
 
 def _header(model: ServedModel, selection: Selection, layout: Layout) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from bittrue.conformance.faults.catalog import Fault
 from bittrue.conformance.layout import Layout
 from bittrue.runtime.catalog import default_catalog
 from bittrue_service.wire.datatypes import NAMES
-from bittrue_service.wire.reply import json_number, spell
+from bittrue_service.wire.encode import json_number, spell
 
 _EXAMPLES_PER_TENSOR = 3
 

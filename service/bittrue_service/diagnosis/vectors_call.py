@@ -4,30 +4,30 @@ import re
 from collections.abc import Callable
 
 import orjson
-from starlette.responses import Response
 
 from bittrue import InvalidInput, LimitExceeded
+from bittrue.api.selection import parse_backend
 from bittrue.conformance.vectors.draft import Outline, Part
 from bittrue.conformance.vectors.generate import make_cases
 from bittrue.conformance.vectors.model_file import as_tflite
-from bittrue.runtime.catalog import default_catalog, parse_backend
-from bittrue.runtime.pool import WorkerPool
+from bittrue.runtime.catalog import default_catalog
+from bittrue.runtime.thread_pool import WorkerPool
 from bittrue_service.diagnosis.bodies import OpenOperand, VectorsRequest
-from bittrue_service.inference import check_timeout, refuse_sequences
+from bittrue_service.inference.validation import check_timeout, refuse_sequences
 from bittrue_service.settings import Settings
 from bittrue_service.vector_files.archives import as_npz, as_zip
 from bittrue_service.vector_files.c_header import as_c_header
 from bittrue_service.vector_files.document import Vectors, as_document
 from bittrue_service.wire.body import Body
-from bittrue_service.wire.document import parse_document
-from bittrue_service.wire.reply import Reply, check_reply_size
-from bittrue_service.wire.requests import ResultBody, validate
-from bittrue_service.wire.tensors import (
+from bittrue_service.wire.decode import (
     TensorReader,
     dtype_of,
     quantization_of,
     refuse_shared_memory,
 )
+from bittrue_service.wire.encode import Encoded, check_reply_size
+from bittrue_service.wire.json_envelope import parse_document
+from bittrue_service.wire.request_schemas import ResultBody, validate
 
 # For each format: the file's suffix, its media type and its writer.
 _FILES: dict[str, tuple[str, str, Callable[[Vectors], bytes]]] = {
@@ -42,7 +42,7 @@ _PIECE_BYTES = 2**18
 
 def make_vectors(
     op: str, body: Body, settings: Settings, pool: WorkerPool, queue_seconds: float
-) -> Response:
+) -> Encoded:
     request = validate(VectorsRequest, parse_document(body.json, settings.max_json_depth))
     refuse_sequences(request.parameters)
     check_timeout(request.parameters, queue_seconds)
@@ -83,9 +83,9 @@ def _described_bytes(vectors: Vectors) -> int:
     )
 
 
-def _reply(content: bytes, headers: dict[str, str], media_type: str) -> Reply:
+def _reply(content: bytes, headers: dict[str, str], media_type: str) -> Encoded:
     starts = range(0, len(content), _PIECE_BYTES)
-    return Reply([content[each : each + _PIECE_BYTES] for each in starts], headers, media_type)
+    return Encoded([content[each : each + _PIECE_BYTES] for each in starts], media_type, headers)
 
 
 def _outline(request: VectorsRequest, reader: TensorReader) -> Outline:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bittrue import InvalidInput, InvalidModel
+from bittrue.formats import SUFFIXES
 
 DEMO = Path(__file__).parent.parent / "demo"
-SUFFIXES = (".tflite", ".onnx", ".circle")
 ONLY_VERSION = "1"
 
 

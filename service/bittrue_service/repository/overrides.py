@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bittrue import InvalidInput
-from bittrue.registry import BACKENDS
-from bittrue_service.repository.layout import SUFFIXES
-from bittrue_service.repository.sidecars import LABELS, ModelConfig, decode_text, parse_labels
-from bittrue_service.wire.requests import validate
+from bittrue.api.selection import BACKENDS
+from bittrue.formats import SUFFIXES
+from bittrue_service.repository.sidecars import LABELS, ModelConfig, parse_labels
+from bittrue_service.wire.request_schemas import validate
 
 _MODEL_FILE = re.compile(
     rf"file:(\d{{1,9}})/[^/]+(?:{'|'.join(map(re.escape, SUFFIXES))})", re.ASCII
@@ -32,7 +32,7 @@ def parse_overrides(parameters: Mapping[str, Any]) -> Overrides:
     files, labels = {}, tuple[str, ...]()
     for key, value in parameters.items():
         if key == f"file:{LABELS}":
-            labels = parse_labels(decode_text(_decode(key, value)))
+            labels = parse_labels(_decode(key, value))
         elif match := _MODEL_FILE.fullmatch(key):
             files[str(int(match[1]))] = _decode(key, value)
         elif key.startswith("file:"):

@@ -1,23 +1,36 @@
 """One version of a model, loaded and warm."""
 
+import threading
+from collections.abc import Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from bittrue import InvalidInput, InvalidModel
-from bittrue.formats import platform_of, read_model
+from bittrue.api.selection import select
+from bittrue.formats import read_model
 from bittrue.runtime.executor import Executor
-from bittrue.runtime.loading import select
-from bittrue.runtime.pool import WorkerPool
-from bittrue.runtime.recent import Recent
-from bittrue.runtime.step import Selection
+from bittrue.runtime.lru_cache import LruCache
+from bittrue.runtime.planning.step import Selection
+from bittrue.runtime.thread_pool import WorkerPool
+from bittrue_service.errors import Unavailable
+from bittrue_service.observability.statistics import Statistics
 from bittrue_service.repository.sidecars import ModelConfig
-from bittrue_service.statistics import Statistics
-
-if TYPE_CHECKING:
-    from bittrue_service.checked_request import CheckedRequest
 
 # Beside the configured one, this many choices of profile and backend stay compiled.
 _MAX_VARIANTS = 4
+_MAX_COMPILATIONS = 16
+_MAX_CHECKED_REQUESTS = 64
+
+# Apart from the workers, so that other requests never wait for a compilation.
+_compiler = ThreadPoolExecutor(1, "bittrue-variants")
+
+
+class NotCompiled(Exception):
+    """Ask again when `compilation` is done. All who ask for the same code share one."""
+
+    def __init__(self, compilation: Future[None]) -> None:
+        self.compilation = compilation
 
 
 class ServedModel:
@@ -34,16 +47,19 @@ class ServedModel:
         self.name, self.version, self.config, self.labels = name, version, config, labels
         self.pool = pool
         self.statistics = Statistics()
-        self.checked_requests: dict[bytes | int, CheckedRequest] = {}
-        self._graph, default_profile = read_model(content, folder)
-        self.platform = platform_of(content)
+        # Each transport's checked requests, under keys of its own.
+        self.checked_requests: LruCache[Hashable, Any] = LruCache(_MAX_CHECKED_REQUESTS)
+        self._graph, file_format = read_model(content, folder)
+        self.platform = file_format.platform
         try:
-            selection = select(config.profile or default_profile, config.backend)
+            selection = select(config.profile or file_format.default_profile, config.backend)
         except InvalidInput as error:
             raise InvalidModel(f"its configuration: {error}") from None
         self.default = Executor(self._graph, selection, pool)
         self.default.warm_up()
-        self._variants: Recent[Selection, Executor] = Recent(_MAX_VARIANTS)
+        self._variants: LruCache[Selection, Executor] = LruCache(_MAX_VARIANTS)
+        self._compilations: dict[tuple[Selection, bool], Future[None]] = {}
+        self._lock = threading.Lock()
 
     def select(self, profile: str | None, backend: str | None) -> Selection:
         """What a request asks for, with the model's own choice for what it leaves out."""
@@ -52,19 +68,36 @@ class ServedModel:
             return own
         return select(profile or own.profile, backend or own.backend)
 
-    def if_compiled(self, selection: Selection) -> Executor | None:
+    def executor(self, selection: Selection, traced: bool = False) -> Executor:
+        """It never compiles on the caller's thread, but raises `NotCompiled`."""
+        executor = self._existing(selection)
+        if executor and (executor.can_trace or not traced):
+            return executor
+        with self._lock:
+            if (selection, traced) not in self._compilations:
+                if len(self._compilations) >= _MAX_COMPILATIONS:
+                    raise Unavailable(f"{_MAX_COMPILATIONS} profiles already wait to be compiled")
+                compilation = _compiler.submit(self._compile, selection, traced)
+                self._compilations[selection, traced] = compilation
+            raise NotCompiled(self._compilations[selection, traced])
+
+    def _existing(self, selection: Selection) -> Executor | None:
         own = self.default.selection
         # Asking for `native` by name is no reason to compile again what already is.
-        if selection.choices == own.choices and selection.backend in (
-            own.backend,
-            self.default.backend,
+        if selection is own or (
+            selection.choices == own.choices
+            and selection.backend in (own.backend, self.default.backend)
         ):
             return self.default
         return self._variants.get(selection)
 
-    def executor(self, selection: Selection) -> Executor:
-        if executor := self.if_compiled(selection):
-            return executor
-        return self._variants.get_or_make(
-            selection, lambda: Executor(self._graph, selection, self.pool)
-        )
+    def _compile(self, selection: Selection, traced: bool) -> None:
+        try:
+            if (executor := self._existing(selection)) is None:
+                executor = Executor(self._graph, selection, self.pool)
+                self._variants.put(selection, executor)
+            if traced:
+                executor.prepare_trace()
+        finally:
+            with self._lock:
+                del self._compilations[selection, traced]

@@ -1,16 +1,17 @@
 """The files beside a model: config.toml and labels.txt."""
 
-import codecs
+import math
 import re
 import tomllib
 from pathlib import Path
 from typing import Annotated
 
+from charset_normalizer import from_bytes
 from pydantic import BeforeValidator, Field
 
 from bittrue import InvalidInput, InvalidModel
 from bittrue.ops.attributes import only_numbers
-from bittrue_service.wire.requests import Strict, validate
+from bittrue_service.wire.request_schemas import Strict, validate
 
 CONFIG, LABELS = "config.toml", "labels.txt"
 
@@ -24,36 +25,31 @@ class ModelConfig(Strict):
 
 def read_config(path: Path | None) -> ModelConfig:
     try:
-        return validate(ModelConfig, tomllib.loads(_read_text(path)))
+        return validate(ModelConfig, tomllib.loads(_text(_read(path))))
     except (tomllib.TOMLDecodeError, InvalidInput) as error:
         raise InvalidModel(f"{CONFIG}: {error}") from None
 
 
 def read_labels(path: Path | None) -> tuple[str, ...]:
-    return parse_labels(_read_text(path))
+    return parse_labels(_read(path))
 
 
-def parse_labels(text: str) -> tuple[str, ...]:
+def parse_labels(content: bytes) -> tuple[str, ...]:
     """Line n names class n, so a blank line keeps its place."""
+    text = _text(content)
     return tuple(line.strip() for line in text.rstrip().split("\n")) if text else ()
 
 
-def decode_text(content: bytes) -> str:
-    """Reads text as any editor saves it, and gives it Unix line ends."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = content.decode("cp1252", errors="replace")
-    return re.sub(r"\r+\n|\r", "\n", text)
+def _text(content: bytes) -> str:
+    """With Unix line ends. Short lists of labels look like noise to the default threshold."""
+    found = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf)
+    return re.sub(r"\r+\n|\r", "\n", str(found.best() or ""))
 
 
-def _read_text(path: Path | None) -> str:
+def _read(path: Path | None) -> bytes:
     if path is None:
-        return ""
+        return b""
     try:
-        return decode_text(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise InvalidModel(f"cannot read {path.name}: {error.strerror}") from None

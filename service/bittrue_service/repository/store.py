@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bittrue import Error, InvalidInput, InvalidModel
-from bittrue.runtime.pool import WorkerPool
+from bittrue.formats import SUFFIXES
+from bittrue.runtime.thread_pool import WorkerPool
 from bittrue_service.allocator import return_freed_memory
 from bittrue_service.errors import NotFound, Unavailable
-from bittrue_service.repository.layout import DEMO, SUFFIXES, Source, find_models
+from bittrue_service.repository.layout import DEMO, Source, find_models
 from bittrue_service.repository.overrides import Overrides
 from bittrue_service.repository.served import ServedModel
 from bittrue_service.repository.sidecars import (

@@ -9,7 +9,7 @@ import orjson
 
 from bittrue import Tensor
 from bittrue.conformance.vectors.model_file import as_tflite, fed_inputs
-from bittrue.runtime.pool import check_stop
+from bittrue.runtime.thread_pool import check_stop
 from bittrue.tensor import Array
 from bittrue_service.vector_files.document import (
     JSON_MEMBER,

@@ -12,7 +12,7 @@ import orjson
 from bittrue import Tensor
 from bittrue.conformance.vectors.generate import Case
 from bittrue.runtime.catalog import default_catalog
-from bittrue.runtime.pool import check_stop
+from bittrue.runtime.thread_pool import check_stop
 from bittrue.tensor import Array
 from bittrue_service.vector_files.document import FORMAT_VERSION, Vectors, array_name, folder
 from bittrue_service.wire.datatypes import NAMES

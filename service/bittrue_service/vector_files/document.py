@@ -6,7 +6,7 @@ from typing import Any
 
 from bittrue import Tensor
 from bittrue.conformance.vectors.generate import Case
-from bittrue_service.wire.reply import describe, json_data
+from bittrue_service.wire.encode import describe, json_data
 
 FORMAT = "bittrue-vectors"
 # Raise it only for a change that an older reader would misread, and keep reading the old one.

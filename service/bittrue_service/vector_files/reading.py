@@ -23,9 +23,9 @@ from bittrue_service.vector_files.document import (
     Vectors,
 )
 from bittrue_service.wire.datatypes import DTYPES
-from bittrue_service.wire.document import ArrayText
-from bittrue_service.wire.numbers import parse_array
-from bittrue_service.wire.requests import QuantizationBody, Sizes, validate
+from bittrue_service.wire.json_arrays import parse_array
+from bittrue_service.wire.json_envelope import ArrayText
+from bittrue_service.wire.request_schemas import QuantizationBody, Sizes, validate
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError, KeyError)
 

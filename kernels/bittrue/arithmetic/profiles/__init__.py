@@ -3,9 +3,9 @@
 from functools import cache
 
 from bittrue.arithmetic.rules import Profile
-from bittrue.discovery import declared_in
+from bittrue.discovery import table_of
 
 
 @cache
 def built_in_profiles() -> tuple[Profile, ...]:
-    return tuple(profile for each in declared_in(__name__, "PROFILES") for profile in each)
+    return tuple(table_of(__name__, "PROFILES", lambda profile: profile.name).values())

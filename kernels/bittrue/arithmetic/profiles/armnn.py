@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bittrue.arithmetic import real
-from bittrue.arithmetic.activation import code_limits
+from bittrue.arithmetic import quantize
+from bittrue.arithmetic.activation import quantized_limits
 from bittrue.arithmetic.rounding import INT32_MAX, INT32_MIN, clamp, round_away
 from bittrue.arithmetic.rules import (
     BYTES,
@@ -36,12 +36,13 @@ def _decoder(operand: Operand) -> Formula:
             f"{operand.label} has scale {operand.scales.max():g}; float32 arithmetic may "
             "overflow unless it is at most 2^40"
         )
-    return Formula(real.decode, (operand.scales, operand.zero_points))
+    return Formula(quantize.decode, (operand.scales, operand.zero_points))
 
 
 def _encoder(call: Call) -> Formula:
-    """An activation is a layer of its own, on encoded values: that comes to a clamp of codes."""
-    encode, (low, high) = real.quantize_away(call), code_limits(call)
+    """An activation is a layer of its own, on encoded values: that comes to a clamp of quantized
+    values."""
+    encode, (low, high) = quantize.quantize_away(call), quantized_limits(call)
     return Formula(lambda *values: clamp(encode.function(*values), low, high), encode.constants)
 
 
@@ -52,7 +53,7 @@ def _in_float32(operation: Callable[..., Array]) -> Elementwise:
 
         def compute(*inputs: Array) -> Array:
             pairs = zip(decoders, inputs, strict=True)
-            return encode(operation(*(decode(codes) for decode, codes in pairs)))
+            return encode(operation(*(decode(quantized) for decode, quantized in pairs)))
 
         return Formula(compute)
 
@@ -88,17 +89,21 @@ def _bias_decoder(bias: Operand, products: Array) -> Formula:
         # To Arm NN, a lone scale of zero marks plain integers.
         if bias.scales.ndim == 0 and bias.scale == 0:
             scales = np.ones_like(products)
-    return Formula(lambda codes: real.decode(codes.reshape(-1), scales, np.zeros((), np.int32)))
+    return Formula(
+        lambda quantized: quantize.decode(quantized.reshape(-1), scales, np.zeros((), np.int32))
+    )
 
 
 def _largest(call: Call) -> Formula:
-    """Decoding keeps the order of codes, so the largest code gives the largest value."""
+    """Decoding keeps the order of quantized values, so the largest quantized value gives the
+    largest value."""
     requantize = _REQUANTIZE.derive(call)
     return Formula(lambda largest, _count: requantize(largest))
 
 
 def _fake_quantize(call: Call) -> Formula:
-    """Gives the code itself, as a float32. The offset is truncated, and may lie outside 0..255."""
+    """Gives the quantized value itself, as a float32. The offset is truncated, and may lie outside
+    0..255."""
     low, high = np.float32(call.attributes.min), np.float32(call.attributes.max)
     given = f"attribute 'min' is {low!s} and 'max' is {high!s}"
     if low >= high:
@@ -138,10 +143,10 @@ ARMNN = Profile(
         "Mul": dict.fromkeys(_BINARY, _in_float32(np.multiply)),
         "MaxPool2D": {(of, of): Pool(_largest) for of in BYTES},
         "Quantize": {
-            **{("float32", to): Elementwise(real.quantize_away, _NAN_CHECK) for to in BYTES},
+            **{("float32", to): Elementwise(quantize.quantize_away, _NAN_CHECK) for to in BYTES},
             **{(of, to): _REQUANTIZE for of in BYTES for to in BYTES},
         },
-        "Dequantize": {(of, "float32"): Elementwise(real.dequantize) for of in BYTES},
+        "Dequantize": {(of, "float32"): Elementwise(quantize.dequantize) for of in BYTES},
         "FakeQuantize": {("float32", "float32"): Elementwise(_fake_quantize, _NAN_CHECK)},
     },
 )

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bittrue.arithmetic import integer
-from bittrue.arithmetic.activation import REAL_LIMITS
+from bittrue.arithmetic import fixed_point
+from bittrue.arithmetic.activation import FLOAT_LIMITS
 from bittrue.arithmetic.rescale import double_rounded
 from bittrue.arithmetic.rounding import clamp, fused_multiply_add, round_away, to_integer
 from bittrue.arithmetic.rules import (
@@ -37,36 +37,37 @@ def _polynomial(
     return value
 
 
-def _unfused_multiply_add(first: Array, second: Array, addend: Array) -> Array:
-    total: Array = first * second + addend
-    return total
+def _separate_multiply_add(first: Array, second: Array, addend: Array) -> Array:
+    acc: Array = first * second + addend
+    return acc
 
 
 def _rational_tanh(call: Call) -> Formula:
     source, output = call.input, call.output
-    step = fused_multiply_add if call.attributes.fused_multiply_add else _unfused_multiply_add
+    step = fused_multiply_add if call.attributes.fused_multiply_add else _separate_multiply_add
 
-    def tanh(codes: Array) -> Array:
-        x = integer.centered(codes, source).astype(np.float32) * source.scale
+    def tanh(quantized: Array) -> Array:
+        x = fixed_point.centered(quantized, source).astype(np.float32) * source.scale
         numerator = _polynomial(_TANH_NUMERATOR, x * x, step) * x
         quotient = numerator / _polynomial(_TANH_DENOMINATOR, x * x, step)
         value = np.where(np.abs(x) > _TANH_CUTOFF, np.sign(x), quotient)
-        # The zero point is inside the rounding, so ties go away from code 0.
-        code = round_away(value.astype(np.float64) / output.scale + output.zero_point)
-        return clamp(to_integer(code), *output.type_range)
+        # The zero point is inside the rounding, so ties go away from quantized value 0.
+        q = round_away(value.astype(np.float64) / output.scale + output.zero_point)
+        return clamp(to_integer(q), *output.type_range)
 
     return Formula(tanh)
 
 
 def _activation_limits(call: Call) -> tuple[int, int]:
-    """Each real limit becomes `away(limit / scale + zero_point)`, among the int8 codes."""
+    """Each float limit becomes `away(limit / scale + zero_point)`, among the int8 values."""
     if call.activation == "RELU1":
         raise Unsupported("attribute 'activation' is 'RELU1'; the runtime has RELU and RELU6 only")
     output = call.output
-    # The converter moves uint8 tensors down to int8, and with them the code that ties move from.
+    # The converter moves uint8 tensors down to int8, and with them the quantized value that ties
+    # move from.
     middle = output.type_range[0] + 128
     with np.errstate(over="ignore"):
-        steps = np.array(REAL_LIMITS[call.activation], np.float32) / output.scale
+        steps = np.array(FLOAT_LIMITS[call.activation], np.float32) / output.scale
     low, high = clamp(to_integer(round_away(steps + (output.zero_point - middle))), -128, 127)
     return int(low) + middle, int(high) + middle
 
@@ -77,7 +78,7 @@ def _ignoring_activation(call: Call) -> tuple[int, int]:
 
 _WEIGHTED_SUM: dict[Datatypes, Rule] = dict.fromkeys(
     (INT8_BINARY, UINT8_BINARY),
-    integer.weighted_sum(integer.float32_product_ratio, double_rounded, _activation_limits),
+    fixed_point.weighted_sum(fixed_point.float32_product_ratio, double_rounded, _activation_limits),
 )
 
 MINDSPORE = Profile(
@@ -88,11 +89,11 @@ MINDSPORE = Profile(
         "Conv2D": _WEIGHTED_SUM,
         "DepthwiseConv2D": _WEIGHTED_SUM,
         "FullyConnected": _WEIGHTED_SUM,
-        "Add": {INT8_BINARY: integer.aligned_sum(1, limits=_activation_limits)},
-        "Sub": {INT8_BINARY: integer.aligned_sum(-1, limits=_ignoring_activation)},
+        "Add": {INT8_BINARY: fixed_point.aligned_sum(1, limits=_activation_limits)},
+        "Sub": {INT8_BINARY: fixed_point.aligned_sum(-1, limits=_ignoring_activation)},
         "Mul": {
-            INT8_BINARY: integer.product(
-                integer.float32_ratio, double_rounded, _ignoring_activation
+            INT8_BINARY: fixed_point.product(
+                fixed_point.float32_ratio, double_rounded, _ignoring_activation
             )
         },
         "Tanh": {INT8_UNARY: Elementwise(_rational_tanh)},

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bittrue.arithmetic import real
-from bittrue.arithmetic.activation import REAL_LIMITS
+from bittrue.arithmetic import quantize
+from bittrue.arithmetic.activation import FLOAT_LIMITS
 from bittrue.arithmetic.rounding import INT32_MIN, clamp, round_away, to_integer
 from bittrue.arithmetic.rules import (
     INT8_BINARY,
@@ -20,19 +20,19 @@ from bittrue.call import Call, Operand
 from bittrue.errors import Unsupported
 from bittrue.tensor import Array
 
-_CODE_LIMITS = (-127, 127)
-# On x86 the kernels work on codes that are stored this much higher, as uint8.
+_QUANTIZED_LIMITS = (-127, 127)
+# On x86 the kernels work on quantized values that are stored this much higher, as uint8.
 _UNSIGNED_OFFSET = 128
 _SMALLEST_DEPTHWISE_SCALE = np.float32(1e-6)
 _AVERAGE_BITS = 24
 
 
-def _nearest_code(value: Array, low: int, high: int) -> Array:
+def _nearest_quantized(value: Array, low: int, high: int) -> Array:
     """Adds a signed half and truncates, which carries 0.49999997 up to 1. NaN gives `high`."""
     value = np.where(value < high, value, np.full_like(value, high))
     value = np.where(value > low, value, np.full_like(value, low))
-    code: Array = (value + np.copysign(np.full_like(value, 0.5), value)).astype(np.int32)
-    return code
+    quantized: Array = (value + np.copysign(np.full_like(value, 0.5), value)).astype(np.int32)
+    return quantized
 
 
 def _truncated(value: Array) -> Array:
@@ -47,14 +47,16 @@ def _reciprocal_scale(operand: Operand) -> np.float32:
 
 def _quantize(call: Call) -> Formula:
     reciprocal, zero_point = _reciprocal_scale(call.output), call.output.zero_point
-    return Formula(lambda value: _nearest_code(value * reciprocal + zero_point, *_CODE_LIMITS))
+    return Formula(
+        lambda value: _nearest_quantized(value * reciprocal + zero_point, *_QUANTIZED_LIMITS)
+    )
 
 
 def _convolution_limits(call: Call) -> tuple[int, int]:
     """RELU6 is only RELU: the kernels count on the output's scale for the upper limit."""
     if call.activation == "RELU1":
         raise Unsupported("attribute 'activation' is 'RELU1'; the runtime has RELU and RELU6 only")
-    low, high = _CODE_LIMITS
+    low, high = _QUANTIZED_LIMITS
     return low if call.activation == "NONE" else call.output.zero_point, high
 
 
@@ -70,15 +72,15 @@ def _convolution(call: Call) -> Formula:
     weight_sums = weights.constant.sum(axis=(1, 2, 3), dtype=np.int64)
     with np.errstate(all="ignore"):
         ratio = source.scale / output.scale
-        real_bias = _bias(call).astype(np.float32) * (source.scale * scales)
+        float_bias = _bias(call).astype(np.float32) * (source.scale * scales)
         zero_share = weight_sums.astype(np.float32) * scales * stored_zero * source.scale
-        code_bias = (real_bias - zero_share) / output.scale + output.zero_point
+        quantized_bias = (float_bias - zero_share) / output.scale + output.zero_point
     to_stored_sum = (weight_sums * stored_zero - _bias(call)).astype(np.int32)
 
-    def to_code(total: Array, offset: Array, scale: Array, bias: Array) -> Array:
-        return _nearest_code((total + offset).astype(np.float32) * scale * ratio + bias, *limits)
+    def requantize(acc: Array, offset: Array, scale: Array, bias: Array) -> Array:
+        return _nearest_quantized((acc + offset).astype(np.float32) * scale * ratio + bias, *limits)
 
-    return Formula(to_code, (to_stored_sum, scales, code_bias))
+    return Formula(requantize, (to_stored_sum, scales, quantized_bias))
 
 
 def _depthwise(call: Call) -> Formula:
@@ -90,18 +92,18 @@ def _depthwise(call: Call) -> Formula:
     weight_sums = weights.constant.sum(axis=(0, 1, 2), dtype=np.int64)
     with np.errstate(all="ignore"):
         ratios = scales * (source.scale / output.scale)
-        real_bias = _bias(call).astype(np.float32) * _depthwise_bias_scales(call)
+        float_bias = _bias(call).astype(np.float32) * _depthwise_bias_scales(call)
         bias = _truncated(
-            _truncated(real_bias / (source.scale * scales))
+            _truncated(float_bias / (source.scale * scales))
             - weight_sums.astype(np.float32) * stored_zero
             + _truncated(output.zero_point / ratios)
         )
     offsets = (weight_sums * stored_zero - _bias(call) + bias.astype(np.int64)).astype(np.int32)
 
-    def to_code(total: Array, offset: Array, ratio: Array) -> Array:
-        return _nearest_code((total + offset).astype(np.float32) * ratio, *limits)
+    def requantize(acc: Array, offset: Array, ratio: Array) -> Array:
+        return _nearest_quantized((acc + offset).astype(np.float32) * ratio, *limits)
 
-    return Formula(to_code, (offsets, ratios))
+    return Formula(requantize, (offsets, ratios))
 
 
 def _depthwise_bias_scales(call: Call) -> Array:
@@ -111,17 +113,17 @@ def _depthwise_bias_scales(call: Call) -> Array:
     return call.inputs[1].scales.reshape(-1) * call.input.scale
 
 
-def _on_real_values(operation: Callable[[Array, Array], Array]) -> Elementwise:
+def _on_dequantized(operation: Callable[[Array, Array], Array]) -> Elementwise:
     def derive(call: Call) -> Formula:
         reciprocal, zero_point = _reciprocal_scale(call.output), call.output.zero_point
         # An activation is an operator of its own, whose result is quantized again.
         with np.errstate(all="ignore"):
-            low, high = _quantize(call)(np.array(REAL_LIMITS[call.activation], np.float32))
+            low, high = _quantize(call)(np.array(FLOAT_LIMITS[call.activation], np.float32))
 
-        def combine(*codes: Array) -> Array:
+        def combine(*quantized: Array) -> Array:
             a, b = (
-                real.decode(each, np.asarray(x.scale), np.asarray(x.zero_point))
-                for each, x in zip(codes, call.inputs, strict=True)
+                quantize.decode(each, np.asarray(x.scale), np.asarray(x.zero_point))
+                for each, x in zip(quantized, call.inputs, strict=True)
             )
             steps = to_integer(round_away(operation(a, b) * reciprocal))
             return clamp(steps + zero_point, int(low), int(high))
@@ -132,7 +134,8 @@ def _on_real_values(operation: Callable[[Array, Array], Array]) -> Elementwise:
 
 
 def _truncated_average(call: Call) -> Formula:
-    """Multiplies the stored codes' sum by a truncated reciprocal, and truncates again."""
+    """Multiplies the stored quantized values' sum by a truncated reciprocal, and truncates
+    again."""
     source, output = call.input, call.output
     if call.activation != "NONE":
         raise Unsupported(f"attribute 'activation' is {call.activation!r}; the runtime fuses none")
@@ -142,9 +145,9 @@ def _truncated_average(call: Call) -> Formula:
             f"the runtime's int8 kernel needs those of {source.label}"
         )
 
-    def average(total: Array, count: Array) -> Array:
+    def average(acc: Array, count: Array) -> Array:
         cells = count.astype(np.int64)
-        scaled: Array = (total + cells * _UNSIGNED_OFFSET) * (2**_AVERAGE_BITS // cells)
+        scaled: Array = (acc + cells * _UNSIGNED_OFFSET) * (2**_AVERAGE_BITS // cells)
         return (scaled >> _AVERAGE_BITS) - _UNSIGNED_OFFSET
 
     return Formula(average)
@@ -153,8 +156,8 @@ def _truncated_average(call: Call) -> Formula:
 def _clip_then_scale(call: Call) -> Formula:
     """The NPU's graph has no place for a zero point."""
 
-    def decode(codes: Array, scale: Array) -> Array:
-        decoded: Array = clamp(codes, *_CODE_LIMITS).astype(np.float32) * scale
+    def decode(quantized: Array, scale: Array) -> Array:
+        decoded: Array = clamp(quantized, *_QUANTIZED_LIMITS).astype(np.float32) * scale
         return decoded
 
     return Formula(decode, (call.input.scales,))
@@ -165,14 +168,14 @@ MNN = Profile(
     follows="MNN's CPU backend",
     checked_against="MNN 3.6.1",
     rules={
-        "Conv2D": {INT8_BINARY: Accumulate(_convolution, input_limits=_CODE_LIMITS)},
-        "DepthwiseConv2D": {INT8_BINARY: Accumulate(_depthwise, input_limits=_CODE_LIMITS)},
-        "Add": {INT8_BINARY: _on_real_values(np.add)},
-        "Sub": {INT8_BINARY: _on_real_values(np.subtract)},
-        "Mul": {INT8_BINARY: _on_real_values(np.multiply)},
+        "Conv2D": {INT8_BINARY: Accumulate(_convolution, input_limits=_QUANTIZED_LIMITS)},
+        "DepthwiseConv2D": {INT8_BINARY: Accumulate(_depthwise, input_limits=_QUANTIZED_LIMITS)},
+        "Add": {INT8_BINARY: _on_dequantized(np.add)},
+        "Sub": {INT8_BINARY: _on_dequantized(np.subtract)},
+        "Mul": {INT8_BINARY: _on_dequantized(np.multiply)},
         "AveragePool2D": {INT8_UNARY: Pool(_truncated_average)},
         "Quantize": {("float32", "int8"): Elementwise(_quantize)},
-        "Dequantize": {("int8", "float32"): Elementwise(real.dequantize)},
+        "Dequantize": {("int8", "float32"): Elementwise(quantize.dequantize)},
     },
 )
 

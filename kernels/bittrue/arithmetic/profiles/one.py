@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from bittrue.arithmetic import integer, real
-from bittrue.arithmetic.activation import REAL_LIMITS
+from bittrue.arithmetic import fixed_point, quantize
+from bittrue.arithmetic.activation import FLOAT_LIMITS
+from bittrue.arithmetic.reduction.softmax import float32_softmax
 from bittrue.arithmetic.rescale import double_rounded
 from bittrue.arithmetic.rounding import INT32_MAX, INT32_MIN
 from bittrue.arithmetic.rules import (
@@ -17,7 +18,6 @@ from bittrue.arithmetic.rules import (
     Profile,
     TabulatedSoftmax,
 )
-from bittrue.arithmetic.softmax import float32_softmax
 from bittrue.call import Call, Operand
 from bittrue.errors import Unsupported
 from bittrue.tensor import Array
@@ -29,13 +29,13 @@ def _clamped_sum(lowest: float, highest: float) -> Elementwise:
     """Add in the tensors' own type, where int32 wraps. The activation narrows the limits."""
 
     def derive(call: Call) -> Formula:
-        limits = np.clip(REAL_LIMITS[call.activation], lowest, highest)
+        limits = np.clip(FLOAT_LIMITS[call.activation], lowest, highest)
         low, high = limits.astype(call.output.dtype)
 
         def add(a: Array, b: Array) -> Array:
-            total = a + b
+            acc = a + b
             # Comparisons let NaN and -0.0 through, where a maximum might not.
-            return np.where(total < low, low, np.where(total > high, high, total))
+            return np.where(acc < low, low, np.where(acc > high, high, acc))
 
         return Formula(add)
 
@@ -59,8 +59,8 @@ def _convolution(call: Call) -> Formula:
     """Only uint8 weights with one scale have the product of the scales rounded to float32."""
     weights = call.inputs[1]
     is_rounded = weights.dtype == np.uint8 and weights.scales.size == 1
-    ratio = integer.float32_product_ratio if is_rounded else integer.float64_ratio
-    return integer.weighted_sum(ratio, double_rounded).derive(call)
+    ratio = fixed_point.float32_product_ratio if is_rounded else fixed_point.float64_ratio
+    return fixed_point.weighted_sum(ratio, double_rounded).derive(call)
 
 
 def _fully_connected(call: Call) -> Formula:
@@ -70,7 +70,7 @@ def _fully_connected(call: Call) -> Formula:
 
 def _dequantize(call: Call) -> Formula:
     _refuse_channel_scales(call.input)
-    return real.dequantize(call)
+    return quantize.dequantize(call)
 
 
 def _refuse_channel_scales(operand: Operand) -> None:
@@ -91,14 +91,16 @@ ONE = Profile(
         "DepthwiseConv2D": dict.fromkeys(_BINARY, Accumulate(_convolution)),
         "FullyConnected": {UINT8_BINARY: Accumulate(_fully_connected)},
         "Add": {
-            **dict.fromkeys(_BINARY, integer.without_gain(integer.aligned_sum(1))),
+            **dict.fromkeys(_BINARY, fixed_point.without_gain(fixed_point.aligned_sum(1))),
             _INT32: _INT32_SUM,
             _FLOAT32: _clamped_sum(-np.inf, np.inf),
         },
-        "Sub": dict.fromkeys(_BINARY, integer.without_gain(integer.aligned_sum(-1))),
-        "Mul": dict.fromkeys(_BINARY, integer.product(integer.float32_ratio, double_rounded)),
-        "AveragePool2D": {(of, of): Pool(integer.average_of_codes) for of in BYTES},
-        "MaxPool2D": {("uint8", "uint8"): Pool(integer.largest_code)},
+        "Sub": dict.fromkeys(_BINARY, fixed_point.without_gain(fixed_point.aligned_sum(-1))),
+        "Mul": dict.fromkeys(
+            _BINARY, fixed_point.product(fixed_point.float32_ratio, double_rounded)
+        ),
+        "AveragePool2D": {(of, of): Pool(fixed_point.quantized_average) for of in BYTES},
+        "MaxPool2D": {("uint8", "uint8"): Pool(fixed_point.largest_quantized)},
         "Softmax": {(of, of): TabulatedSoftmax(float32_softmax) for of in BYTES},
         "Dequantize": {(of, "float32"): Elementwise(_dequantize) for of in BYTES},
     },

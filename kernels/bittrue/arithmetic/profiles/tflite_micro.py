@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bittrue.arithmetic import exponential, integer, real
-from bittrue.arithmetic.curves import tabulated
+from bittrue.arithmetic import exponential, fixed_point, quantize
+from bittrue.arithmetic.elementwise.lookup import tabulated
 from bittrue.arithmetic.profiles.litert import LITERT
 from bittrue.arithmetic.rescale import double_rounded, scaled_product, split
 from bittrue.arithmetic.rounding import INT32_MAX, clamp, saturate_int32, shift_right_away
@@ -18,18 +18,19 @@ from bittrue.tensor import Array
 _FRACTION_BITS = 27
 
 
-def _tanh(call: Call, codes: Array) -> Array:
-    """Always in steps of 1/128 from code 0: the runtime never reads the output's quantization."""
+def _tanh(call: Call, quantized: Array) -> Array:
+    """Always in steps of 1/128 from quantized value 0: the runtime never reads the output's
+    quantization."""
 
     def curve(argument: Array) -> Array:
         # Read with one more integer bit, the argument is doubled.
         inverse = _two_over_one_plus(exponential.of_negative(-np.abs(argument), 5))
         return shift_right_away(np.sign(argument) * saturate_int32(4 * (inverse - 2**29)), 24)
 
-    return _within_reach(call, codes, curve)
+    return _within_reach(call, quantized, curve)
 
 
-def _logistic(call: Call, codes: Array) -> Array:
+def _logistic(call: Call, quantized: Array) -> Array:
     """Always in steps of 1/256: the runtime never reads the output's scale."""
     if call.output.zero_point != -128:
         raise Unsupported(
@@ -43,15 +44,16 @@ def _logistic(call: Call, codes: Array) -> Array:
         share = np.select([argument > 0, argument < 0], [upper, INT32_MAX - upper], 2**30)
         return shift_right_away(share, 23) - 128
 
-    return _within_reach(call, codes, curve)
+    return _within_reach(call, quantized, curve)
 
 
 def _two_over_one_plus(fraction: Array) -> Array:
     return exponential.reciprocal((fraction + 2**31) >> 1)
 
 
-def _within_reach(call: Call, codes: Array, curve: Callable[[Array], Array]) -> Array:
-    """Inputs too large for the fixed-point argument give the lowest or the highest code."""
+def _within_reach(call: Call, quantized: Array, curve: Callable[[Array], Array]) -> Array:
+    """Inputs too large for the fixed-point argument give the lowest or the highest quantized
+    value."""
     multiplier, exponent = split(call.input.scale)
     left = exponent + _FRACTION_BITS
     if left < 0:
@@ -59,7 +61,7 @@ def _within_reach(call: Call, codes: Array, curve: Callable[[Array], Array]) -> 
             f"{call.input.label} has scale {call.input.scale:g}; "
             "the runtime has no result below 2^-28"
         )
-    steps, reach = integer.centered(codes, call.input), (15 << _FRACTION_BITS) >> int(left)
+    steps, reach = fixed_point.centered(quantized, call.input), (15 << _FRACTION_BITS) >> int(left)
     inside = curve(scaled_product(np.where(np.abs(steps) < reach, steps, 0), multiplier, left))
     return np.select([steps <= -reach, steps >= reach], [-128, 127], clamp(inside, -128, 127))
 
@@ -78,8 +80,8 @@ def _per_tensor(derive: Callable[[Call], Formula]) -> Elementwise:
     return Elementwise(checked)
 
 
-_WEIGHTED_SUM = integer.weighted_sum(integer.float64_ratio, double_rounded)
-_REQUANTIZE = integer.rescaled(double_rounded)
+_WEIGHTED_SUM = fixed_point.weighted_sum(fixed_point.float64_ratio, double_rounded)
+_REQUANTIZE = fixed_point.rescaled(double_rounded)
 
 TFLITE_MICRO = Profile(
     name="tflite-micro",
@@ -98,12 +100,12 @@ TFLITE_MICRO = Profile(
         "Tanh": {INT8_UNARY: tabulated(_tanh)},
         "Logistic": {INT8_UNARY: tabulated(_logistic)},
         "Quantize": {
-            ("float32", "int8"): _per_tensor(real.quantize_away),
+            ("float32", "int8"): _per_tensor(quantize.quantize_away),
             INT8_UNARY: _REQUANTIZE,
             ("int8", "uint8"): _REQUANTIZE,
             ("uint8", "int8"): _REQUANTIZE,
         },
-        "Dequantize": {(of, "float32"): _per_tensor(real.dequantize) for of in BYTES},
+        "Dequantize": {(of, "float32"): _per_tensor(quantize.dequantize) for of in BYTES},
     },
 )
 

@@ -5,9 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from bittrue.arithmetic import curves, integer, real
-from bittrue.arithmetic.activation import code_limits, even_code_limits
+from bittrue.arithmetic import fixed_point, quantize
+from bittrue.arithmetic.activation import even_quantized_limits, quantized_limits
+from bittrue.arithmetic.elementwise import lookup
 from bittrue.arithmetic.profiles.litert import LITERT
+from bittrue.arithmetic.reduction.softmax import float32_softmax
 from bittrue.arithmetic.rescale import (
     double_rounded,
     float32_rounded,
@@ -34,7 +36,6 @@ from bittrue.arithmetic.rules import (
     binary,
     unary,
 )
-from bittrue.arithmetic.softmax import float32_softmax
 from bittrue.call import Call, Operand
 from bittrue.errors import Unsupported
 from bittrue.tensor import Array
@@ -64,7 +65,7 @@ def _limited(ratio: Array) -> Array:
 
 def _product_ratio(first: Array, second: Array, output: Array) -> Array:
     with np.errstate(over="ignore"):
-        return _limited(integer.float32_ratio(first, second, output))
+        return _limited(fixed_point.float32_ratio(first, second, output))
 
 
 def _input_ratios(call: Call) -> Array:
@@ -74,9 +75,9 @@ def _input_ratios(call: Call) -> Array:
 
 def _agreed(call: Call, formula: Formula, *others: Formula) -> Formula:
     """An optimized kernel rounds whole vectors in one way, and the elements left in another."""
-    codes = np.ix_(*(np.arange(256).astype(each.dtype) for each in call.inputs))
-    table = formula(*codes)
-    if not all(np.array_equal(other(*codes), table) for other in others):
+    quantized = np.ix_(*(np.arange(256).astype(each.dtype) for each in call.inputs))
+    table = formula(*quantized)
+    if not all(np.array_equal(other(*quantized), table) for other in others):
         raise Unsupported(
             f"XNNPACK declines these types or scales, and LiteRT's own {call.op} then rounds an "
             "element according to its place in the tensor"
@@ -89,8 +90,10 @@ def _weighted_sum(call: Call) -> Formula:
     weights = call.inputs[1]
     if weights.dtype == np.int8 and weights.zero_points.any():
         # XNNPACK declines a FullyConnected with asymmetric int8 weights.
-        return integer.weighted_sum(integer.float64_ratio, upward_rounded).derive(call)
-    return integer.weighted_sum(_product_ratio, float32_rounded, even_code_limits).derive(call)
+        return fixed_point.weighted_sum(fixed_point.float64_ratio, upward_rounded).derive(call)
+    return fixed_point.weighted_sum(_product_ratio, float32_rounded, even_quantized_limits).derive(
+        call
+    )
 
 
 def _sum(call: Call) -> Formula:
@@ -102,28 +105,28 @@ def _sum(call: Call) -> Formula:
         return _declined_sum(call, sign)
     bits = _SUM_MULTIPLIER_BITS + 1 - math.frexp(ratios.max())[1]
     weight_a, weight_b = round_even(np.ldexp(ratios, bits)).astype(np.int64).tolist()
-    shift = Formula(lambda total: shift_right_upward(total, bits))
-    to_code = requantize(shift, call.output.zero_point, even_code_limits(call))
+    shift = Formula(lambda acc: shift_right_upward(acc, bits))
+    to_output = requantize(shift, call.output.zero_point, even_quantized_limits(call))
 
     def combine(a: Array, b: Array) -> Array:
-        term_a, term_b = integer.centered(a, first), sign * integer.centered(b, second)
-        return to_code(weight_a * term_a + weight_b * term_b)
+        term_a, term_b = fixed_point.centered(a, first), sign * fixed_point.centered(b, second)
+        return to_output(weight_a * term_a + weight_b * term_b)
 
     return Formula(combine)
 
 
 def _declined_sum(call: Call, sign: int) -> Formula:
     """Sub is the reference one. Add's vector loops align the inputs with a plain shift."""
-    reference = integer.aligned_sum(sign).derive(call)
+    reference = fixed_point.aligned_sum(sign).derive(call)
     if call.op == "Sub":
         return reference
     grid = 2 * np.float64(max(each.scale for each in call.inputs))
     from_grid = double_rounded(grid / (2**_GRID_BITS * np.float64(call.output.scale)))
-    to_code = requantize(from_grid, call.output.zero_point, code_limits(call))
+    to_output = requantize(from_grid, call.output.zero_point, quantized_limits(call))
 
-    def aligned(codes: Array, operand: Operand, shifts_first: bool) -> Array:
+    def aligned(quantized: Array, operand: Operand, shifts_first: bool) -> Array:
         multiplier, exponent = split_flushing(operand.scale / grid)
-        steps = integer.centered(codes, operand).astype(np.int64) << _GRID_BITS
+        steps = fixed_point.centered(quantized, operand).astype(np.int64) << _GRID_BITS
         if shifts_first:
             return multiply_high(steps >> -exponent, multiplier)
         return np.asarray(multiply_high(steps, multiplier) >> -exponent)
@@ -132,7 +135,7 @@ def _declined_sum(call: Call, sign: int) -> Formula:
         first, second = (
             partial(aligned, operand=x, shifts_first=shifts_first) for x in call.inputs
         )
-        return Formula(lambda a, b: to_code(first(a) + second(b)))
+        return Formula(lambda a, b: to_output(first(a) + second(b)))
 
     # The int8 kernel shifts first, except where it broadcasts one value.
     orders = (False, True) if call.output.dtype == np.int8 else (False,)
@@ -144,25 +147,25 @@ def _product(call: Call) -> Formula:
     _require_rank(call)
     scales = (np.asarray(each.scale) for each in (*call.inputs, call.output))
     if _product_ratio(*scales) < 2**-16:
-        return integer.product(integer.float64_ratio, double_rounded).derive(call)
-    return integer.product(_product_ratio, float32_rounded, even_code_limits).derive(call)
+        return fixed_point.product(fixed_point.float64_ratio, double_rounded).derive(call)
+    return fixed_point.product(_product_ratio, float32_rounded, even_quantized_limits).derive(call)
 
 
-def _largest_code(call: Call) -> Formula:
+def _largest_quantized(call: Call) -> Formula:
     sizes = zip(call.attributes.strides, call.attributes.filter_size, strict=True)
     if any(stride > size for stride, size in sizes):
         # XNNPACK declines it, which changes how the activation's limits are rounded.
-        return integer.largest_code(call)
-    low, high = even_code_limits(call)
+        return fixed_point.largest_quantized(call)
+    low, high = even_quantized_limits(call)
     return Formula(lambda largest, _count: clamp(largest, low, high))
 
 
 def _mean(call: Call, count: int) -> Formula:
-    """The raw codes are summed, and the input's zero point is folded into the output's."""
+    """The raw values are summed, and the input's zero point is folded into the output's."""
     _require_rank(call)
     if not call.inputs[1].size:
         # XNNPACK declines an empty list of axes.
-        return integer.mean(call, count)
+        return fixed_point.mean(call, count)
     raw_offset = np.int64(count * call.input.zero_point).astype(np.int32)
     with np.errstate(all="ignore"):
         ratio = call.input.scale / call.output.scale * (np.float32(1) / np.float32(count))
@@ -170,40 +173,40 @@ def _mean(call: Call, count: int) -> Formula:
     if not np.isfinite(offset):
         raise Unsupported(f"the scales give a ratio of {ratio:g}, which overflows float32")
 
-    def scaled(total: Array) -> Array:
-        return round_even((total + raw_offset).astype(np.float32) * ratio + offset)
+    def scaled(acc: Array) -> Array:
+        return round_even((acc + raw_offset).astype(np.float32) * ratio + offset)
 
     return requantize(Formula(scaled), 0, call.output.type_range)
 
 
-def _tanh(call: Call, codes: Array) -> Array:
-    return _to_even_code(call, curves.in_output_steps(call, codes, curves.nearest_tanh))
+def _tanh(call: Call, quantized: Array) -> Array:
+    return _quantize_to_even(call, lookup.in_output_steps(call, quantized, lookup.nearest_tanh))
 
 
-def _logistic(call: Call, codes: Array) -> Array:
-    def curve(real: Array) -> Array:
-        power = np.exp(np.clip(real.astype(np.float64), -100, 100))
-        return np.where(real < -100, 0, power / (1 + power)).astype(np.float32)
+def _logistic(call: Call, quantized: Array) -> Array:
+    def curve(value: Array) -> Array:
+        power = np.exp(np.clip(value.astype(np.float64), -100, 100))
+        return np.where(value < -100, 0, power / (1 + power)).astype(np.float32)
 
-    return _to_even_code(call, curves.in_output_steps(call, codes, curve))
+    return _quantize_to_even(call, lookup.in_output_steps(call, quantized, curve))
 
 
-def _to_even_code(call: Call, steps: Array) -> Array:
+def _quantize_to_even(call: Call, steps: Array) -> Array:
     _require_rank(call)
-    code = round_even(steps + np.float32(call.output.zero_point))
-    return clamp(to_integer(code), *call.output.type_range)
+    quantized = round_even(steps + np.float32(call.output.zero_point))
+    return clamp(to_integer(quantized), *call.output.type_range)
 
 
 def _quantize(call: Call) -> Formula:
     output = call.output
     if output.scales.size > 1:
-        return real.quantize_away(call)
+        return quantize.quantize_away(call)
     _require_rank(call)
     with np.errstate(over="ignore"):
         inverse = np.float32(1) / output.scale
-    to_code = requantize(float32_rounded(inverse), output.zero_point, output.type_range)
-    # NaN gives the highest code.
-    return Formula(lambda real: to_code(np.where(np.isnan(real), np.float32(np.inf), real)))
+    to_output = requantize(float32_rounded(inverse), output.zero_point, output.type_range)
+    # NaN gives the highest quantized value.
+    return Formula(lambda value: to_output(np.where(np.isnan(value), np.float32(np.inf), value)))
 
 
 def _requantize(call: Call) -> Formula:
@@ -211,12 +214,14 @@ def _requantize(call: Call) -> Formula:
     _require_rank(call)
     (ratio,) = _input_ratios(call)
     if call.input.dtype != call.output.dtype or not 2**-8 <= ratio <= 2**7:
-        forms = (integer.rescaled(each).derive(call) for each in (upward_rounded, double_rounded))
+        forms = (
+            fixed_point.rescaled(each).derive(call) for each in (upward_rounded, double_rounded)
+        )
         return _agreed(call, *forms)
     multiplier = int(round_even(256 * ratio))
     rescale = Formula(lambda steps: shift_right_upward(steps * multiplier, 8))
-    to_code = requantize(rescale, call.output.zero_point, call.output.type_range)
-    return Formula(lambda codes: to_code(integer.centered(codes, call.input)))
+    to_output = requantize(rescale, call.output.zero_point, call.output.type_range)
+    return Formula(lambda quantized: to_output(fixed_point.centered(quantized, call.input)))
 
 
 XNNPACK = Profile(
@@ -231,11 +236,11 @@ XNNPACK = Profile(
         "Sub": binary(Elementwise(_sum)),
         "Mul": binary(Elementwise(_product)),
         "AveragePool2D": unary(LITERT.rules["AveragePool2D"]["int8", "int8"]),
-        "MaxPool2D": unary(Pool(_largest_code)),
+        "MaxPool2D": unary(Pool(_largest_quantized)),
         "Mean": unary(Reduce(_mean)),
         "Softmax": unary(TabulatedSoftmax(float32_softmax)),
-        "Tanh": unary(curves.tabulated(_tanh)),
-        "Logistic": unary(curves.tabulated(_logistic)),
+        "Tanh": unary(lookup.tabulated(_tanh)),
+        "Logistic": unary(lookup.tabulated(_logistic)),
         "Quantize": {
             **{("float32", to): Elementwise(_quantize) for to in BYTES},
             **{(of, to): Elementwise(_requantize) for of in BYTES for to in BYTES},

@@ -7,16 +7,16 @@ from functools import cache, partial
 
 import numpy as np
 
-from bittrue.arithmetic.activation import code_limits
-from bittrue.arithmetic.misrounding import TIE_MODES, Mode, rounded
+from bittrue.arithmetic.activation import quantized_limits
 from bittrue.arithmetic.rounding import clamp, saturate_int16
 from bittrue.arithmetic.rules import Accumulate, Elementwise, OrderedSum
 from bittrue.call import Call, Operand
+from bittrue.conformance.faults.rounding import TIE_MODES, Mode, rounded
 from bittrue.conformance.faults.routes import Route, Routes, average, routes_of, window_sums
-from bittrue.conformance.faults.site import ByElement, Site, has_codes, swapped
+from bittrue.conformance.faults.site import ByElement, Site, has_quantized, swapped
 from bittrue.conformance.faults.sums import WeightedSum
 from bittrue.errors import Error
-from bittrue.ops.padding import margins
+from bittrue.ops.movement.pad import margins
 from bittrue.tensor import Array, Quantization
 
 _TRUNCATIONS: dict[str, Mode] = {"truncate_down": "floor", "truncate_toward_zero": "trunc"}
@@ -65,7 +65,7 @@ class Guesser:
 
     @property
     def _limits(self) -> tuple[int, int]:
-        return self._routes.limits if self._routes else code_limits(self._site.call)
+        return self._routes.limits if self._routes else quantized_limits(self._site.call)
 
     def _can_be_sound(self, route: Route) -> bool:
         return any(self._is_sound(route, mode) for mode in TIE_MODES)
@@ -83,8 +83,8 @@ class Guesser:
                 yield Guess(f"ties_{mode}", self._clamped(route, mode), fair)
             for name, mode in _TRUNCATIONS.items():
                 yield Guess(name, self._clamped(route, mode))
-        for real, route in zip(routes.reals, routes.in_float, strict=True):
-            shifted = partial(_rounded_with_zero_point, real, routes.zero_point)
+        for value, route in zip(routes.reals, routes.in_float, strict=True):
+            shifted = partial(_rounded_with_zero_point, value, routes.zero_point)
             for mode in ("away", "even"):
                 fair = partial(self._moves_ties, route, mode)
                 yield Guess("zero_point_before_rounding", self._clamped(shifted, mode), fair)
@@ -104,15 +104,21 @@ class Guesser:
                 yield route, mode, partial(self._is_sound, original, mode)
 
     def _saturations(self, routes: Routes) -> Iterator[Guess]:
-        if routes.of_total and not self._weighted and self._site.call.input.dtype.itemsize == 1:
-            for route, mode, fair in self._sound_ways(routes.of_total(saturate_int16)):
+        if (
+            routes.of_accumulator
+            and not self._weighted
+            and self._site.call.input.dtype.itemsize == 1
+        ):
+            for route, mode, fair in self._sound_ways(routes.of_accumulator(saturate_int16)):
                 yield Guess("saturating_total", self._clamped(route, mode), fair)
 
     def _wraps(self) -> Iterator[Guess]:
         site, output = self._site, self._site.call.output
         is_elementwise = isinstance(site.rule, Elementwise)
         if not (
-            has_codes(output) and output.dtype.itemsize <= 2 and (self._routes or is_elementwise)
+            has_quantized(output)
+            and output.dtype.itemsize <= 2
+            and (self._routes or is_elementwise)
         ):
             return
         ways: list[tuple[ByElement, Callable[[], bool]]] = []
@@ -146,12 +152,12 @@ class Guesser:
     def _wrapped(
         self, unclamped: ByElement, bounds: tuple[float, float], clamps_after: bool, at: Array
     ) -> Array:
-        codes = clamp(unclamped(at), *bounds).astype(np.int64).astype(self._site.expected.dtype)
-        return clamp(codes, *self._limits) if clamps_after else codes
+        quantized = clamp(unclamped(at), *bounds).astype(np.int64).astype(self._site.expected.dtype)
+        return clamp(quantized, *self._limits) if clamps_after else quantized
 
     def _borders(self) -> Iterator[Guess]:
         site, call = self._site, self._site.call
-        if not call.inputs or not has_codes(call.input, call.output):
+        if not call.inputs or not has_quantized(call.input, call.output):
             return
         if call.op in ("Pad", "PadV2") and not call.find("value"):
             padded = np.pad(call.input.constant, margins(call) or 0).reshape(-1)
@@ -160,13 +166,15 @@ class Guesser:
             return
         folded, cells = window_sums(site)
         whole = np.full_like(cells, math.prod(call.attributes.filter_size))
-        for name, code in (("pad_with_zero", 0), ("padding_counted", call.input.zero_point)):
+        for name, q in (("pad_with_zero", 0), ("padding_counted", call.input.zero_point)):
             if call.op == "MaxPool2D":
-                largest = np.where(cells < whole, np.maximum(folded, code), folded)
-                codes = np.where(largest == folded, site.expected, clamp(largest, *self._limits))
-                yield Guess(name, codes.__getitem__)
+                largest = np.where(cells < whole, np.maximum(folded, q), folded)
+                quantized = np.where(
+                    largest == folded, site.expected, clamp(largest, *self._limits)
+                )
+                yield Guess(name, quantized.__getitem__)
             elif self._routes:
-                changed = average(site, folded + (whole - cells) * code, whole)
+                changed = average(site, folded + (whole - cells) * q, whole)
                 for route, mode, fair in self._sound_ways(changed):
                     yield Guess(name, self._clamped(route, mode), fair)
 
@@ -192,8 +200,8 @@ def _by_route(route: Route, mode: Mode, at: Array) -> Array:
     return route(at, mode)
 
 
-def _rounded_with_zero_point(real: ByElement, zero: ByElement, at: Array, mode: Mode) -> Array:
-    steps = real(at)
+def _rounded_with_zero_point(value: ByElement, zero: ByElement, at: Array, mode: Mode) -> Array:
+    steps = value(at)
     return rounded(steps + zero(at).astype(steps.dtype), mode)
 
 

@@ -1,4 +1,5 @@
-"""The routes that kernels take from an operator's inputs to a code, with the rounding left open."""
+"""The routes that kernels take from an operator's inputs to a quantized value, with the rounding
+left open."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,9 +8,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bittrue.arithmetic import integer
-from bittrue.arithmetic.activation import code_limits
-from bittrue.arithmetic.misrounding import (
+from bittrue.arithmetic import fixed_point
+from bittrue.arithmetic.activation import quantized_limits
+from bittrue.arithmetic.rescale import FIXED_POINT_ROUNDINGS, Requantize, split_flushing
+from bittrue.arithmetic.rounding import multiply_high
+from bittrue.arithmetic.rules import Formula, Pool, Reduce, TabulatedSoftmax
+from bittrue.conformance.faults.rounding import (
     Mode,
     divided,
     rescaled_once,
@@ -17,16 +21,13 @@ from bittrue.arithmetic.misrounding import (
     rescaled_twice_alike,
     rounded,
 )
-from bittrue.arithmetic.rescale import FIXED_POINT_ROUNDINGS, Requantize, split_flushing
-from bittrue.arithmetic.rounding import multiply_high
-from bittrue.arithmetic.rules import Formula, Pool, Reduce, TabulatedSoftmax
-from bittrue.conformance.faults.site import ByElement, Site, has_codes
+from bittrue.conformance.faults.site import ByElement, Site, has_quantized
 from bittrue.conformance.faults.sums import WeightedSum
 from bittrue.ops import built_in_operators
-from bittrue.ops.reduction import reduced_count
+from bittrue.ops.reduction.reduce import reduced_count
 from bittrue.tensor import Array
 
-# From flat indexes and a rounding to codes that are not clamped yet.
+# From flat indexes and a rounding to quantized values that are not clamped yet.
 Route: TypeAlias = Callable[[Array, Mode], Array]
 _Rescale: TypeAlias = Callable[[Array, Array, Array, Mode], Array]
 
@@ -43,57 +44,57 @@ class Routes:
     twice: Route | None = None
     twice_alike: Route | None = None
     once: Route | None = None
-    # The same call with its total changed first, if it has one.
-    of_total: Callable[[Callable[[Array], Array]], "Routes"] | None = None
+    # The same call with its accumulator changed first, if it has one.
+    of_accumulator: Callable[[Callable[[Array], Array]], "Routes"] | None = None
 
     @cached_property
     def in_float(self) -> list[Route]:
-        return [partial(self._rounded, real) for real in self.reals]
+        return [partial(self._rounded, value) for value in self.reals]
 
     @property
     def every(self) -> list[Route]:
         return [each for each in (self.twice, *self.in_float, self.once) if each]
 
-    def _rounded(self, real: ByElement, at: Array, mode: Mode) -> Array:
-        return np.asarray(rounded(real(at), mode) + self.zero_point(at))
+    def _rounded(self, value: ByElement, at: Array, mode: Mode) -> Array:
+        return np.asarray(rounded(value(at), mode) + self.zero_point(at))
 
 
 def routes_of(site: Site, weighted: WeightedSum | None) -> Routes | None:
     call = site.call
-    if not has_codes(call.output) or call.output.dtype.itemsize > 2:
+    if not has_quantized(call.output) or call.output.dtype.itemsize > 2:
         return None
     if weighted:
         scales = weighted.call.input.scale, weighted.call.inputs[1].scales.reshape(-1)
-        return _scaled(site, weighted.total, scales, weighted.to_code)
-    if call.op == "Quantize" and not has_codes(call.input):
+        return _scaled(site, weighted.total, scales, weighted.requantize)
+    if call.op == "Quantize" and not has_quantized(call.input):
         return _from_float(site)
     family = _FAMILIES.get(call.op)
-    return family(site) if family and has_codes(call.input) else None
+    return family(site) if family and has_quantized(call.input) else None
 
 
-def _plain(site: Site, *reals: ByElement) -> Routes:
+def _plain(site: Site, *floats: ByElement) -> Routes:
     zero_points = site.call.output.zero_points.astype(np.int64)
-    return Routes(code_limits(site.call), site.spread(zero_points), reals)
+    return Routes(quantized_limits(site.call), site.spread(zero_points), floats)
 
 
 def _centered(site: Site, position: int) -> ByElement:
     operand = site.call.inputs[position]
-    return site.spread(integer.centered(operand.constant, operand).astype(np.int64))
+    return site.spread(fixed_point.centered(operand.constant, operand).astype(np.int64))
 
 
 def _scaled(
-    site: Site, total: ByElement, scales: tuple[object, object], own: Formula | None = None
+    site: Site, acc: ByElement, scales: tuple[object, object], own: Formula | None = None
 ) -> Routes:
     """An integer times the product of two scales, over the output's."""
     output = site.call.output
     factors = [np.asarray(each) for each in (*scales, output.scale)]
-    exact = integer.float64_ratio(*factors)
+    exact = fixed_point.float64_ratio(*factors)
     wide = site.spread(exact)
-    narrow = site.spread(np.asarray(integer.float32_ratio(*factors), np.float32))
+    narrow = site.spread(np.asarray(fixed_point.float32_ratio(*factors), np.float32))
     routes = _plain(
         site,
-        lambda at: total(at) * wide(at),
-        lambda at: total(at).astype(np.float32) * narrow(at),
+        lambda at: acc(at) * wide(at),
+        lambda at: acc(at).astype(np.float32) * narrow(at),
     )
     multiplier, exponent = split_flushing(exact)
     if own and isinstance(own.function, Requantize):
@@ -104,14 +105,14 @@ def _scaled(
     multipliers, exponents = site.spread(multiplier), site.spread(exponent)
 
     def route(rescale: _Rescale, at: Array, mode: Mode) -> Array:
-        return rescale(total(at), multipliers(at), exponents(at), mode) + output.zero_point
+        return rescale(acc(at), multipliers(at), exponents(at), mode) + output.zero_point
 
     return replace(
         routes,
         twice=partial(route, rescaled_twice),
         twice_alike=partial(route, rescaled_twice_alike),
         once=partial(route, rescaled_once),
-        of_total=lambda change: _scaled(site, lambda at: change(total(at)), scales, own),
+        of_accumulator=lambda change: _scaled(site, lambda at: change(acc(at)), scales, own),
     )
 
 
@@ -123,7 +124,7 @@ def _product(site: Site) -> Routes:
 
 def _requantization(site: Site) -> Routes:
     routes = _scaled(site, _centered(site, 0), (site.call.input.scale, np.float32(1)))
-    return replace(routes, of_total=None)
+    return replace(routes, of_accumulator=None)
 
 
 def _reduction(site: Site) -> Routes | None:
@@ -131,10 +132,10 @@ def _reduction(site: Site) -> Routes | None:
     if not isinstance(rule, Reduce):
         return None
     count = reduced_count(call)
-    raw = Reduce(lambda _call, _count: Formula(lambda total: total))
-    totals = site.run(call, raw, np.dtype(np.int64))
+    raw = Reduce(lambda _call, _count: Formula(lambda acc: acc))
+    accs = site.run(call, raw, np.dtype(np.int64))
     share = np.float64(1) / (count if call.op == "Mean" else 1)
-    return _scaled(site, totals.__getitem__, (call.input.scale, share), rule.derive(call, count))
+    return _scaled(site, accs.__getitem__, (call.input.scale, share), rule.derive(call, count))
 
 
 def _sum(site: Site) -> Routes:
@@ -180,18 +181,18 @@ def window_sums(site: Site) -> tuple[Array, Array]:
     # ONNX's pooling that counts its padding has no kernel for plain sums.
     site = replace(site, operator=built_in_operators()[site.call.op])
     wide = np.dtype(np.int64)
-    folded = site.run(site.call, Pool(lambda _call: Formula(lambda total, _: total)), wide)
+    folded = site.run(site.call, Pool(lambda _call: Formula(lambda acc, _: acc)), wide)
     return folded, site.run(site.call, Pool(lambda _call: Formula(lambda _, cells: cells)), wide)
 
 
-def average(site: Site, totals: Array, cells: Array) -> Routes:
+def average(site: Site, accs: Array, cells: Array) -> Routes:
     source = site.call.input
     ratio = np.float64(source.scale) / site.call.output.scale
     return replace(
-        _plain(site, lambda at: (totals[at] - cells[at] * source.zero_point) / cells[at] * ratio),
-        # TFLite divides the raw codes' sum, so its ties lie about code 0.
-        twice=lambda at, mode: divided(totals[at], cells[at], mode),
-        of_total=lambda change: average(site, change(totals), cells),
+        _plain(site, lambda at: (accs[at] - cells[at] * source.zero_point) / cells[at] * ratio),
+        # TFLite divides the raw quantized values' sum, so its ties lie about quantized value 0.
+        twice=lambda at, mode: divided(accs[at], cells[at], mode),
+        of_accumulator=lambda change: average(site, change(accs), cells),
     )
 
 
@@ -199,8 +200,8 @@ def _softmax(site: Site) -> Routes | None:
     call = site.call
     if not isinstance(site.rule, TabulatedSoftmax) or call.input.dtype.itemsize > 1:
         return None
-    codes = call.input.constant.astype(np.int32)
-    distance = codes.max(-1, keepdims=True) - codes
+    quantized = call.input.constant.astype(np.int32)
+    distance = quantized.max(-1, keepdims=True) - quantized
     powers = np.exp(-distance * (np.float64(call.input.scale) * call.attributes.beta))
     shares = powers / powers.sum(-1, keepdims=True) / call.output.scale
     routes, steps = _plain(site, site.spread(shares)), site.rule.derive(call)

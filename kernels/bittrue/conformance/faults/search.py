@@ -5,13 +5,13 @@ from contextlib import suppress
 
 import numpy as np
 
+from bittrue.backend import Step
 from bittrue.conformance.compare import differing
 from bittrue.conformance.faults.catalog import FAULTS, Fault
 from bittrue.conformance.faults.guesses import Guesser
 from bittrue.conformance.faults.site import ByElement, Site
 from bittrue.errors import Error
-from bittrue.runtime.pool import check_stop
-from bittrue.runtime.step import Step
+from bittrue.runtime.thread_pool import check_stop
 from bittrue.tensor import Array
 
 _PROBE = 96
@@ -34,7 +34,7 @@ def fitting_faults(
             return ()
         # The wrong elements are the sensitive ones, and right ones rule out a fault that is broad.
         probe = np.concatenate([wrong[_sample(wrong.size)], _sample(given.size)])
-        for guess in Guesser(site, lambda codes: _gives(codes, site.expected, probe)):
+        for guess in Guesser(site, lambda quantized: _gives(quantized, site.expected, probe)):
             if (
                 guess.fault not in fitting
                 and _agrees(guess.codes, given, probe)
@@ -52,7 +52,7 @@ def exposed_faults(step: Step, inputs: Sequence[Array], expected: Sequence[Array
         site = Site.of(step, inputs, expected)
         if site is None:
             return []
-        for guess in Guesser(site, lambda codes: _gives(codes, site.expected)):
+        for guess in Guesser(site, lambda quantized: _gives(quantized, site.expected)):
             if exposed.get(guess.fault, True) and guess.is_fair():
                 exposed[guess.fault] = not _gives(guess.codes, site.expected)
     return [name for name in FAULTS if exposed.get(name)]
@@ -63,13 +63,15 @@ def _sample(size: int) -> Array:
     return np.arange(size) if size <= _PROBE else np.random.default_rng(0).choice(size, _PROBE)
 
 
-def _gives(codes: ByElement, target: Array, probe: Array | None = None) -> bool:
-    if probe is not None and not _agrees(codes, target, probe):
+def _gives(quantized: ByElement, target: Array, probe: Array | None = None) -> bool:
+    if probe is not None and not _agrees(quantized, target, probe):
         return False
     starts = range(0, target.size, _CHUNK)
-    return all(_agrees(codes, target, np.arange(n, min(n + _CHUNK, target.size))) for n in starts)
+    return all(
+        _agrees(quantized, target, np.arange(n, min(n + _CHUNK, target.size))) for n in starts
+    )
 
 
-def _agrees(codes: ByElement, target: Array, at: Array) -> bool:
+def _agrees(quantized: ByElement, target: Array, at: Array) -> bool:
     check_stop()
-    return not differing(target[at], codes(at), 0).any()
+    return not differing(target[at], quantized(at), 0).any()

@@ -7,11 +7,11 @@ from typing import TypeAlias
 import numpy as np
 
 from bittrue.arithmetic.rules import Rule
+from bittrue.backend import Step
 from bittrue.call import Call, Operand
-from bittrue.ops.adapter import Adapter
 from bittrue.ops.operator import Operator
+from bittrue.ops.qlinear.adapter import Adapter
 from bittrue.runtime.catalog import default_catalog
-from bittrue.runtime.step import Step
 from bittrue.tensor import Array, DType
 
 # A function of flat indexes into the output. Most wrong guesses fail on a few elements, so they
@@ -71,7 +71,7 @@ class Site:
         return lambda at: whole[at]
 
 
-def has_codes(*operands: Operand) -> bool:
+def has_quantized(*operands: Operand) -> bool:
     return all(x.dtype.kind in "iu" and x.quantization is not None for x in operands)
 
 

@@ -6,25 +6,25 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from bittrue.arithmetic import integer
-from bittrue.arithmetic.misrounding import saturating_sum, sum_of_saturated_pairs
+from bittrue.arithmetic import fixed_point
 from bittrue.arithmetic.rescale import float64_rounded
 from bittrue.arithmetic.rounding import saturate_int16
 from bittrue.arithmetic.rules import Accumulate, Formula
 from bittrue.call import Call
+from bittrue.conformance.faults.rounding import saturating_sum, sum_of_saturated_pairs
 from bittrue.conformance.faults.site import ByElement, Site
-from bittrue.ops.transposed_convolution import input_first
+from bittrue.ops.products.transposed_convolution import input_first
 from bittrue.ops.window import convolution_window
-from bittrue.runtime.pool import check_stop
+from bittrue.runtime.thread_pool import check_stop
 from bittrue.tensor import Array
 
 # It stands in for a profile that has no integer sum.
 _IN_FLOAT64 = replace(
-    integer.weighted_sum(integer.float64_ratio, float64_rounded), takes_any_zero_points=True
+    fixed_point.weighted_sum(fixed_point.float64_ratio, float64_rounded), takes_any_zero_points=True
 )
 _TERMS_AT_ONCE = 2**20
 # Faults that need every single product are not tried on more, or on longer sums.
-_MOST_TERMS, _LONGEST_SUM = 2**29, 2**14
+_MAX_TERMS, _LONGEST_SUM = 2**29, 2**14
 
 
 class WeightedSum:
@@ -32,7 +32,7 @@ class WeightedSum:
         self._site = site
         self.call = input_first(site.call) if site.call.op == "TransposeConv" else site.call
         self._rule = site.rule if isinstance(site.rule, Accumulate) else _IN_FLOAT64
-        self.to_code = self._rule.derive(self.call)
+        self.requantize = self._rule.derive(self.call)
         bias = self.call.inputs[2].constant if self.call.inputs[2:] else np.zeros(1)
         self._bias = site.spread(bias.reshape(-1).astype(np.int64))
 
@@ -60,7 +60,7 @@ class WeightedSum:
 
     @cached_property
     def _totals(self) -> Array:
-        rule = replace(self._rule, derive=lambda _call: Formula(lambda total: total))
+        rule = replace(self._rule, derive=lambda _call: Formula(lambda acc: acc))
         return self._site.run(self._site.call, rule, np.dtype(np.int64))
 
     @cached_property
@@ -83,7 +83,7 @@ class WeightedSum:
         if self.call.op == "TransposeConv":
             return False
         depth = self._weights.shape[-1]
-        return bool(0 < depth <= _LONGEST_SUM and depth * self.call.output.size <= _MOST_TERMS)
+        return bool(0 < depth <= _LONGEST_SUM and depth * self.call.output.size <= _MAX_TERMS)
 
     @property
     def _is_padded(self) -> bool:
@@ -92,12 +92,12 @@ class WeightedSum:
         window = convolution_window(self.call)
         return window.rows.is_padded or window.columns.is_padded
 
-    def _finished(self, total: ByElement, formula: Formula | None = None) -> ByElement:
-        sound = self._coder(self.to_code)
+    def _finished(self, acc: ByElement, formula: Formula | None = None) -> ByElement:
+        sound = self._coder(self.requantize)
         faulty = sound if formula is None else self._coder(formula)
 
         def codes(at: Array) -> Array:
-            result = faulty(total(at), at)
+            result = faulty(acc(at), at)
             if self._rule is self._site.rule:
                 return result
             # The stand-in's own rounding must not pass for the fault.
@@ -108,23 +108,25 @@ class WeightedSum:
     def _coder(self, formula: Formula) -> Callable[[Array, Array], Array]:
         dtype = np.int64 if self._rule.is_wide(self.call) else np.int32
         constants = [self._site.spread(each) for each in formula.constants]
-        return lambda total, at: formula.function(total.astype(dtype), *(x(at) for x in constants))
+        return lambda acc, at: formula.function(acc.astype(dtype), *(x(at) for x in constants))
 
     def _saturated_before_bias(self, at: Array) -> Array:
         return np.asarray(saturate_int16(self.total(at) - self._bias(at)) + self._bias(at))
 
-    def _plain(self, codes: Array, weights: Array, bias: Array) -> Array:
-        return np.asarray(((codes - self._zero_point) * weights).sum(1) + bias)
+    def _plain(self, quantized: Array, weights: Array, bias: Array) -> Array:
+        return np.asarray(((quantized - self._zero_point) * weights).sum(1) + bias)
 
-    def _running(self, is_bias_first: bool, codes: Array, weights: Array, bias: Array) -> Array:
+    def _running(self, is_bias_first: bool, quantized: Array, weights: Array, bias: Array) -> Array:
         start = bias * is_bias_first
         return np.asarray(
-            saturating_sum(start, (codes - self._zero_point) * weights) + bias - start
+            saturating_sum(start, (quantized - self._zero_point) * weights) + bias - start
         )
 
-    def _paired(self, origin: int, codes: Array, weights: Array, bias: Array) -> Array:
+    def _paired(self, origin: int, quantized: Array, weights: Array, bias: Array) -> Array:
         correction = (origin - self._zero_point) * weights.sum(1)
-        return np.asarray(sum_of_saturated_pairs((codes - origin) * weights) + correction + bias)
+        return np.asarray(
+            sum_of_saturated_pairs((quantized - origin) * weights) + correction + bias
+        )
 
     def _from_terms(
         self, add_up: Callable[[Array, Array, Array], Array], padding: int | None = None
@@ -143,11 +145,13 @@ class WeightedSum:
 
     @cached_property
     def _codes(self) -> Array:
-        codes, limits = self.call.input.constant, self._rule.input_limits
-        return codes if limits is None or self.call.input.is_inner else np.clip(codes, *limits)
+        quantized, limits = self.call.input.constant, self._rule.input_limits
+        return (
+            quantized if limits is None or self.call.input.is_inner else np.clip(quantized, *limits)
+        )
 
     def _factors(self, at: Array, border: int) -> tuple[Array, Array]:
-        """The codes and the weights that meet in each element, a row for each."""
+        """The quantized values and the weights that meet in each element, a row for each."""
         call, weights = self.call, self._weights
         shape, depth = call.output.shape, weights.shape[-1]
         if call.op == "BatchMatMul":
@@ -156,10 +160,10 @@ class WeightedSum:
             rows, weights = (np.broadcast_to(x, shape[:-2] + x.shape[-2:]) for x in (rows, weights))
             return rows[(*batch, row)].astype(np.int64), weights[(*batch, column)]
         if call.op == "FullyConnected":
-            codes = self._codes.reshape(-1, depth)[at // shape[-1]].astype(np.int64)
+            quantized = self._codes.reshape(-1, depth)[at // shape[-1]].astype(np.int64)
         else:
-            codes = self._windows(at, border).reshape(len(at), depth)
-        return codes, weights[at % shape[-1]]
+            quantized = self._windows(at, border).reshape(len(at), depth)
+        return quantized, weights[at % shape[-1]]
 
     def _windows(self, at: Array, border: int) -> Array:
         call, window = self.call, convolution_window(self.call)

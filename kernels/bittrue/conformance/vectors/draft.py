@@ -7,11 +7,11 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from bittrue.api.run_op import prepare_op
+from bittrue.backend import Step
 from bittrue.errors import InvalidInput
 from bittrue.limits import Limits
 from bittrue.ops.operator import Operator
-from bittrue.runtime.single import prepare_op
-from bittrue.runtime.step import Step
 from bittrue.tensor import Array, DType, Quantization, Shape, Tensor, TensorSpec
 
 Item = TypeVar("Item")

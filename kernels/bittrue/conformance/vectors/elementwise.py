@@ -33,12 +33,12 @@ def build_elementwise(draft: Draft) -> None:
         draft.offer_zero_point(part)
     if len(coded) == len(inputs) + 1:
         _offer_scales(draft, inputs)
-        _offer_codes(draft, inputs, shape)
+        _offer_quantized(draft, inputs, shape)
         return
     for part in coded:
         _offer_channel_scales(draft, part, shape)
     if draft.operator.name == "Quantize" and output in coded:
-        _offer_reals(draft, inputs[0])
+        _offer_floats(draft, inputs[0])
     for part in inputs:
         any_values(draft, part)
 
@@ -102,7 +102,7 @@ def _offer_scales(draft: Draft, inputs: Sequence[Part]) -> None:
         part.offer(scales=gain * output.scale)
 
 
-def _offer_codes(draft: Draft, inputs: Sequence[Part], shape: Shape) -> None:
+def _offer_quantized(draft: Draft, inputs: Sequence[Part], shape: Shape) -> None:
     output, rng = draft.output, draft.rng
     for part in inputs:
         if part.shape != shape:
@@ -114,7 +114,7 @@ def _offer_codes(draft: Draft, inputs: Sequence[Part], shape: Shape) -> None:
         low, high = max(part.range[0], -(2**15)), min(part.range[1], 2**16 - 1)
         codes = rng.integers(low, high, (count, *shape), endpoint=True)
         if draft.operator.name == "Mul":
-            # Most products of whole-range codes would saturate.
+            # Most products of whole-range values would saturate.
             shrink = rng.choice([1, 1, 4, 16], codes.shape)
             codes = (codes - part.zero_point) // shrink + part.zero_point
         # The first candidate is taken unseen for some elements, so it holds the edges.
@@ -145,7 +145,7 @@ def _offer_channel_scales(draft: Draft, part: Part, shape: Shape) -> None:
     part.offer(scales=scale)
 
 
-def _offer_reals(draft: Draft, source: Part) -> None:
+def _offer_floats(draft: Draft, source: Part) -> None:
     """Ties and the floats beside them. NaN and infinities have no result in some runtimes."""
     output, rng, shape = draft.output, draft.rng, source.sizes
     scales = np.array(output.scale, np.float32)

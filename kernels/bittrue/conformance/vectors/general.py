@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bittrue.api.run_op import prepare_op
 from bittrue.conformance.vectors.draft import Draft, Part, any_values
 from bittrue.conformance.vectors.structure import structure_for
 from bittrue.ops import built_in_examples
 from bittrue.ops.attributes import Activated
 from bittrue.ops.examples import FLOAT32, Example, plain
 from bittrue.ops.operator import Operator, Slot
-from bittrue.runtime.single import prepare_op
 from bittrue.tensor import Array, DType, Quantization, Shape, Tensor, TensorSpec
 
 _RECURRENT_STATE = "state"
@@ -148,7 +148,7 @@ def _offer_quantization(
             part.offer(scales=min(scale, 0.1) / 256 ** (part.type.itemsize - 1))
             shared[original] = part.quantization
         elif example is not None and part.is_coded:
-            # The same real range, as the datatype has it.
+            # The same float range, as the datatype has it.
             if part.type.itemsize == _dtype(example).itemsize:
                 shift = part.range[0] - np.iinfo(_dtype(example)).min
                 part.offer(scales=original.scales, zero_points=original.zero_points[0] + shift)

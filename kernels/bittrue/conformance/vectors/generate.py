@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from bittrue.backend import Step
 from bittrue.conformance.compare import compare
 from bittrue.conformance.faults.search import exposed_faults
 from bittrue.conformance.replay import run_step
@@ -22,12 +23,11 @@ from bittrue.conformance.verify import under
 from bittrue.errors import Error, InvalidInput, LimitExceeded
 from bittrue.limits import Limits
 from bittrue.runtime.catalog import default_catalog
-from bittrue.runtime.pool import WorkerPool, check_stop
-from bittrue.runtime.step import Step
+from bittrue.runtime.thread_pool import WorkerPool, check_stop
 from bittrue.tensor import Array, Tensor
 
 _PURPOSES: tuple[Purpose, ...] = get_args(Purpose)
-# Every second round of purposes, these have uint8 codes. Some runtimes differ only on those.
+# Every second round of purposes, these have uint8 values. Some runtimes differ only on those.
 _UNSIGNED: tuple[Purpose, ...] = ("near_ties", "activation_limits", "zero_points", "long_sums")
 _BUILDERS: dict[str, Callable[[Draft], None]] = {
     **dict.fromkeys(SHAPERS, build_weighted_sum),
@@ -39,7 +39,7 @@ _BUILDERS: dict[str, Callable[[Draft], None]] = {
 # few, unless they are large.
 _ATTEMPTS, _RIVALS, _SMALL_WORK = 40, 3, 2**23
 # Building takes many times a tensor's own memory.
-_MOST_ELEMENTS = 2**21
+_MAX_ELEMENTS = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +107,7 @@ class _Maker:
     ) -> None:
         self._operator, vendor = default_catalog().find_operator(op)
         self._seed, self._pool = seed, pool
-        self._limits = replace(limits, elements=min(limits.elements, _MOST_ELEMENTS))
+        self._limits = replace(limits, elements=min(limits.elements, _MAX_ELEMENTS))
         outline = replace(outline, profile=outline.profile or vendor)
         try:
             self._outline = completed(self._operator, outline, self._limits)
@@ -141,8 +141,8 @@ class _Maker:
         parts = list(outline.inputs), list(outline.outputs), outline.attributes
         draft = Draft(operator, *parts, purpose, rng, self._limits, daring).copy()
         is_unsigned = turn % 2 == 1 and purpose in _UNSIGNED and draft.dares()
-        from_codes = (turn + place) % 2 == 1 and purpose != "channel_scales" and draft.dares()
-        offer_datatypes(draft, self._datatypes, is_unsigned, from_codes)
+        from_quantized = (turn + place) % 2 == 1 and purpose != "channel_scales" and draft.dares()
+        offer_datatypes(draft, self._datatypes, is_unsigned, from_quantized)
         try:
             _build(draft)
         except (ArithmeticError, IndexError, ValueError) as error:

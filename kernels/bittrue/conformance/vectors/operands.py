@@ -92,16 +92,16 @@ def _keyed(
 
 
 def offer_datatypes(
-    draft: Draft, able: Sequence[tuple[str, ...]], is_unsigned: bool, from_codes: bool
+    draft: Draft, able: Sequence[tuple[str, ...]], is_unsigned: bool, from_quantized: bool
 ) -> None:
-    """The example's where they can be had. `from_codes` turns Quantize into a requantization."""
+    """The example's, if possible. `from_quantized` turns Quantize into a requantization."""
     operator, template = draft.operator, Template.of(draft.operator)
     given = [(n, part) for n, part in enumerate(draft.inputs) if part]
     examples = {id(part): x.data.dtype for n, part in given if (x := template.input(n))}
     examples |= {id(x): y.dtype for n, x in enumerate(draft.outputs) if (y := template.output(n))}
     keyed = _keyed(operator, draft.inputs, draft.outputs)
     wished = [examples.get(id(part), np.dtype("int8")).name for part in keyed]
-    if from_codes and operator.name == "Quantize":
+    if from_quantized and operator.name == "Quantize":
         wished[0] = "int8"
     if is_unsigned:
         wished = ["uint8" if each == "int8" else each for each in wished]

@@ -7,7 +7,7 @@ from bittrue.conformance.vectors.general import build_from_example
 from bittrue.conformance.vectors.windows import fitting_taps, image_sizes, offer_sliding
 from bittrue.tensor import Array
 
-# This many codes at an end of their range add up to more than 16 bits hold.
+# This many quantized values at an end of their range add up to more than 16 bits hold.
 _LONG_WINDOW = (18, 19)
 
 

@@ -1,7 +1,7 @@
 """Values and scales for weighted sums.
 
-The codes come first, then a ratio that suits their sums, and last a bias that puts one sum of
-each channel as close to a rounding boundary as an integer can be.
+The quantized values come first, then a ratio that suits their sums, and last a bias that puts one
+sum of each channel as close to a rounding boundary as an integer can be.
 """
 
 import math
@@ -63,9 +63,9 @@ def _in_integers(
     is_fine = purpose == "near_ties" and ratio is None and bool(bias and bias.data is None)
     is_fine = is_fine and output.is_coded and source.type.itemsize == 1
     depth = math.prod(weights.sizes) / max(channels, 1)
-    # The sum of n products of two uniform codes deviates by sqrt(n) / 3 times their reaches.
+    # The sum of n products of two uniform values deviates by sqrt(n) / 3 times their reaches.
     product = 3 * spread / (ratio * math.sqrt(max(depth, 1))) if ratio else math.inf
-    _offer_codes(draft, source, weights, 3 if is_fine else product)
+    _offer_quantized(draft, source, weights, 3 if is_fine else product)
     sums = _sums(draft, source, weights, bias).reshape(-1, max(channels, 1))
     if bias and bias.data is not None and bias.data.size == channels:
         sums = sums + bias.data.reshape(-1)
@@ -92,7 +92,7 @@ def _scales(part: Part) -> Array:
     return np.ones(1, np.float32) if part.scales is None else part.scales
 
 
-def _offer_codes(draft: Draft, source: Part, weights: Part, product: float) -> None:
+def _offer_quantized(draft: Draft, source: Part, weights: Part, product: float) -> None:
     """`product` is that of the two operands' reaches about their zero points."""
     rng = draft.rng
     reach = min(math.sqrt(product), 256**weights.type.itemsize)

@@ -8,13 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from bittrue.arithmetic.profiles.onnxruntime import ONNXRUNTIME
+from bittrue.arithmetic.rules import Move
 from bittrue.call import Call, Operand
 from bittrue.errors import InvalidInput, LimitExceeded, Unsupported
-from bittrue.formats.onnx.evaluation import known_results
 from bittrue.formats.onnx.values import Order, Stored, Value, plain_order
 from bittrue.limits import MODEL_LIMITS
 from bittrue.ops import built_in_operators
+from bittrue.ops.folding import fold, is_foldable
 from bittrue.ops.operator import Operator
+from bittrue.registry import Kernel, spell_datatypes
 from bittrue.tensor import Quantization, TensorSpec, as_array
 
 # What is not a Value becomes a constant, and None is an omitted input.
@@ -22,6 +25,8 @@ Input: TypeAlias = Value | ArrayLike | None
 
 # Constants are dequantized and transposed, but a small file must not unfold into a huge graph.
 _SPARE_BYTES, _GROWTH = 2**27, 16
+# A folded result may be this much larger than its inputs.
+_SPARE_ELEMENTS = 2**16
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,9 @@ class Builder:
         values = (self._value(each) for each in inputs)
         operands = tuple(self.plain(each).stored if each else None for each in values)
         call = _checked_call(operator, operands, outputs, attributes)
-        known = known_results(operator, call)
+        kernel, known = _kernel(operator, call), None
+        if is_foldable(operator, call):
+            known = fold(operator, call, kernel, _SPARE_ELEMENTS + sum(x.size for x in call.inputs))
         self._known_bytes += sum(each.nbytes for each in known or ())
         if self._known_bytes > self._most_bytes:
             raise LimitExceeded(f"the model's constants grow to over {self._most_bytes:,} bytes")
@@ -170,6 +177,14 @@ class Builder:
 
     def _value(self, given: Input) -> Value | None:
         return given if given is None or isinstance(given, Value) else self.constant(given)
+
+
+def _kernel(operator: Operator, call: Call) -> Kernel:
+    datatypes = operator.datatypes(call)
+    rule = ONNXRUNTIME.rules.get(call.op, {}).get(datatypes, Move())
+    if type(rule) not in operator.kernels:
+        raise Unsupported(f"there is no kernel for {spell_datatypes(datatypes)}")
+    return operator.kernels[type(rule)](call, rule)
 
 
 def _checked_call(

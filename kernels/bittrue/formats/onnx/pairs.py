@@ -46,7 +46,7 @@ class Wiring:
         node = self.writers.get(name)
         return node if node and node.op == DEQUANTIZE and len(node.inputs) > 1 else None
 
-    def code_type(self, node: SourceNode) -> DType | None:
+    def quantized_type(self, node: SourceNode) -> DType | None:
         for name in (node.input(2), node.input(0) if node.op == DEQUANTIZE else ""):
             if name in self.constants:
                 return self.constants[name].dtype
@@ -54,7 +54,7 @@ class Wiring:
 
     def scalars(self, node: SourceNode) -> Scalars | None:
         """The parameters of a node that has one constant scale."""
-        scale, dtype = self.constants.get(node.input(1)), self.code_type(node)
+        scale, dtype = self.constants.get(node.input(1)), self.quantized_type(node)
         offset = self.constants.get(node.input(2)) if node.input(2) else np.zeros(1)
         if scale is None or offset is None or dtype is None or dtype.kind not in "iu":
             return None
@@ -178,7 +178,7 @@ def _unit_before_float_weights(wiring: Wiring, node: SourceNode) -> float | None
 
 
 def _make_unsigned(source: Source) -> None:
-    """int8 codes with a single use are computed as uint8. Sums and averages round differently."""
+    """int8 values with a single use are computed as uint8. Sums and averages round differently."""
     wiring = Wiring(source)
     for node in source.nodes:
         scales = wiring.scalars(node) if node.op == QUANTIZE else None

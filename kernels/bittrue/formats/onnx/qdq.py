@@ -1,4 +1,4 @@
-"""Replaces DequantizeLinear, operator, QuantizeLinear by one operator on codes.
+"""Replaces DequantizeLinear, operator, QuantizeLinear by one operator on quantized values.
 
 The groups are those that ONNX Runtime fuses by default on x86-64. Which they are shows in the
 results, since the others are summed in float32.
@@ -19,7 +19,7 @@ from bittrue.formats.onnx.source import MadeUp, Name, Source, SourceNode
 from bittrue.tensor import DType
 
 _UNARY = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
-_ON_CODES = (*MOVES, "Gather", "Flatten", "Expand", "Tile", "Split", "DepthToSpace", "Resize")
+_ON_QUANTIZED = (*MOVES, "Gather", "Flatten", "Expand", "Tile", "Split", "DepthToSpace", "Resize")
 _BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
 
 
@@ -48,8 +48,8 @@ def _fused(
     wiring: Wiring, node: SourceNode, quantizers: list[SourceNode | None]
 ) -> SourceNode | None:
     sources = [wiring.dequantizer(name) for name in node.inputs]
-    if node.op in _ON_CODES:
-        return _on_codes(wiring, node, sources[0], quantizers) if sources else None
+    if node.op in _ON_QUANTIZED:
+        return _on_quantized(wiring, node, sources[0], quantizers) if sources else None
     data = (
         sources[1:]
         if node.op == "Where"
@@ -57,12 +57,12 @@ def _fused(
         if node.op in ("Conv", "Gemm")
         else sources
     )
-    types = [wiring.code_type(each) if each else None for each in data]
+    types = [wiring.quantized_type(each) if each else None for each in data]
     if not data or len(quantizers) > 1 or not all(x is not None and x in _BYTES for x in types):
         return None
     operands = [name for each in data if each for name in _three(each)]
     (result,) = quantizers
-    if result and wiring.code_type(result) != types[0]:
+    if result and wiring.quantized_type(result) != types[0]:
         return None
     if node.op in ("Conv", "MatMul", "Gemm"):
         return _product(wiring, node, operands, types, result) if len(data) == 2 else None
@@ -87,7 +87,7 @@ def _three(node: SourceNode) -> list[Name]:
     return [node.input(position) for position in range(3)]
 
 
-def _on_codes(
+def _on_quantized(
     wiring: Wiring,
     node: SourceNode,
     source: SourceNode | None,
@@ -161,7 +161,7 @@ def _integer_bias(wiring: Wiring, node: SourceNode, operands: list[Name]) -> Nam
             if scale is None or (scale.size not in (1, unit.size) and unit.size != 1):
                 return None
             fits = np.allclose(scale.reshape(-1), unit, rtol=1e-2, atol=1e-6)
-            return stored.inputs[0] if fits and wiring.code_type(stored) == np.int32 else None
+            return stored.inputs[0] if fits and wiring.quantized_type(stored) == np.int32 else None
         real = constants.get(name)
         if real is None or real.ndim != 1 or unit.size not in (1, real.size):
             return None

@@ -4,11 +4,11 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from bittrue.discovery import declared_in
+from bittrue.discovery import table_of
 from bittrue.errors import InvalidInput, InvalidModel, LimitExceeded, Unsupported
 from bittrue.formats.onnx.assembly import assemble
 from bittrue.formats.onnx.builder import Builder
-from bittrue.formats.onnx.lowering import Inputs, Lowerings
+from bittrue.formats.onnx.converter import Converters, Inputs
 from bittrue.formats.onnx.parsing import OPSETS, parse
 from bittrue.formats.onnx.qdq import fuse_groups
 from bittrue.formats.onnx.source import Name, Port, Source, SourceNode
@@ -24,9 +24,8 @@ _MAX_REFUSALS = 50
 
 
 @cache
-def lowerings() -> Lowerings:
-    tables = declared_in("bittrue.formats.onnx.lowerings", "LOWERINGS")
-    return {op: lowering for table in tables for op, lowering in table.items()}
+def converters() -> Converters:
+    return table_of("bittrue.formats.onnx.converters", "CONVERTERS")
 
 
 def read_onnx(content: bytes, folder: Path | None = None) -> Graph:
@@ -42,7 +41,7 @@ def read_onnx(content: bytes, folder: Path | None = None) -> Graph:
     failures = []
     for batch, other in _STAND_INS if is_free else _STAND_INS[:1]:
         try:
-            return _lower(source, batch, other)
+            return _convert(source, batch, other)
         except (InvalidModel, LimitExceeded) as failure:
             failures.append(failure)
     if is_free:
@@ -89,7 +88,7 @@ def _fix_channels(source: Source) -> None:
             source.inputs[number] = replace(port, sizes=sizes)
 
 
-def _lower(source: Source, batch: int, other: int) -> Graph:
+def _convert(source: Source, batch: int, other: int) -> Graph:
     builder = Builder(sum(each.nbytes for each in source.constants.values()))
     values: dict[Name, Value] = {port.name: _input(port, batch, other) for port in source.inputs}
     for name, data in source.constants.items():
@@ -97,7 +96,7 @@ def _lower(source: Source, batch: int, other: int) -> Graph:
     refusals: dict[str, list[int]] = {}
     for node in source.nodes:
         try:
-            _lower_node(builder, node, values)
+            _convert_node(builder, node, values)
         except Unsupported as refusal:
             refusals.setdefault(f"{node.op}: {refusal}", []).append(node.index)
         except (InvalidInput, LimitExceeded) as error:
@@ -117,8 +116,8 @@ def _input(port: Port, batch: int, other: int) -> Value:
     return Value.of(Stored(port.name, port.dtype, shape, is_free=-1 in port.sizes))
 
 
-def _lower_node(builder: Builder, node: SourceNode, values: dict[Name, Value]) -> None:
-    if node.op not in lowerings():
+def _convert_node(builder: Builder, node: SourceNode, values: dict[Name, Value]) -> None:
+    if node.op not in converters():
         raise Unsupported("there is no such kernel")
     if node.opset not in OPSETS:
         raise Unsupported("the opset is not covered")
@@ -128,14 +127,14 @@ def _lower_node(builder: Builder, node: SourceNode, values: dict[Name, Value]) -
     builder.label = str(node.outputs[0])
     inputs = Inputs([values[name] if name else None for name in node.inputs])
     try:
-        lowered = lowerings()[node.op](builder, node, inputs)
+        converted = converters()[node.op](builder, node, inputs)
     except (LookupError, ValueError, TypeError, ArithmeticError) as error:
         # Lowerings rely on what ONNX's specification promises of ranks and lengths.
         shapes = [list(each.shape) for each in inputs.values if each]
         raise InvalidInput(
             f"its attributes and its inputs of shapes {shapes!s:.200} do not fit together"
         ) from error
-    results = [lowered] if isinstance(lowered, Value) else lowered
+    results = [converted] if isinstance(converted, Value) else converted
     if extra := next(filter(None, node.outputs[len(results) :]), None):
         raise Unsupported(f"its output {extra!r:.200} is not supported")
     values.update((name, each) for name, each in zip(node.outputs, results, strict=False) if name)

@@ -21,7 +21,6 @@ class Tflite:
     name = "tflite"
     identifier = schema.FILE_IDENTIFIER
     version = schema.SCHEMA_VERSION
-    default_profile = "litert"
 
     def check_model(self, model: Any) -> None:
         if model.Version() != self.version:
@@ -47,7 +46,6 @@ class Circle(Tflite):
     name = "circle"
     identifier = b"CIR0"
     version = 0
-    default_profile = "one,litert"
 
     def check_model(self, model: Any) -> None:
         """ONE's tools give the version no meaning."""
@@ -75,4 +73,3 @@ def _both_codes(table: Any) -> tuple[int, int]:
 
 
 TFLITE, CIRCLE = Tflite(), Circle()
-DIALECTS = {each.identifier: each for each in (TFLITE, CIRCLE)}

@@ -12,6 +12,7 @@ from bittrue.formats.tflite.access import Access, item
 from bittrue.formats.tflite.custom import read_custom_options
 from bittrue.formats.tflite.dialects import TFLITE, Tflite
 from bittrue.formats.tflite.intermediates import read_intermediates
+from bittrue.formats.tflite.subgraph import Subgraph
 from bittrue.formats.tflite.tensors import Tensors, read_tensors
 from bittrue.formats.tflite.variables import made_pure
 from bittrue.graph import Graph, Node
@@ -21,7 +22,7 @@ _BUILTINS = {
     for builtin in schema.known_builtins()
 }
 _DEEPEST = 8
-_MOST_REPEATED = 2**12
+_MAX_REPEATED = 2**12
 _OMITTED = -1
 
 
@@ -52,7 +53,7 @@ class _Reader:
     def main_graph(self) -> Graph:
         graph = self._graph(0, "the model")
         stored = sum(map(_size, self._graphs.values()))
-        _check_nesting(graph, depth=0, room=stored + _MOST_REPEATED)
+        _check_nesting(graph, depth=0, room=stored + _MAX_REPEATED)
         return replace(
             graph,
             input_aliases=_aliases(self._access, self._model, "Inputs", set(graph.inputs)),
@@ -93,7 +94,7 @@ class _Reader:
             for index, data in tensors.constants.items()
             if index not in supplied and (data.size or index not in computed)
         }
-        return Graph(
+        return Subgraph(
             tuple(tensors.specs),
             constants,
             nodes,
@@ -160,7 +161,7 @@ def _check_nesting(graph: Graph, depth: int, room: int) -> int:
     room -= _size(graph)
     if room < 0:
         raise LimitExceeded(
-            f"shared subgraphs repeat more than {_MOST_REPEATED:,} nodes and tensors"
+            f"shared subgraphs repeat more than {_MAX_REPEATED:,} nodes and tensors"
         )
     for node in graph.nodes:
         for subgraph in node.subgraphs:

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import tflite
 
-from bittrue.discovery import declared_in
+from bittrue.discovery import table_of
 from bittrue.tensor import DType
 
 FILE_IDENTIFIER = b"TFL3"
@@ -87,5 +87,4 @@ POOL = (*WINDOW, Option("filter_size", ("FilterHeight", "FilterWidth")))
 
 @cache
 def known_builtins() -> tuple[Builtin, ...]:
-    families = declared_in("bittrue.formats.tflite.builtins", "BUILTINS")
-    return tuple(builtin for family in families for builtin in family)
+    return tuple(table_of("bittrue.formats.tflite.builtins", "BUILTINS", lambda x: x.op).values())

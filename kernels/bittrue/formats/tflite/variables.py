@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from bittrue.errors import Unsupported
 from bittrue.formats.tflite.schema import HANDLE, known_builtins
+from bittrue.formats.tflite.subgraph import Subgraph
 from bittrue.graph import Graph, Node, State
 from bittrue.tensor import TensorSpec
 
@@ -40,12 +41,12 @@ class _Rewrite:
     def __init__(
         self, graph: Graph, handles: Mapping[int, _Variable], specs: dict[_Variable, TensorSpec]
     ) -> None:
-        self._graph, self._handles, self._specs = graph, dict(handles), specs
+        self._graph, self._handles, self._specs = Subgraph.of(graph), dict(handles), specs
         self._tensors = list(graph.tensors)
         self._names = {spec.name for spec in graph.tensors if spec.dtype != HANDLE}
         self._in_place = {
             index: _Variable((id(graph), index), graph.tensors[index].name)
-            for index in graph.variables
+            for index in self._graph.variables
         }
         self._before: dict[_Variable, int] = {}
         # The caller supplies an input, so it is no state, even if it is marked as a variable.
@@ -155,7 +156,7 @@ class _Rewrite:
         self._nodes.append(replace(node, inputs=inputs, outputs=outputs, subgraphs=graphs))
 
     def _enter(self, graph: Graph, passed: Sequence[int]) -> "_Rewrite":
-        if graph.variables:
+        if Subgraph.of(graph).variables:
             # LiteRT resets them whenever it allocates the subgraph's memory again.
             raise Unsupported("variable tensors inside its subgraphs are not supported")
         handles = {

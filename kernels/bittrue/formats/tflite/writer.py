@@ -14,6 +14,7 @@ from bittrue.formats.tflite import schema
 from bittrue.formats.tflite.custom import write_custom_options
 from bittrue.formats.tflite.dialects import CIRCLE, TFLITE, Tflite
 from bittrue.formats.tflite.intermediates import write_intermediates
+from bittrue.formats.tflite.subgraph import Subgraph
 from bittrue.graph import Graph, Node
 from bittrue.ops import built_in_operators
 from bittrue.tensor import Array, TensorSpec
@@ -56,7 +57,7 @@ def _packed_int4(values: Array) -> Array:
     return halves[::2] | halves[1::2] << 4
 
 
-def _in_place(graph: Graph) -> Graph:
+def _in_place(graph: Subgraph) -> Subgraph:
     """Recurrent operators overwrite their states, where ours give further outputs."""
     overwritten: dict[int, int] = {}
     variables, nodes = set(graph.variables), []
@@ -93,7 +94,7 @@ class _Writer:
         self._buffers = [self._table("Buffer")]
 
     def write(self) -> bytes:
-        graphs = [_in_place(graph) for graph in self._graphs]
+        graphs = [_in_place(Subgraph.of(graph)) for graph in self._graphs]
         subgraphs = [self._subgraph(graph) for graph in graphs]
         model = self._table(
             "Model",
@@ -106,7 +107,7 @@ class _Writer:
         self._builder.Finish(model, self._dialect.identifier)
         return bytes(self._builder.Output())
 
-    def _subgraph(self, graph: Graph) -> int:
+    def _subgraph(self, graph: Subgraph) -> int:
         specs = list(graph.tensors)
         operators = [self._operator(node, specs) for node in graph.nodes]
         return self._table(
@@ -123,7 +124,7 @@ class _Writer:
         self._buffers.append(self._table("Buffer", Data=self._builder.CreateByteVector(data)))
         return len(self._buffers) - 1
 
-    def _tensor(self, graph: Graph, index: int, spec: TensorSpec) -> int:
+    def _tensor(self, graph: Subgraph, index: int, spec: TensorSpec) -> int:
         is_int4 = index in graph.int4_constants
         fields = {"Shape": self._numbers(spec.shape or ())}
         if (values := graph.constants.get(index)) is not None:

@@ -9,11 +9,11 @@ from numpy.typing import DTypeLike
 
 from bittrue.call import Call, Operand
 from bittrue.errors import Unsupported
+from bittrue.native.arena import aligned_size
 from bittrue.native.builder.buffer import Buffer
 from bittrue.native.builder.code import Code
 from bittrue.native.builder.index import Index, Position, bounds, greatest, least, spell
 from bittrue.native.builder.vector import Vec, traced
-from bittrue.native.memory import aligned_size
 from bittrue.tensor import Array
 
 _MAX_SCRATCH_BYTES = 2**28
@@ -53,7 +53,7 @@ class Builder:
         self.constants = bytearray()
         self.scratch_size = 0
         self.part_count = 1
-        self._gave_up: str | None = None
+        self._status: str | None = None
 
     def input(self, position: int = 0) -> Buffer:
         self.used_inputs.add(position)
@@ -148,22 +148,22 @@ class Builder:
             yield None
             code.statement(f"br label %{end}\n{end}:")
 
-    def give_up_if(self, condition: str | Vec) -> None:
+    def fall_back_if(self, condition: str | Vec) -> None:
         """Has the reference kernel redo the work, to refuse the values or compute a rare case.
 
         The code runs on meanwhile, so it must be safe with any values.
         """
         code = self.code
-        self._gave_up = self._gave_up or code.stack_slot("i1", "false")
-        before = code.value(f"load i1, ptr {self._gave_up}")
+        self._status = self._status or code.stack_slot("i1", "false")
+        before = code.value(f"load i1, ptr {self._status}")
         after = code.value(f"or i1 {before}, {self._any(condition)}")
-        code.statement(f"store i1 {after}, ptr {self._gave_up}")
+        code.statement(f"store i1 {after}, ptr {self._status}")
 
     def status(self) -> str:
         """The function's result, which is 1 if it gave up."""
-        if self._gave_up is None:
+        if self._status is None:
             return "0"
-        gave_up = self.code.value(f"load i1, ptr {self._gave_up}")
+        gave_up = self.code.value(f"load i1, ptr {self._status}")
         return self.code.value(f"zext i1 {gave_up} to i32")
 
     def index(self, value: Vec, low: int, high: int) -> Position:

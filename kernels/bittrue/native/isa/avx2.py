@@ -14,7 +14,7 @@ from bittrue.native.isa.x86 import X86
 from bittrue.tensor import Array
 
 # 255 times this still fits 16 bits, with either sign.
-_MOST_WEIGHT_IN_16_BITS = 128
+_MAX_WEIGHT_IN_16_BITS = 128
 
 
 class Avx2(X86):
@@ -37,7 +37,7 @@ class Avx2(X86):
             dot(temporaries=3, cost=5.4, words=2, share=_unsaturating),
         ]
 
-    def _add_byte_products(self, total: Vec, values: Vec, weights: Vec) -> Vec:
+    def _add_byte_products(self, acc: Vec, values: Vec, weights: Vec) -> Vec:
         pairs = []
         for first in range(0, values.lanes, self.lanes):
             unsigned, signed = (x.take(range(first, first + self.lanes)) for x in (values, weights))
@@ -45,15 +45,13 @@ class Avx2(X86):
                 unsigned.view(np.int8).call(self.vpmaddubsw, [signed.view(np.int8)], np.int16)
             )
         halves = sum(pairs[1:], pairs[0])
-        return self.add_pair_products(
-            total, halves, Vec.full(total.code, 1, np.int16, halves.lanes)
-        )
+        return self.add_pair_products(acc, halves, Vec.full(acc.code, 1, np.int16, halves.lanes))
 
 
 def _unsaturating(weights: Array) -> Array:
     """A 16-bit half of a lane adds up one pair from each word."""
     taken = within_int8(weights).reshape(*weights.shape[:-1], -1, 2, 2)
-    most = np.full(taken[..., 0, :, 0].shape, _MOST_WEIGHT_IN_16_BITS, np.int16)
+    most = np.full(taken[..., 0, :, 0].shape, _MAX_WEIGHT_IN_16_BITS, np.int16)
     least = -most
     for word in range(taken.shape[-3]):
         for member in range(2):

@@ -40,11 +40,13 @@ class Dot:
         return 4 * self.words // self.value_type.itemsize
 
     def offset(self, dtype: DType) -> int:
-        """What `encode` adds to a code of this type."""
+        """What `encode` adds to a quantized value of this type."""
         if self.value_type.itemsize > 1:
             return 0
         return int(np.iinfo(self.value_type).min - np.iinfo(dtype).min)
 
-    def encode(self, codes: Vec) -> Vec:
-        flipped: Vec = codes.astype(np.uint8) ^ 128 if self.offset(codes.dtype) else codes
+    def encode(self, quantized: Vec) -> Vec:
+        flipped: Vec = (
+            quantized.astype(np.uint8) ^ 128 if self.offset(quantized.dtype) else quantized
+        )
         return flipped.astype(self.value_type)

@@ -22,7 +22,7 @@ class NeonDot(Isa):
         return [Dot(signed, signed, self._add_quad_products, 0, cost=1, share=within_int8)]
 
     def fused_multiply_add(self, first: Vec, second: Vec, addend: Vec) -> Vec:
-        return self._fused_by_instruction(first, second, addend)
+        return self._fma_instruction(first, second, addend)
 
     def pack(self, vectors: Sequence[Vec], dtype: DType) -> Vec:
         """LLVM finds a saturating narrow in each clamp that halves the width."""
@@ -44,6 +44,6 @@ class NeonDot(Isa):
 
         return look_up
 
-    def _add_quad_products(self, total: Vec, values: Vec, weights: Vec) -> Vec:
+    def _add_quad_products(self, acc: Vec, values: Vec, weights: Vec) -> Vec:
         operands = [values.view(np.int8), weights.view(np.int8)]
-        return total.call("aarch64.neon.sdot.v4i32.v16i8", operands, np.int32)
+        return acc.call("aarch64.neon.sdot.v4i32.v16i8", operands, np.int32)

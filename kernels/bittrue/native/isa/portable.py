@@ -42,10 +42,10 @@ class Isa:
             np.dtype(np.int16), np.dtype(np.int16), self.add_pair_products, temporaries=1, cost=2
         )
 
-    def add_pair_products(self, total: Vec, values: Vec, weights: Vec) -> Vec:
+    def add_pair_products(self, acc: Vec, values: Vec, weights: Vec) -> Vec:
         products = values.view(np.int16).astype(np.int32) * weights.view(np.int16).astype(np.int32)
         even, odd = (products.take(range(first, products.lanes, 2)) for first in (0, 1))
-        result: Vec = total + (even + odd)
+        result: Vec = acc + (even + odd)
         return result
 
     def fused_multiply_add(self, first: Vec, second: Vec, addend: Vec) -> Vec:
@@ -62,7 +62,7 @@ class Isa:
         high: Vec = (wide >> 32).astype(np.int32)
         return high
 
-    def _fused_by_instruction(self, first: Vec, second: Vec, addend: Vec) -> Vec:
+    def _fma_instruction(self, first: Vec, second: Vec, addend: Vec) -> Vec:
         lanes = max(first.lanes, second.lanes, addend.lanes)
         first, *others = (each.repeated(lanes) for each in (first, second, addend))
         return first.call(f"fma.v{lanes}f32", others, np.float32)

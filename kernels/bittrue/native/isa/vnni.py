@@ -27,11 +27,11 @@ class _Vnni(X86):
         pairs = np.dtype(np.int16)
         return Dot(pairs, pairs, self.add_pair_products, temporaries=0, cost=1)
 
-    def add_quad_products(self, total: Vec, values: Vec, weights: Vec) -> Vec:
-        return total.call(self.vpdpbusd, [values.view(np.uint8), weights.view(np.int8)], np.int32)
+    def add_quad_products(self, acc: Vec, values: Vec, weights: Vec) -> Vec:
+        return acc.call(self.vpdpbusd, [values.view(np.uint8), weights.view(np.int8)], np.int32)
 
-    def add_pair_products(self, total: Vec, values: Vec, weights: Vec) -> Vec:
-        return total.call(self.vpdpwssd, [values.view(np.int16), weights.view(np.int16)], np.int32)
+    def add_pair_products(self, acc: Vec, values: Vec, weights: Vec) -> Vec:
+        return acc.call(self.vpdpwssd, [values.view(np.int16), weights.view(np.int16)], np.int32)
 
 
 class AvxVnni(_Vnni, Avx2):

@@ -16,13 +16,13 @@ class X86(Isa):
     vpackuswb: str
     vpshufb: str
 
-    def add_pair_products(self, total: Vec, values: Vec, weights: Vec) -> Vec:
+    def add_pair_products(self, acc: Vec, values: Vec, weights: Vec) -> Vec:
         sums = values.view(np.int16).call(self.vpmaddwd, [weights.view(np.int16)], np.int32)
-        result: Vec = total + sums
+        result: Vec = acc + sums
         return result
 
     def fused_multiply_add(self, first: Vec, second: Vec, addend: Vec) -> Vec:
-        return self._fused_by_instruction(first, second, addend)
+        return self._fma_instruction(first, second, addend)
 
     def multiply_high(self, values: Vec, multipliers: Vec, swapped: Vec) -> Vec:
         """The CPU multiplies 32 by 32 into 64 bits in every second lane, so two halves go apart."""

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from bittrue.arithmetic import curves, integer, real
+from bittrue.arithmetic import fixed_point, quantize
+from bittrue.arithmetic.elementwise import lookup
+from bittrue.arithmetic.reduction.softmax import fixed_point_softmax
 from bittrue.arithmetic.rescale import double_rounded, double_rounded_on_x86, float64_rounded
 from bittrue.arithmetic.rules import (
     BYTES,
@@ -14,26 +16,25 @@ from bittrue.arithmetic.rules import (
     binary,
     unary,
 )
-from bittrue.arithmetic.softmax import fixed_point_softmax
 
-_CONVOLUTION = integer.weighted_sum(integer.float64_ratio, double_rounded)
+_CONVOLUTION = fixed_point.weighted_sum(fixed_point.float64_ratio, double_rounded)
 
 RULES: Table = {
     "Conv2D": binary(replace(_CONVOLUTION, takes_groups=True)),
     "DepthwiseConv2D": binary(_CONVOLUTION),
-    "FullyConnected": binary(integer.weighted_sum(integer.float64_ratio, float64_rounded)),
-    "Add": binary(integer.without_gain(integer.aligned_sum(1))),
-    "Sub": binary(integer.without_gain(integer.aligned_sum(-1))),
-    "Mul": binary(integer.product(integer.float64_ratio, double_rounded_on_x86)),
-    "AveragePool2D": unary(Pool(integer.average_of_codes)),
-    "MaxPool2D": unary(Pool(integer.largest_code)),
-    "Mean": unary(Reduce(integer.mean)),
+    "FullyConnected": binary(fixed_point.weighted_sum(fixed_point.float64_ratio, float64_rounded)),
+    "Add": binary(fixed_point.without_gain(fixed_point.aligned_sum(1))),
+    "Sub": binary(fixed_point.without_gain(fixed_point.aligned_sum(-1))),
+    "Mul": binary(fixed_point.product(fixed_point.float64_ratio, double_rounded_on_x86)),
+    "AveragePool2D": unary(Pool(fixed_point.quantized_average)),
+    "MaxPool2D": unary(Pool(fixed_point.largest_quantized)),
+    "Mean": unary(Reduce(fixed_point.mean)),
     "Softmax": unary(TabulatedSoftmax(fixed_point_softmax)),
-    "Tanh": unary(curves.tabulated(curves.litert_tanh)),
-    "Logistic": unary(curves.tabulated(curves.litert_logistic)),
+    "Tanh": unary(lookup.tabulated(lookup.litert_tanh)),
+    "Logistic": unary(lookup.tabulated(lookup.litert_logistic)),
     "Quantize": {
-        **{("float32", to): Elementwise(real.quantize_away) for to in BYTES},
-        **{(of, to): integer.rescaled(double_rounded) for of in BYTES for to in BYTES},
+        **{("float32", to): Elementwise(quantize.quantize_away) for to in BYTES},
+        **{(of, to): fixed_point.rescaled(double_rounded) for of in BYTES for to in BYTES},
     },
-    "Dequantize": {(of, "float32"): Elementwise(real.dequantize) for of in BYTES},
+    "Dequantize": {(of, "float32"): Elementwise(quantize.dequantize) for of in BYTES},
 }

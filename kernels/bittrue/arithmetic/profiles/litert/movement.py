@@ -1,6 +1,6 @@
 """Where LiteRT does more than move data."""
 
-from bittrue.arithmetic.movement import (
+from bittrue.arithmetic.movement.rules import (
     AddInTurn,
     DecodeRows,
     Join,

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bittrue.arithmetic import integer
-from bittrue.arithmetic.hybrid_sum import (
+from bittrue.arithmetic import fixed_point
+from bittrue.arithmetic.products.hybrid import (
     HybridSteps,
     HybridSum,
     asymmetric,
@@ -13,7 +13,7 @@ from bittrue.arithmetic.hybrid_sum import (
     scaled_twice,
     symmetric,
 )
-from bittrue.arithmetic.products import FloatSum, int16_sum, short_rounded
+from bittrue.arithmetic.products.weighted_sum import FloatSum, int16_sum, short_rounded
 from bittrue.arithmetic.rescale import double_rounded, float64_rounded
 from bittrue.arithmetic.rules import (
     INT8_BINARY,
@@ -32,7 +32,7 @@ _HYBRID = ("float32", "int8", "float32")
 _FLOAT32 = ("float32", "float32", "float32")
 
 _FLOAT_SUM = FloatSum(tolerance=1e-5)
-_CONVOLUTION_16 = int16_sum(integer.float64_ratio, double_rounded, short_rounded)
+_CONVOLUTION_16 = int16_sum(fixed_point.float64_ratio, double_rounded, short_rounded)
 
 
 def _hybrid_convolution(call: Call) -> HybridSteps:
@@ -69,14 +69,16 @@ def _with_one_scale(rule: Accumulate) -> Accumulate:
 
 
 _TRANSPOSED: dict[Datatypes, Rule] = {
-    **binary(integer.weighted_sum(integer.float64_ratio, double_rounded)),
+    **binary(fixed_point.weighted_sum(fixed_point.float64_ratio, double_rounded)),
     _INT16X8: _CONVOLUTION_16,
     _HYBRID: HybridSum(lambda _call: HybridSteps(asymmetric, scaled_twice)),
     _FLOAT32: _FLOAT_SUM,
 }
-_MATRIX_PRODUCT = _with_one_scale(integer.weighted_sum(integer.float64_ratio, double_rounded))
+_MATRIX_PRODUCT = _with_one_scale(
+    fixed_point.weighted_sum(fixed_point.float64_ratio, double_rounded)
+)
 _MATRIX_PRODUCT_16 = _with_one_scale(
-    int16_sum(integer.float64_ratio, double_rounded, short_rounded)
+    int16_sum(fixed_point.float64_ratio, double_rounded, short_rounded)
 )
 
 RULES: Table = {
@@ -91,9 +93,11 @@ RULES: Table = {
         _FLOAT32: _FLOAT_SUM,
     },
     "FullyConnected": {
-        _INT16X8: int16_sum(integer.float64_ratio, float64_rounded, float64_rounded),
-        # From int8 to int16 the runtime has no result: it reads the codes as unsigned.
-        ("uint8", "uint8", "int16"): integer.weighted_sum(integer.float64_ratio, float64_rounded),
+        _INT16X8: int16_sum(fixed_point.float64_ratio, float64_rounded, float64_rounded),
+        # From int8 to int16 the runtime has no result: it reads the quantized values as unsigned.
+        ("uint8", "uint8", "int16"): fixed_point.weighted_sum(
+            fixed_point.float64_ratio, float64_rounded
+        ),
         _HYBRID: HybridSum(_hybrid_matrix_product),
         _FLOAT32: _FLOAT_SUM,
     },

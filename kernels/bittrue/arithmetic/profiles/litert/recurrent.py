@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from bittrue.arithmetic.float_cells import FloatLstm, FloatRnn, FloatSvdf
-from bittrue.arithmetic.integer_cells import IntegerLstm, IntegerSvdf
-from bittrue.arithmetic.recurrent import Cell, IntegerGates, Recurrent, Weights
+from bittrue.arithmetic.recurrent.cell import Cell, IntegerGates, Recurrent, Weights
+from bittrue.arithmetic.recurrent.float_cells import FloatLstm, FloatRnn, FloatSvdf
+from bittrue.arithmetic.recurrent.integer_cells import IntegerLstm, IntegerSvdf
 from bittrue.arithmetic.rules import BYTES, INT8_BINARY, Datatypes, Rule, Table
 from bittrue.call import Call
 
 _SUMS = 1e-5
-# A state that is off in its last bit can be quantized to the next code in the next step.
-_FED_BACK_CODES = 2e-2
+# A state that is off in its last bit can be quantized to the next quantized value in the next step.
+_REQUANTIZED_STATE = 2e-2
 
 
 def _on_floats(cell: Callable[[Call, Weights], Cell], hybrid: float) -> dict[Datatypes, Rule]:
@@ -18,8 +18,8 @@ def _on_floats(cell: Callable[[Call, Weights], Cell], hybrid: float) -> dict[Dat
     return {("float32", w, "float32"): Recurrent(cell, tolerance=t) for w, t in tolerances.items()}
 
 
-_LSTM = {INT8_BINARY: IntegerGates(IntegerLstm), **_on_floats(FloatLstm, _FED_BACK_CODES)}
-_RNN = _on_floats(FloatRnn, _FED_BACK_CODES)
+_LSTM = {INT8_BINARY: IntegerGates(IntegerLstm), **_on_floats(FloatLstm, _REQUANTIZED_STATE)}
+_RNN = _on_floats(FloatRnn, _REQUANTIZED_STATE)
 
 RULES: Table = {
     "LSTM": _LSTM,

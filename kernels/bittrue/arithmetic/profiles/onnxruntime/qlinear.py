@@ -1,13 +1,13 @@
 """ONNX's own quantized operators. Each has the rule of the neutral operator that it runs as."""
 
-from bittrue.arithmetic import qlinear, real
+from bittrue.arithmetic import qlinear, quantize
 from bittrue.arithmetic.profiles.onnxruntime import quantized
 from bittrue.arithmetic.rules import BYTES, Accumulate, Elementwise, Formula, Rule, Table, unary
 
 _EXACT_SUM = Accumulate(
     lambda _call: Formula(lambda total: total), takes_any_zero_points=True, takes_groups=True
 )
-_CODES = (*BYTES, "int16", "uint16")
+_QUANTIZED = (*BYTES, "int16", "uint16")
 
 
 def _like(op: str) -> Rule:
@@ -15,9 +15,9 @@ def _like(op: str) -> Rule:
 
 
 RULES: Table = {
-    "QuantizeLinear": {("float32", to): Elementwise(qlinear.quantize) for to in _CODES},
+    "QuantizeLinear": {("float32", to): Elementwise(qlinear.quantize) for to in _QUANTIZED},
     "DequantizeLinear": {
-        (of, "float32"): Elementwise(real.dequantize) for of in (*_CODES, "int32")
+        (of, "float32"): Elementwise(quantize.dequantize) for of in (*_QUANTIZED, "int32")
     },
     "DynamicQuantizeLinear": {
         ("float32", "uint8"): qlinear.FittedQuantize(qlinear.fit_uint8, qlinear.encoder(0, 255))
@@ -26,7 +26,8 @@ RULES: Table = {
     "ConvInteger": {(of, "int32"): _EXACT_SUM for of in BYTES},
     "QLinearMatMul": unary(quantized.WEIGHTED_SUM),
     "MatMulInteger": {(of, "int32"): _EXACT_SUM for of in BYTES},
-    "QGemm": unary(quantized.WEIGHTED_SUM) | {(of, "float32"): quantized.REAL_SUM for of in BYTES},
+    "QGemm": unary(quantized.WEIGHTED_SUM)
+    | {(of, "float32"): quantized.FLOAT32_SUM for of in BYTES},
     "QLinearAdd": unary(_like("Add")),
     "QLinearMul": unary(_like("Mul")),
     "QLinearSigmoid": unary(_like("Logistic")),

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from bittrue.arithmetic import plain, qlinear, wide_sums
-from bittrue.arithmetic.erf import erf, gelu
-from bittrue.arithmetic.fused_functions import FusedFunction, FusedSoftmax, tanh
-from bittrue.arithmetic.fused_product import FusedProduct
+from bittrue.arithmetic import qlinear, unquantized
+from bittrue.arithmetic.elementwise.float32_fma import FmaFunction, FmaSoftmax, erf, gelu, tanh
+from bittrue.arithmetic.products.matmul_fma import FmaProduct
 from bittrue.arithmetic.profiles.litert import LITERT
-from bittrue.arithmetic.resampling import Resample
+from bittrue.arithmetic.reduction import float32_sums
+from bittrue.arithmetic.reduction.interpolate import Resample
 from bittrue.arithmetic.rules import (
     BYTES,
     Datatypes,
@@ -53,7 +53,7 @@ def _from_litert(
 
 def _unbounded(function: Callable[[Array, Array], Array]) -> Elementwise:
     """Only an activation that is asked for limits the result."""
-    activated = plain.activated(function).derive
+    activated = unquantized.activated(function).derive
     return Elementwise(
         lambda call: Formula(function) if call.activation == "NONE" else activated(call)
     )
@@ -65,11 +65,13 @@ def _whole_quotient(a: Array, b: Array) -> Array:
 
 
 def _dividing(function: Callable[[Array, Array], Array]) -> dict[Datatypes, Rule]:
-    return binary(replace(plain.rule(function), check=plain.DIVISOR_CHECK), _INTEGERS)
+    return binary(replace(unquantized.rule(function), check=unquantized.DIVISOR_CHECK), _INTEGERS)
 
 
-def _real_sum(divides: bool) -> dict[Datatypes, Rule]:
-    return unary(wide_sums.RealTotal(in_lanes=True, divides=divides, tolerance=_SUM), _FLOAT)
+def _float32_sum(divides: bool) -> dict[Datatypes, Rule]:
+    return unary(
+        float32_sums.Float32Reduction(in_lanes=True, divides=divides, tolerance=_SUM), _FLOAT
+    )
 
 
 _BORROWED: Table = {
@@ -86,28 +88,30 @@ _OWN: Table = {
     "Add": binary(_unbounded(np.add), _WIDE),
     "Sub": binary(_unbounded(np.subtract), _WIDE),
     "Mul": binary(_unbounded(np.multiply), _WIDE),
-    "Div": binary(replace(_unbounded(_whole_quotient), check=plain.DIVISOR_CHECK), _INTEGERS)
+    "Div": binary(replace(_unbounded(_whole_quotient), check=unquantized.DIVISOR_CHECK), _INTEGERS)
     | binary(_unbounded(np.true_divide), _FLOAT),
     "FloorDiv": _dividing(np.floor_divide),
-    "TruncateMod": _dividing(np.fmod) | binary(plain.rule(np.fmod), _FLOAT),
-    "Maximum": binary(plain.rule(np.maximum), _WIDE),
-    "Minimum": binary(plain.rule(np.minimum), _WIDE),
+    "TruncateMod": _dividing(np.fmod) | binary(unquantized.rule(np.fmod), _FLOAT),
+    "Maximum": binary(unquantized.rule(np.maximum), _WIDE),
+    "Minimum": binary(unquantized.rule(np.minimum), _WIDE),
     "Pow": binary(
-        replace(plain.rule(lambda a, b: a ** np.maximum(b, 0)), check=plain.EXPONENT_CHECK),
+        replace(
+            unquantized.rule(lambda a, b: a ** np.maximum(b, 0)), check=unquantized.EXPONENT_CHECK
+        ),
         _INTEGERS,
     ),
-    "Abs": unary(plain.rule(np.abs), _WIDE),
-    "Sign": unary(plain.rule(np.sign), _WIDE),
-    "Square": unary(plain.rule(plain.square), _INTEGERS),
-    "Erf": unary(FusedFunction.of(erf), _FLOAT),
-    "Gelu": unary(FusedFunction(gelu), _FLOAT),
-    "Tanh": unary(FusedFunction.of(tanh), _FLOAT),
-    "Logistic": unary(FusedFunction.of(qlinear.logistic), _FLOAT),
-    "Sum": _real_sum(divides=False),
-    "Mean": _real_sum(divides=True),
-    "Softmax": unary(FusedSoftmax(tolerance=_FUNCTION), _FLOAT),
-    "MatMul": binary(FusedProduct(tolerance=_SUM), _FLOAT),
-    "ConvTranspose2D": binary(wide_sums.WideSum(tolerance=_SUM), _FLOAT),
+    "Abs": unary(unquantized.rule(np.abs), _WIDE),
+    "Sign": unary(unquantized.rule(np.sign), _WIDE),
+    "Square": unary(unquantized.rule(unquantized.square), _INTEGERS),
+    "Erf": unary(FmaFunction.of(erf), _FLOAT),
+    "Gelu": unary(FmaFunction(gelu), _FLOAT),
+    "Tanh": unary(FmaFunction.of(tanh), _FLOAT),
+    "Logistic": unary(FmaFunction.of(qlinear.logistic), _FLOAT),
+    "Sum": _float32_sum(divides=False),
+    "Mean": _float32_sum(divides=True),
+    "Softmax": unary(FmaSoftmax(tolerance=_FUNCTION), _FLOAT),
+    "MatMul": binary(FmaProduct(tolerance=_SUM), _FLOAT),
+    "ConvTranspose2D": binary(float32_sums.Float64Sum(tolerance=_SUM), _FLOAT),
     "Interpolate": unary(Resample(), (*BYTES, "int32")) | unary(Resample(tolerance=_SUM), _FLOAT),
 }
 

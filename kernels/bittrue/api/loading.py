@@ -1,0 +1,44 @@
+"""From a file to a model."""
+
+import os
+from pathlib import Path
+
+from bittrue.api.model import Model
+from bittrue.api.selection import select
+from bittrue.errors import InvalidInput, InvalidModel
+from bittrue.formats import read_model
+from bittrue.runtime.executor import Executor
+from bittrue.runtime.thread_pool import WorkerPool
+
+
+def load(
+    source: str | os.PathLike[str] | bytes,
+    profile: str | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+) -> Model:
+    """Loads a model from a path or from a file's bytes, and compiles it.
+
+    `profile` says whose arithmetic to follow; the default is the format's own runtime. `backend`
+    and `threads` never change an integer result. `threads` defaults to the usable CPUs.
+    """
+    pool = WorkerPool(threads)
+    graph, file_format = read_model(read_source(source), _folder_of(source))
+    selection = select(file_format.default_profile if profile is None else profile, backend)
+    return Model(Executor(graph, selection, pool))
+
+
+def _folder_of(source: str | os.PathLike[str] | bytes) -> Path | None:
+    return Path(source).expanduser().parent if isinstance(source, str | os.PathLike) else None
+
+
+def read_source(source: str | os.PathLike[str] | bytes) -> bytes:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InvalidInput(f"a model is a path or bytes, not {type(source).__name__}")
+    try:
+        return Path(source).expanduser().read_bytes()
+    except (OSError, ValueError, RuntimeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InvalidModel(f"cannot read {os.fspath(source)!r:.300}: {reason}") from None

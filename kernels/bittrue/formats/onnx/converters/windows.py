@@ -1,0 +1,179 @@
+"""Convolutions and pooling, in one or two dimensions, and resizing. All run with channels last."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bittrue.errors import InvalidInput, Unsupported
+from bittrue.formats.onnx.builder import Builder
+from bittrue.formats.onnx.converter import Converters, Inputs
+from bittrue.formats.onnx.converters.shapes import unsqueezed
+from bittrue.formats.onnx.source import SourceNode
+from bittrue.formats.onnx.values import Order, Value, channels_last
+from bittrue.tensor import Quantization
+
+_NHWC = channels_last(4)
+
+
+def _as_image(builder: Builder, value: Value, order: Order = _NHWC) -> Value:
+    """A signal is an image of one row."""
+    if value.rank not in (3, 4):
+        raise Unsupported(f"{value.stored.label!r:.200} has rank {value.rank}; only 3 and 4 run")
+    return builder.arranged(unsqueezed(builder, value, [2] * (4 - value.rank)), order)
+
+
+def _like(builder: Builder, image: Value, source: Value) -> Value:
+    if source.rank == 3:
+        image = builder.emit("Squeeze", image, squeeze_dims=[1])
+    return image.standing_for(channels_last(source.rank))
+
+
+def _per_axis(node: SourceNode, name: str, rank: int, neutral: int = 1) -> list[int]:
+    """For the height and the width."""
+    given = node.integers(name, [neutral] * (rank - 2))
+    if len(given) != rank - 2:
+        raise InvalidInput(f"attribute {name!r} is {given!s:.80}; it needs {rank - 2} entries")
+    return [neutral] * (4 - rank) + given
+
+
+def _stated_padding(node: SourceNode, rank: int) -> list[list[int]]:
+    pads = np.reshape(node.integers("pads", [0] * 2 * (rank - 2)), (2, rank - 2))
+    return [[0, 0]] * (4 - rank) + list(pads.T.tolist())
+
+
+def _padding(node: SourceNode, value: Value, reach: Sequence[int]) -> list[list[int]]:
+    mode, strides = node.text("auto_pad", "NOTSET"), _per_axis(node, "strides", value.rank)
+    if mode in ("NOTSET", ""):
+        return _stated_padding(node, value.rank)
+    if mode == "VALID":
+        return [[0, 0], [0, 0]]
+    if mode not in ("SAME_UPPER", "SAME_LOWER"):
+        raise InvalidInput(f"attribute 'auto_pad' is {mode!r:.80}, which is no kind of padding")
+    if value.stored.is_free and max(strides) > 1:
+        raise Unsupported(f"auto_pad {mode} with strides needs an input of fixed shape here")
+    sizes = (1, *value.shape[2:])[-2:]
+    totals = [max(k - 1 - (n - 1) % s, 0) for n, k, s in zip(sizes, reach, strides, strict=True)]
+    return [[t // 2, t - t // 2][:: 1 if mode == "SAME_UPPER" else -1] for t in totals]
+
+
+def _is_same(node: SourceNode) -> bool:
+    return node.text("auto_pad", "NOTSET") == "SAME_UPPER"
+
+
+def _reach(taps: Sequence[int], dilations: Sequence[int]) -> list[int]:
+    return [(count - 1) * gap + 1 for count, gap in zip(taps, dilations, strict=True)]
+
+
+def convolved(
+    builder: Builder,
+    node: SourceNode,
+    operands: tuple[Value, Value, Value | None],
+    filter_scales: Quantization | None = None,
+    **options: Any,
+) -> Value:
+    value, weights, bias = operands
+    image, groups = _as_image(builder, value), node.integer("group", 1)
+    if image.shape[3] != groups * weights.shape[1]:
+        raise InvalidInput(
+            f"the input has {image.shape[3]} channels, "
+            f"but {groups} groups of filters take {weights.shape[1]} each"
+        )
+    is_depthwise = groups > 1 and weights.shape[1] == 1
+    filters = _as_image(builder, weights, (1, 2, 3, 0) if is_depthwise else _NHWC)
+    if filter_scales:
+        axis = 3 if is_depthwise else 0
+        scales = Quantization(filter_scales.scale, filter_scales.zero_point, axis)
+        filters = builder.quantized(filters, scales)
+    dilations = _per_axis(node, "dilations", value.rank)
+    reach = _reach(filters.shape[1:3], dilations)
+    result = builder.emit(
+        "DepthwiseConv2D" if is_depthwise else "Conv2D",
+        image,
+        filters,
+        bias,
+        padding="SAME" if _is_same(node) else _padding(node, value, reach),
+        strides=_per_axis(node, "strides", value.rank),
+        dilations=dilations,
+        **options,
+    )
+    return _like(builder, result, value)
+
+
+def _transposed_convolution(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    value, rank = inputs[0], inputs[0].rank
+    image, filters = _as_image(builder, value), _as_image(builder, inputs[1], (0, 2, 3, 1))
+    strides, dilations = (_per_axis(node, name, rank) for name in ("strides", "dilations"))
+    extra, crops = _per_axis(node, "output_padding", rank, 0), _stated_padding(node, rank)
+    mode, reach = node.text("auto_pad", "NOTSET"), _reach(filters.shape[1:3], dilations)
+    totals = np.add(reach, extra) - strides
+    if wanted := node.integers("output_shape", []):
+        if value.stored.is_free:
+            raise Unsupported("attribute 'output_shape' needs an input of fixed shape")
+        totals += np.multiply(image.shape[1:3], strides) - (1, *wanted[2 - rank :])[-2:]
+    if wanted or mode.startswith("SAME"):
+        firsts = np.maximum(totals // 2 if mode == "SAME_UPPER" else totals - totals // 2, 0)
+        crops = np.stack([firsts, totals - firsts], 1).tolist()
+    result = builder.emit(
+        "ConvTranspose2D",
+        image,
+        filters,
+        inputs.get(2),
+        strides=strides,
+        dilations=dilations,
+        groups=node.integer("group", 1),
+        crops=[(first, last - more) for (first, last), more in zip(crops, extra, strict=True)],
+    )
+    return _like(builder, result, value)
+
+
+def pooled(builder: Builder, op: str, node: SourceNode, value: Value, **options: Any) -> Value:
+    node.require_default(dilations=[1] * (value.rank - 2))
+    image = _as_image(builder, value)
+    taps, strides = (_per_axis(node, name, value.rank) for name in ("kernel_shape", "strides"))
+    counts_padding = node.integer("count_include_pad", 0)
+    padding: Any = "SAME"
+    if counts_padding or not _is_same(node):
+        padding = stated = np.array(_padding(node, value, taps))
+        if node.integer("ceil_mode", 0):
+            # Room for one more window, as long as that starts before the padding at the end.
+            room = np.minimum(stated[:, 1] + strides - 1, np.subtract(taps, 1))
+            padding = np.stack([stated[:, 0], np.maximum(room, stated[:, 1])], 1)
+        if counts_padding and stated.any():
+            image = builder.emit("Pad", image, np.pad(stated, ((1, 1), (0, 0))))
+            padding = padding - stated
+        padding = padding.tolist()
+    result = builder.emit(op, image, filter_size=taps, strides=strides, padding=padding, **options)
+    return _like(builder, result, value)
+
+
+def _resize(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    node.require_default(antialias=0, keep_aspect_ratio_policy="stretch")
+    value, sizes = inputs[0], inputs.get(3)
+    target = sizes if sizes and sizes.shape != (0,) else inputs[2]
+    coordinates = node.text("coordinate_transformation_mode", "half_pixel")
+    if coordinates == "tf_crop_and_resize":
+        raise Unsupported(
+            "the coordinate_transformation_mode 'tf_crop_and_resize' is not supported"
+        )
+    result = builder.emit(
+        "Interpolate",
+        value.as_stored,
+        target,
+        axes=[value.place(axis) for axis in node.integers("axes", list(range(value.rank)))],
+        mode=node.text("mode", "nearest"),
+        coordinates=coordinates,
+        rounding=node.text("nearest_mode", "round_prefer_floor"),
+        cubic_coefficient=node.real("cubic_coeff_a", -0.75),
+        exclude_outside=bool(node.integer("exclude_outside", 0)),
+    )
+    return result.standing_for(value.order)
+
+
+CONVERTERS: Converters = {
+    "Conv": lambda b, node, x: convolved(b, node, (x[0], x[1], x.get(2))),
+    "ConvTranspose": _transposed_convolution,
+    "MaxPool": lambda b, node, x: pooled(b, "MaxPool2D", node, x[0]),
+    "AveragePool": lambda b, node, x: pooled(b, "AveragePool2D", node, x[0]),
+    "Resize": _resize,
+}

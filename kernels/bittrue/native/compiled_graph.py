@@ -1,0 +1,109 @@
+"""A graph's native nodes as compiled kernels, made anew or taken from the disk cache."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+
+import numpy as np
+
+from bittrue.errors import Error, Unsupported, prefixed
+from bittrue.native import disk_cache
+from bittrue.native.fusion import Unit, fuse
+from bittrue.native.jit import MachineCode, target_name
+from bittrue.native.kernel import generate
+from bittrue.native.routine import Routine, Source, compiled, shared_constants
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A routine that stands for some nodes, and the tensors that are its operands."""
+
+    routine: Routine
+    nodes: Sequence[int]
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+    # Its output has the very bytes of its input.
+    is_copy: bool
+
+
+@dataclass(frozen=True)
+class CompiledGraph:
+    code: MachineCode
+    entries: Sequence[Entry]
+    # By node: why its kernel refused the operands.
+    refusals: Mapping[int, str]
+
+
+def compile_graph(
+    units: Sequence[Unit], needed: Set[int] | None, persistent: bool
+) -> CompiledGraph:
+    """Fusion may drop any tensor but the `needed` ones. None needs them all."""
+    key = _key(units, needed) if persistent else None
+    if key and (sections := disk_cache.read(key)) is not None:
+        return _from_sections(sections)
+    entries: list[Entry] = []
+    refusals: dict[int, str] = {}
+
+    def sources(units: Sequence[Unit]) -> Iterator[Source]:
+        for unit in units:
+            try:
+                with prefixed("" if unit.members else unit.label):
+                    source = generate(unit.write, unit.isa, unit.reference, unit.call)
+            except Error as error:
+                if unit.members:
+                    yield from sources(unit.members)
+                elif isinstance(error, Unsupported):
+                    refusals[unit.nodes[0]] = str(error).removeprefix(unit.label)
+                else:
+                    raise
+                continue
+            inputs = [unit.inputs[position] for position in source.routine.inputs]
+            entries.append(Entry(source.routine, unit.nodes, inputs, unit.outputs, unit.is_copy))
+            yield source
+
+    code = compiled(sources(units if needed is None else fuse(units, needed)), units[0].isa)
+    graph = CompiledGraph(code, entries, refusals)
+    if key:
+        disk_cache.write(key, _to_sections(graph))
+    return graph
+
+
+def _key(units: Sequence[Unit], needed: Set[int] | None) -> str:
+    """Covers all that a kernel's generator can see."""
+    digest = hashlib.sha256(f"{target_name(units[0].isa)} {needed and sorted(needed)}".encode())
+    for unit in units:
+        call = unit.call
+        facts = unit.nodes, unit.inputs, unit.outputs, unit.profile, call.op, call.attributes
+        digest.update(repr(facts).encode())
+        for x in (*call.inputs, *call.outputs):
+            codes, has_data = x.quantization, x.data is not None
+            scales = np.array([*codes.scales, *codes.zero_points] if codes else [], np.float64)
+            form = x.dtype.str, x.shape, x.role, x.is_inner, has_data, codes and codes.axis
+            digest.update(repr((form, scales.size)).encode() + scales.tobytes())
+            if has_data:
+                digest.update(np.ascontiguousarray(x.constant).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _to_sections(graph: CompiledGraph) -> list[bytes | memoryview]:
+    described = [
+        {**vars(each), "routine": {**vars(each.routine), "constants": None}}
+        for each in graph.entries
+    ]
+    constants = (each.routine.constants.data for each in graph.entries)
+    return [
+        json.dumps([described, list(graph.refusals.items())]).encode(),
+        *constants,
+        *graph.code.object_files,
+    ]
+
+
+def _from_sections(sections: Sequence[memoryview]) -> CompiledGraph:
+    described, refusals = json.loads(bytes(sections[0]))
+    constants, object_files = sections[1 : 1 + len(described)], sections[1 + len(described) :]
+    entries = []
+    for fields, content in zip(described, constants, strict=True):
+        routine = Routine(**{**fields["routine"], "constants": shared_constants(content)})
+        entries.append(Entry(**{**fields, "routine": routine}))
+    return CompiledGraph(MachineCode(*map(bytes, object_files)), entries, dict(refusals))

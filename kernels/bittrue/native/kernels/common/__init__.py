@@ -1,0 +1,1 @@
+"""Loops and vector helpers that several families use."""

@@ -1,0 +1,76 @@
+"""Loops over several tensors at once, each with strides of its own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from bittrue.native.builder import Builder, Position, least
+from bittrue.tensor import Shape
+
+_PART_BYTES = 2**13
+_MAX_PARTS = 16
+
+
+@dataclass(frozen=True)
+class Dimension:
+    size: int
+    # For each tensor, the elements from one position to the next. Zero repeats a value.
+    strides: tuple[int, ...]
+
+
+def strides_of(shape: Shape, within: Shape | None = None) -> list[int]:
+    """Row-major strides, for a tensor that may be broadcast to the shape `within`."""
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(step if size > 1 else 0)
+        step *= size
+    return [0] * (len(within or shape) - len(shape)) + strides[::-1]
+
+
+def dimensions(shape: Shape, *strides: Sequence[int]) -> list[Dimension]:
+    """The fewest loops that visit `shape`, and at least one: neighbours merge where they can."""
+    merged: list[Dimension] = []
+    for axis, size in enumerate(shape):
+        steps = tuple(each[axis] for each in strides)
+        if merged and merged[-1].strides == tuple(size * step for step in steps):
+            size *= merged.pop().size
+        if size != 1:
+            merged.append(Dimension(size, steps))
+    return merged or [Dimension(1, (1,) * len(strides))]
+
+
+def nest(
+    b: Builder, loops: Sequence[Dimension], offsets: Sequence[Position]
+) -> Iterator[Sequence[Position]]:
+    """Yields each tensor's offset inside the nested loops."""
+    if not loops:
+        yield offsets
+        return
+    for index in b.loop(loops[0].size):
+        yield from nest(b, loops[1:], advanced(offsets, loops[0], index))
+
+
+def advanced(offsets: Sequence[Position], along: Dimension, index: Position) -> list[Position]:
+    return [start + index * step for start, step in zip(offsets, along.strides, strict=True)]
+
+
+def parts_for(nbytes: int) -> int:
+    """For a kernel that does little with each byte."""
+    return min(max(nbytes // _PART_BYTES, 1), _MAX_PARTS)
+
+
+def share(b: Builder, count: int, parts: int) -> Iterator[Position]:
+    """`loop(count)`, assigned to `parts` parts. A kernel may have several, with as many parts
+    each."""
+    each = -(-count // parts)
+    for part in b.parts(parts):
+        yield from b.loop(least((part + 1) * each, count), part * each, usually=each)
+
+
+def shared_nest(
+    b: Builder, loops: Sequence[Dimension], offsets: Sequence[Position], parts: int
+) -> Iterator[Sequence[Position]]:
+    """`nest`, where the parts share the first loop that is long enough, or else the longest."""
+    shared = max(range(len(loops)), key=lambda n: min(loops[n].size, parts))
+    others = [*loops[:shared], *loops[shared + 1 :]]
+    for index in share(b, loops[shared].size, parts):
+        yield from nest(b, others, advanced(offsets, loops[shared], index))

@@ -1,0 +1,1 @@
+"""The GEMM driver under every convolution and matrix product."""

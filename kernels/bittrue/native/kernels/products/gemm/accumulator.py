@@ -1,0 +1,62 @@
+"""Accumulators. The dot product adds in 32 bits, so a 64-bit sum is taken in chunks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bittrue.native.builder import Variable, Vec, traced
+from bittrue.ops.products.weighted_sum import WeightedSum
+from bittrue.tensor import Array
+
+# With weights whose magnitudes add up to this, no int16 values can carry a sum beyond int32.
+_SAFE_WEIGHT = 2**16 - 1
+_LARGEST_BYTE = 255
+
+
+class Accumulator(Variable):
+    """`value` is the int32 that products are added to. It begins with `start`, or holds only the
+    current chunk if that is an int64."""
+
+    def __init__(self, start: Vec) -> None:
+        self._carried = Variable(start) if start.dtype == np.int64 else None
+        super().__init__(Vec.full(start.code, 0, np.int32, start.lanes) if self._carried else start)
+
+    def carry(self, shift: int = 0) -> None:
+        """Ends a chunk, which counts `2^shift` times."""
+        assert self._carried is not None
+        self._carried.value += self.value.astype(np.int64) << shift
+        self.value = traced(np.zeros_like, self.value)
+
+    @property
+    def result(self) -> Vec:
+        acc: Vec = self.value + self._carried.value if self._carried else self.value
+        return acc
+
+
+def may_overflow(kernel: WeightedSum, filters: Array) -> bool:
+    """Whether a 64-bit sum needs several chunks, with one channel's weights in each row."""
+    if kernel.accumulator_type != np.int64:
+        return False
+    return bool(np.abs(filters.astype(np.int32)).sum(1, np.int64).max() > _SAFE_WEIGHT)
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """A chunk has `steps` pairs of products. Weights beyond a byte would leave it too short, so
+    they are taken a byte at a time, in one pass for each of the `shifts`."""
+
+    steps: int
+    shifts: tuple[int, ...]
+
+    @classmethod
+    def for_weights_up_to(cls, magnitude: int) -> "Chunks":
+        steps = _SAFE_WEIGHT // (2 * min(magnitude, _LARGEST_BYTE))
+        return cls(steps, (0,) if magnitude <= _LARGEST_BYTE else (0, 8))
+
+    def share(self, weights: Vec, shift: int) -> Vec:
+        """What one pass takes of pairs of weights."""
+        if len(self.shifts) == 1:
+            return weights
+        halves = weights.view(np.int16)
+        byte: Vec = halves >> shift if shift else halves & _LARGEST_BYTE
+        return byte.view(np.int32)

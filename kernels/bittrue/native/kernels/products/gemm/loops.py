@@ -1,0 +1,193 @@
+"""Direct convolution: the loops over bands and tiles, and the inner loop."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bittrue.call import Call
+from bittrue.native.builder import Buffer, Builder, Position, Vec, concatenate, least
+from bittrue.native.isa import Dot, Isa
+from bittrue.native.kernels.products.gemm.accumulator import Accumulator, Chunks, may_overflow
+from bittrue.native.kernels.products.gemm.channels import Block
+from bittrue.native.kernels.products.gemm.epilogue import Epilogue, Sums
+from bittrue.native.kernels.products.gemm.pack_input import Geometry, Stager
+from bittrue.native.kernels.products.gemm.pack_weights import PackedWeights, Weights, cheapest_dot
+from bittrue.native.kernels.products.gemm.tiling import choose_tiling
+from bittrue.ops.products.weighted_sum import WeightedSum
+from bittrue.tensor import Array
+
+
+def multiply_step(
+    dot: Dot,
+    staged: Buffer,
+    starts: Sequence[Position],
+    weights: Sequence[Vec],
+    accs: Sequence[Sequence[Accumulator]],
+) -> None:
+    """Repeats a few values of each pixel against vectors of weights."""
+    per_word, lanes = dot.depth // dot.words, weights[0].lanes // dot.words
+    for start, pixel_accs in zip(starts, accs, strict=True):
+        words = [staged.load(start + word * per_word, per_word) for word in range(dot.words)]
+        values = concatenate([word.view(np.int32).repeated(lanes) for word in words])
+        for acc, vector in zip(pixel_accs, weights, strict=True):
+            acc.value = dot.accumulate(acc.value, values, vector)
+
+
+class Bands:
+    """Cuts the output into bands of rows, and those into tiles whose sums stay in registers."""
+
+    def __init__(
+        self,
+        b: Builder,
+        isa: Isa,
+        dot: Dot,
+        geometry: Geometry,
+        channel_count: int,
+        chunks: Chunks | None,
+        band_rows: int | None = None,
+    ) -> None:
+        self._b, self._dot, self._geometry, self._chunks = b, dot, geometry, chunks
+        rows, columns = geometry.window.rows, geometry.window.columns
+        value_bytes, output_bytes = dot.value_type.itemsize, b.output.dtype.itemsize
+        filter_size = rows.taps * columns.taps * geometry.depth // geometry.groups
+        self.tiling = choose_tiling(
+            isa,
+            dot,
+            (rows.outputs, columns.outputs, channel_count // geometry.groups),
+            bytes_per_row=rows.stride * geometry.pitch * value_bytes
+            + columns.outputs * channel_count * output_bytes,
+            weight_bytes=channel_count * filter_size * value_bytes,
+            evenly_spaced=columns.outputs == 1,
+            groups=geometry.groups,
+            band_rows=band_rows,
+            is_interleaved=output_bytes == 1,
+        )
+        self.height, self.channels = self.tiling.band_rows, self.tiling.channels
+        self.pixels = self.height * columns.outputs
+
+    def parts(self, by_block: bool) -> Iterator[tuple[Position, Position, Iterator[Block]]]:
+        """An image, the band's first row in it, and a loop over the thread's blocks."""
+        rows = self._geometry.window.rows.outputs
+        count = -(-rows // self.height)
+        for part, blocks in self.channels.parts(self._b, self._geometry.images * count, by_block):
+            image, band = divmod(part, count)
+            yield image, least(band * self.height, rows - self.height), blocks
+
+    def first_pixel(self, image: Position, top: Position) -> Position:
+        window = self._geometry.window
+        return (image * window.rows.outputs + top) * window.columns.outputs
+
+    def compute(
+        self,
+        staged: Buffer,
+        weights: Weights,
+        epilogue: Epilogue,
+        block: Block,
+        first_pixel: Position,
+    ) -> None:
+        """One block of channels for a whole band."""
+        geometry, pixels = self._geometry, self.tiling.pixels[block.vectors]
+        first_channel = block.group * (geometry.depth // geometry.groups)
+        tiles = -(-self.pixels // pixels)
+        for tile in self._b.loop(tiles):
+            first = least(tile * pixels, self.pixels - pixels)
+            accs = epilogue.start(block, pixels)
+            starts = [geometry.window_start(first + n) + first_channel for n in range(pixels)]
+            for shift in self._chunks.shifts if self._chunks else (0,):
+                self._multiply(staged, starts, weights, block, accs, shift, (tile, tiles))
+            for vector in range(block.vectors):
+                for offset, extra in weights.extra_steps(block, vector):
+                    own = [[pixel[vector]] for pixel in accs]
+                    multiply_step(self._dot, staged, [x + offset for x in starts], [extra], own)
+            epilogue.finish(accs, block, first_pixel + first)
+
+    def _multiply(
+        self,
+        staged: Buffer,
+        starts: list[Position],
+        weights: Weights,
+        block: Block,
+        accs: list[list[Accumulator]],
+        shift: int,
+        tile: tuple[Position, int],
+    ) -> None:
+        b, dot, geometry = self._b, self._dot, self._geometry
+        for row in b.loop(geometry.window.rows.taps):
+            for run in b.loop(geometry.runs_per_row):
+                for step in self._steps(weights.steps, accs, shift):
+                    number = (row * geometry.runs_per_row + run) * weights.steps + step
+                    vectors = weights.load(block, number)
+                    weights.fetch_ahead(block, 0, geometry.runs * weights.steps, number, *tile)
+                    if self._chunks:
+                        vectors = [self._chunks.share(each, shift) for each in vectors]
+                    offset = geometry.run_start(row, run) + step * dot.depth
+                    multiply_step(dot, staged, [x + offset for x in starts], vectors, accs)
+
+    def _steps(self, count: int, accs: list[list[Accumulator]], shift: int) -> Iterator[Position]:
+        """The steps of a run. The accumulators are carried after each chunk of them."""
+        b = self._b
+        if self._chunks is None:
+            yield from b.loop(count)
+            return
+        whole, rest = divmod(count, self._chunks.steps)
+        for first, length, repeats in ((0, self._chunks.steps, whole), (count - rest, rest, 1)):
+            for chunk in b.loop(repeats if length else 0):
+                yield from (first + chunk * length + step for step in b.unrolled(length, 2))
+                for pixel_accs in accs:
+                    for acc in pixel_accs:
+                        acc.carry(shift)
+
+
+def choose_dot(isa: Isa, call: Call, geometry: Geometry, weights: Array) -> tuple[float, Dot]:
+    """Also gives the instructions that one vector of sums takes."""
+    runs = weights.reshape(len(weights), geometry.runs, -1)
+    return cheapest_dot(isa, call.input.dtype, runs, geometry.pixels)
+
+
+class DirectConvolution:
+    """With constant weights, as [channel][row][column][depth] and less their zero point.
+
+    With no `output`, each band goes to the scratch memory `band`.
+    `zero_point` is one that the input has beside the kernel's, and that is known only at run time.
+    """
+
+    def __init__(
+        self,
+        b: Builder,
+        isa: Isa,
+        kernel: WeightedSum,
+        call: Call,
+        geometry: Geometry,
+        weights: Array,
+        output: Buffer | None,
+        zero_point: Vec | None = None,
+        band_rows: int | None = None,
+    ) -> None:
+        count, chunks = len(weights), None
+        _, dot = choose_dot(isa, call, geometry, weights)
+        if may_overflow(kernel, weights.reshape(count, -1)):
+            chunks = Chunks.for_weights_up_to(max(-int(weights.min()), int(weights.max())))
+        self.bands = bands = Bands(b, isa, dot, geometry, count, chunks, band_rows)
+        self.band = b.scratch(call.output.dtype, 0 if output else bands.pixels * count)
+        sums = Sums.of(weights.reshape(count, -1), kernel, call, dot, zero_point)
+        self._epilogue = Epilogue(b, isa, kernel, bands.channels, sums, output or self.band)
+        self._stager = Stager(b, isa, dot, kernel, geometry, bands.height)
+        # Weights that are read only once are limited by memory, so they stay bytes until loaded.
+        read_once = geometry.pixels <= bands.tiling.pixels[bands.channels.vectors]
+        runs = weights.reshape(count, geometry.runs, -1)
+        starts = [
+            geometry.run_start(*divmod(n, geometry.runs_per_row)) for n in range(geometry.runs)
+        ]
+        self._packed = PackedWeights(b, runs, np.array(starts), dot, bands.channels, read_once)
+
+    def compute(
+        self, image: Position, top: Position, blocks: Iterator[Block], first: Position
+    ) -> None:
+        """One band, whose first pixel goes to the output's pixel `first`."""
+        self._stager.stage(image, top)
+        for block in blocks:
+            self.bands.compute(self._stager.staged, self._packed, self._epilogue, block, first)
+
+    def compute_all(self) -> None:
+        for image, top, blocks in self.bands.parts(by_block=True):
+            self.compute(image, top, blocks, self.bands.first_pixel(image, top))

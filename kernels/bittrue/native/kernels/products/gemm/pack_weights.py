@@ -1,0 +1,173 @@
+"""The weights of a direct convolution, laid out for its inner loop.
+
+The fastest dot products do not take every weight. What a step cannot take is left to extra steps,
+which are listed for each vector of channels. With trained weights they are few.
+"""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from bittrue.native.builder import Builder, Position, Vec
+from bittrue.native.isa import Dot, Isa
+from bittrue.native.kernels.products.gemm.channels import Block, Channels
+from bittrue.tensor import Array, DType
+
+# The cost model, in instructions for each vector of sums. An extra step shares no loaded values.
+_EXTRA_STEP_FACTOR = 1.25
+_EXTRA_LOOP_COST = 3
+_SAMPLED_WEIGHTS = 2**15
+# Weights are fetched ahead if they are many, and so few tiles use them that waiting would show.
+_MIN_BYTES_AHEAD, _MAX_TILES_AHEAD = 2**16, 24
+_LINE, _LONE_TILE_DISTANCE = 64, 2048
+
+
+class Weights(Protocol):
+    # Steps of the dot product in one run.
+    steps: int
+
+    def load(self, block: Block, step: Position) -> list[Vec]:
+        """One step's weights for each vector of the block. Steps count on from run to run."""
+
+    def fetch_ahead(
+        self, block: Block, first: Position, count: int, step: Position, tile: Position, tiles: int
+    ) -> None:
+        """While `tiles` tiles use `count` steps from `first`, those after them are fetched."""
+
+    def extra_steps(self, block: Block, vector: int) -> Iterator[tuple[Position, Vec]]:
+        """A loop over where a step's values lie in the window, and its weights."""
+
+
+def cheapest_dot(isa: Isa, value_type: DType, runs: Array, pixels: int) -> tuple[float, Dot]:
+    """For weights as [channel][run][value]. Also gives the cost of one vector of sums."""
+    vectors = max(_SAMPLED_WEIGHTS // (isa.lanes * runs[0].size), 1)
+    sample = runs[np.arange(min(vectors, -(-len(runs) // isa.lanes)) * isa.lanes) % len(runs)]
+
+    def cost(dot: Dot) -> float:
+        steps = _in_steps(sample, dot.depth)
+        _, extras = _shared_out(steps.reshape(-1, isa.lanes, *steps.shape[1:]), dot)
+        extra = sum(len(weights) for *_, weights in extras) * isa.lanes / len(sample)
+        # With few pixels, the time goes into reading the weights.
+        reading = dot.words / pixels
+        acc = (dot.cost + reading) * (steps.shape[1] + _EXTRA_STEP_FACTOR * extra)
+        return float(acc + _EXTRA_LOOP_COST * bool(extra))
+
+    dots = [*(isa.byte_dots() if value_type.itemsize == 1 else []), isa.pair_dot()]
+    return min(((cost(dot), dot) for dot in dots), key=lambda each: each[0])
+
+
+def _in_steps(runs: Array, depth: int) -> Array:
+    """[channel][step][depth]. A run is filled up with zeros, which cancel what lies beyond it."""
+    filled = np.pad(runs, ((0, 0), (0, 0), (0, -runs.shape[2] % depth)))
+    return filled.reshape(len(runs), -1, depth)
+
+
+def _shared_out(weights: Array, dot: Dot) -> tuple[Array, list[tuple[Array, Array, Array]]]:
+    """From [vector][lane][step][depth], what the steps take, and rounds of extra steps.
+
+    A round lists their vectors, the steps that they repeat, and their weights as [lane][depth].
+    """
+    taken, extras = dot.share(weights), []
+    if taken is weights:
+        return taken, []
+    left = weights - taken
+    vectors, steps = np.nonzero(left.view(np.int64).any(1).any(-1))
+    left = left[vectors, :, steps]
+    while len(left):
+        extras.append((vectors, steps, dot.share(left)))
+        left = left - extras[-1][2]
+        remains = left.any((1, 2))
+        vectors, steps, left = vectors[remains], steps[remains], left[remains]
+    return taken, extras
+
+
+class PackedWeights:
+    """Weights as [block][run][step][vector][word][lane], in the order in which they are read.
+
+    `run_starts` says where each run lies in a window. `compact` weights stay bytes until loaded.
+    """
+
+    def __init__(
+        self,
+        b: Builder,
+        runs: Array,
+        run_starts: Array,
+        dot: Dot,
+        channels: Channels,
+        compact: bool = False,
+    ) -> None:
+        self._b, self._dot, self._channels = b, dot, channels
+        self.steps = -(-runs.shape[2] // dot.depth)
+        self._width = channels.lanes * dot.depth
+        self._per_channel = runs.shape[1] * self.steps * dot.depth
+        by_lane = channels.arrange(_in_steps(runs, dot.depth))
+        taken, extras = _shared_out(by_lane.reshape(-1, channels.lanes, *by_lane.shape[1:]), dot)
+        fits_bytes = compact and taken.min() >= -128 and taken.max() <= 127
+        dtype: DType = np.dtype(np.int8) if fits_bytes else dot.weight_type
+        # Moving whole words is several times as fast as moving their values.
+        words = taken.astype(dtype).view(f"u{dot.depth // dot.words * dtype.itemsize}")
+        blocks = np.split(words, np.cumsum(channels.widths * channels.groups)[:-1])
+        packed = np.concatenate([each.transpose(2, 0, 3, 1).ravel() for each in blocks])
+        self._buffer = b.constant(packed.view(dtype))
+        self._extras = None
+        if extras:
+            step_starts = np.add.outer(run_starts, np.arange(self.steps) * dot.depth).ravel()
+            self._extras = _ExtraSteps(b, dot, len(taken), step_starts, extras)
+
+    def load(self, block: Block, step: Position) -> list[Vec]:
+        start, width = self._start(block, step), self._width
+        vectors = [self._buffer.load(start + n * width, width) for n in range(block.vectors)]
+        return [each.astype(self._dot.weight_type).view(np.int32) for each in vectors]
+
+    def fetch_ahead(
+        self, block: Block, first: Position, count: int, step: Position, tile: Position, tiles: int
+    ) -> None:
+        item = self._buffer.dtype.itemsize
+        if tiles > _MAX_TILES_AHEAD or self._buffer.size * item < _MIN_BYTES_AHEAD:
+            return
+        share = -(-block.vectors * self._width // tiles)
+        # A lone tile has no later one to fetch for, so it fetches for its own later steps.
+        start = self._start(block, first + count * (tiles > 1)) + (tile * count + step) * share
+        start += _LONE_TILE_DISTANCE // item * (tiles == 1)
+        for offset in range(0, share, _LINE // item):
+            self._buffer.prefetch(start + offset)
+
+    def _start(self, block: Block, step: Position) -> Position:
+        start: Position = self._channels.first_lane(block) * self._per_channel
+        start += step * (block.vectors * self._width)
+        return start
+
+    def extra_steps(self, block: Block, vector: int) -> Iterator[tuple[Position, Vec]]:
+        if self._extras:
+            lane = self._channels.first_lane(block)
+            yield from self._extras.of(divmod(lane, self._channels.lanes)[0] + vector)
+
+
+class _ExtraSteps:
+    def __init__(
+        self,
+        b: Builder,
+        dot: Dot,
+        vector_count: int,
+        step_starts: Array,
+        rounds: list[tuple[Array, Array, Array]],
+    ) -> None:
+        vectors, steps, weights = (np.concatenate(each) for each in zip(*rounds, strict=True))
+        # With sizes rounded up, layers of one shape are more likely to share their code.
+        self._room = 1 << len(vectors).bit_length()
+        order = np.resize(np.argsort(vectors, kind="stable"), self._room)
+        words = np.ascontiguousarray(weights[order].astype(dot.weight_type)).view(np.int32)
+        self._b, self._last_start, self._size = b, int(step_starts.max()), words[0].size
+        self._usually = self._room // vector_count + 1
+        counts = np.bincount(vectors, minlength=vector_count)
+        self._firsts = b.constant(np.append(0, counts.cumsum()).astype(np.int32))
+        self._starts = b.constant(step_starts[steps[order]].astype(np.int32))
+        self._weights = b.constant(words.transpose(0, 2, 1))
+
+    def of(self, vector: Position) -> Iterator[tuple[Position, Vec]]:
+        b = self._b
+        first, last = (b.index(self._firsts.load(vector + n), 0, self._room) for n in (0, 1))
+        for extra in b.loop(last, first, self._usually):
+            start = b.index(self._starts.load(extra), 0, self._last_start)
+            yield start, self._weights.load(extra * self._size, self._size)

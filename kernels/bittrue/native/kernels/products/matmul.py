@@ -1,0 +1,136 @@
+"""BatchMatMul, as direct convolution: the rows of x are pixels, and the columns of y filters.
+
+Unless y is one constant matrix, a block of its columns is packed just before it is used. Both
+operands then lose their zero points on the way, so the sums need no correction.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from bittrue.call import Call
+from bittrue.errors import Unsupported
+from bittrue.native.builder import Buffer, Builder, Position, Vec, concatenate
+from bittrue.native.isa import Isa
+from bittrue.native.kernel import Lowering
+from bittrue.native.kernels.products.gemm.accumulator import Chunks
+from bittrue.native.kernels.products.gemm.channels import Block, Channels
+from bittrue.native.kernels.products.gemm.epilogue import Epilogue, Sums, centered_weights
+from bittrue.native.kernels.products.gemm.loops import Bands, DirectConvolution
+from bittrue.native.kernels.products.gemm.pack_input import Geometry
+from bittrue.ops.products.matmul import MatrixProduct, depth_of
+
+
+def write_matrix_product(
+    b: Builder, isa: Isa, kernel: MatrixProduct, call: Call, zero_point: Vec | None = None
+) -> None:
+    """`zero_point` is that of x, if it is known only at run time and y is a constant matrix."""
+    (x, y), depth, columns = call.inputs, depth_of(call), call.output.shape[-1]
+    if not depth:
+        raise Unsupported(f"the native kernel takes no empty operand, which {x.label} is")
+    if y.data is None or y.size > depth * columns or call.attributes.adj_x:
+        assert zero_point is None
+        _write_with_packing(b, isa, kernel, call)
+        return
+    matrix = centered_weights(kernel, call).reshape(y.shape[-2:])
+    geometry = Geometry.column(1, x.size // depth, depth)
+    weights = matrix if call.attributes.adj_y else np.ascontiguousarray(matrix.T)
+    DirectConvolution(b, isa, kernel, call, geometry, weights, b.output, zero_point).compute_all()
+
+
+def _write_with_packing(b: Builder, isa: Isa, kernel: MatrixProduct, call: Call) -> None:
+    *batches, rows, columns = call.output.shape
+    dot, depth, chunks = isa.pair_dot(), depth_of(call), None
+    zero_point = kernel.weight_zero_point
+    if not isinstance(zero_point, int):
+        raise Unsupported(f"the native kernel takes one zero point for {call.inputs[1].label}")
+    if kernel.accumulator_type == np.int64:
+        reach = max(abs(end - zero_point) for end in call.inputs[1].type_range)
+        chunks = Chunks.for_weights_up_to(reach)
+    bands = Bands(b, isa, dot, Geometry.column(math.prod(batches), rows, depth), columns, chunks)
+    nothing, widths = np.zeros(1, np.int64), (np.ptp(each.type_range) for each in call.inputs)
+    reach = depth * math.prod(2 * int(each) for each in widths)
+    epilogue = Epilogue(
+        b, isa, kernel, bands.channels, Sums(nothing, nothing, nothing + min(reach, 2**32))
+    )
+    weights = _PackedColumns(b, call, bands.channels, zero_point)
+    staged = b.scratch(np.int16, bands.height * depth + 1)
+
+    for batch, top, blocks in bands.parts(by_block=True):
+        x, y = (_matrix(b, call, position, batch) for position in (0, 1))
+        if call.attributes.adj_x:
+            for k in b.loop(depth):
+                for row in b.loop(bands.height):
+                    q = x.load(k * rows + top + row)
+                    staged.store(row * depth + k, _centered(q, kernel.input_zero_point))
+        else:
+            for offset, lanes in b.vectors(bands.height * depth, 2 * isa.lanes, unroll=4):
+                quantized = x.load(top * depth + offset, lanes)
+                staged.store(offset, _centered(quantized, kernel.input_zero_point))
+        for block in blocks:
+            weights.pack(y, block)
+            bands.compute(staged, weights, epilogue, block, bands.first_pixel(batch, top))
+
+
+def _matrix(b: Builder, call: Call, position: int, batch: Position) -> Buffer:
+    """The matrix of an operand that goes into one of the output's."""
+    *own, height, width = call.inputs[position].shape
+    start: Position = 0
+    stride = height * width
+    for size, output_size in zip(own[::-1], call.output.shape[-3::-1], strict=False):
+        batch, index = divmod(batch, output_size)
+        if size > 1:
+            start += index * stride
+        stride *= size
+    return b.input(position).window(start, height * width)
+
+
+def _centered(quantized: Vec, zero_point: int) -> Vec:
+    values: Vec = quantized.astype(np.int16) - zero_point
+    return values
+
+
+class _PackedColumns:
+    """One block of the columns of y, as [step][lane][2]."""
+
+    def __init__(self, b: Builder, call: Call, channels: Channels, zero_point: int) -> None:
+        self._b, self._channels, self._zero_point = b, channels, zero_point
+        self._depth, self._is_transposed = depth_of(call), call.attributes.adj_y
+        self.steps = -(-self._depth // 2)
+        self._packed = b.scratch(np.int32, self.steps * max(channels.widths) * channels.lanes)
+
+    def pack(self, y: Buffer, block: Block) -> None:
+        for step in self._b.loop(self._depth // 2):
+            self._pack_step(y, block, step, 2)
+        if self._depth % 2:
+            self._pack_step(y, block, self.steps - 1, 1)
+
+    def load(self, block: Block, step: Position) -> list[Vec]:
+        lanes = self._channels.lanes
+        first = step * block.vectors
+        return [self._packed.load((first + n) * lanes, lanes) for n in range(block.vectors)]
+
+    def fetch_ahead(self, *_: object) -> None:
+        """They were packed a moment ago."""
+
+    def extra_steps(self, block: Block, vector: int) -> Iterator[tuple[Position, Vec]]:
+        return iter(())
+
+    def _pack_step(self, y: Buffer, block: Block, step: Position, count: int) -> None:
+        """Packs `count` rows. A missing second one is zeros, which cancel what x has there."""
+        order = np.minimum(self._channels.order(block.vectors), block.channels - 1).tolist()
+        if self._is_transposed:
+            starts = [(block.start + column) * self._depth + step * 2 for column in order]
+            pairs = concatenate([y.load(start, count).repeated(2) for start in starts])
+        else:
+            starts = [(step * 2 + n) * self._channels.count + block.start for n in range(count)]
+            rows = [y.load(start, block.channels) for start in starts]
+            pairs = rows[0].take(
+                [n + half for n in order for half in (0, block.channels)], rows[-1]
+            )
+        packed = _centered(pairs, self._zero_point).view(np.int32)
+        self._packed.store(step * len(order), packed if count == 2 else packed & 0xFFFF)
+
+
+LOWERINGS = (Lowering(MatrixProduct, write_matrix_product),)

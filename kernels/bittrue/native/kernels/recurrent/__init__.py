@@ -1,0 +1,1 @@
+"""Recurrent cells: native kernels."""

@@ -1,0 +1,1 @@
+"""Reductions, pooling, softmax and resizing: native kernels."""

@@ -1,0 +1,89 @@
+"""Quantized Mean and Sum, and the reductions that pick a value."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bittrue.call import Call
+from bittrue.errors import Unsupported
+from bittrue.native.builder import Buffer, Builder, Variable, Vec, least, traced
+from bittrue.native.isa import Isa
+from bittrue.native.kernel import Lowering
+from bittrue.native.kernels.common.lanes import folded
+from bittrue.native.kernels.common.strided import (
+    Dimension,
+    advanced,
+    dimensions,
+    nest,
+    parts_for,
+    shared_nest,
+    strides_of,
+)
+from bittrue.ops.reduction.reduce import Extreme, QuantizedSum, reduced_axes, reduced_count
+
+
+def write_sum(b: Builder, isa: Isa, kernel: QuantizedSum, call: Call) -> None:
+    offset = b.full(np.int64(-kernel.zero_point * reduced_count(call)), np.int32)
+    requantize = kernel.requantize(call)
+    _reduce(b, isa, call, np.int32(0), np.add, lambda acc: traced(requantize, acc + offset))
+
+
+def write_extreme(b: Builder, isa: Isa, kernel: Extreme, call: Call) -> None:
+    if call.input.dtype.kind == "f":
+        raise Unsupported(f"there is no native kernel for {call.input.dtype}")
+    initial = kernel.initial.astype(comparable(b.input()).dtype)
+    _reduce(b, isa, call, initial, np.maximum if kernel.largest else np.minimum, lambda x: x)
+
+
+def comparable(buffer: Buffer) -> Buffer:
+    """Booleans as the bytes that they are in memory."""
+    return buffer.view(np.uint8) if buffer.dtype == bool else buffer
+
+
+def fold_row(b: Builder, isa: Isa, fold: Callable[..., Any], row: Buffer) -> Vec:
+    """For a fold such as the maximum, which may see a value twice."""
+    lanes = min(4 * isa.lanes // row.dtype.itemsize, 1 << (row.size.bit_length() - 1))
+    held = Variable(row.load(row.size - lanes, lanes))
+    for vector in b.unrolled((row.size - 1) // lanes, 4):
+        held.value = traced(fold, held.value, row.load(vector * lanes, lanes))
+    return folded(fold, held.value)
+
+
+def _reduce(
+    b: Builder, isa: Isa, call: Call, initial: Any, fold: np.ufunc, finish: Callable[[Vec], Vec]
+) -> None:
+    """`initial` is the fold's identity, and the order of folding must not matter."""
+    source, output = comparable(b.input()), comparable(b.output)
+    shape, axes, width = call.input.shape, reduced_axes(call), 2 * isa.lanes
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    reduced = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+    *outer, inner = dimensions(kept, strides_of(shape), strides_of(kept))
+    *terms, last = dimensions(reduced, strides_of(shape))
+    # Vectors go along the input's last axis, be it kept or reduced.
+    along_terms = last.strides == (1,) and last.size >= width
+    in_vectors = last.size - last.size % width if along_terms else 0
+    along_outputs = inner.strides == (1, 1) and not along_terms
+
+    lanes = min(width if along_outputs else 1, 1 << (inner.size.bit_length() - 1))
+    # The loops count vectors of outputs, and the last vector steps back to stay inside.
+    loops = [Dimension(each.size, (*each.strides, 0)) for each in outer]
+    loops.append(Dimension(-(-inner.size // lanes), (0, 0, lanes)))
+    parts = min(max(each.size for each in loops), parts_for(call.input.nbytes))
+
+    for *offsets, index in shared_nest(b, loops, [0, 0, 0], parts):
+        read, written = advanced(offsets, inner, least(index, inner.size - lanes))
+        acc = Variable(b.full(initial, initial.dtype, lanes))
+        wide = Variable(b.full(initial, initial.dtype, width))
+        for (start,) in nest(b, terms, [read]):
+            for vector in b.loop(in_vectors // width):
+                wide.value = traced(fold, wide.value, source.load(start + vector * width, width))
+            for term in b.loop(last.size, start=in_vectors):
+                values = source.load(start + term * last.strides[0], lanes)
+                acc.value = traced(fold, acc.value, values)
+        if along_terms:
+            acc.value = traced(fold, acc.value, folded(fold, wide.value))
+        output.store(written, finish(acc.value).astype(output.dtype))
+
+
+LOWERINGS = (Lowering(QuantizedSum, write_sum), Lowering(Extreme, write_extreme))

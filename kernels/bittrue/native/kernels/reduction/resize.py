@@ -1,0 +1,111 @@
+"""ResizeBilinear and ResizeNearestNeighbor: a row of the output is a part."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from bittrue.arithmetic.reduction.resize import Bilinear, Taps, in_16_bits, nearest_positions
+from bittrue.call import Call
+from bittrue.native.builder import Buffer, Builder, Index, Position, traced
+from bittrue.native.isa import Isa
+from bittrue.native.kernel import Lowering
+from bittrue.native.kernels.common.byte_vectors import saturated
+from bittrue.ops.reduction.resize import ResizeBilinear, ResizeNearestNeighbor
+from bittrue.tensor import Array
+
+
+def write_bilinear(b: Builder, isa: Isa, kernel: ResizeBilinear, call: Call) -> None:
+    rule, source = in_16_bits(kernel.rule, call) or kernel.rule, b.input()
+    images, height, width, depth = call.input.shape
+    _, output_height, output_width, _ = call.output.shape
+    rows, length = rule.taps(call, 1), width * depth
+    row_tables = [_positions(b, each) for each in (rows.first, rows.second)]
+    row_weights = b.constant(rows.weight)
+    # Many output pixels share a column of the source, so its terms are worked out once a row.
+    blank = np.zeros(1, source.dtype)
+    terms = [
+        b.scratch(each.dtype, length + 2 * isa.lanes)
+        for each in rule.vertical(blank, blank, rows.weight[:1])
+    ]
+    for term in terms:
+        b.fill(term.window(length, 2 * isa.lanes), 0)
+
+    for part in b.parts(images * output_height):
+        image, row = divmod(part, output_height)
+        neighbours = [
+            source.window((image * height + at(row)) * length, length) for at in row_tables
+        ]
+        weight = row_weights.load(row)
+        for index, lanes in b.vectors(length, _lanes(isa, terms[0])):
+            top, bottom = (each.load(index, lanes) for each in neighbours)
+            for term, value in zip(terms, traced(rule.vertical, top, bottom, weight), strict=True):
+                term.store(index, value)
+        target = b.output.window(part * output_width * depth, output_width * depth)
+        _blend_columns(b, isa, rule, rule.taps(call, 2), terms, target)
+
+
+def _blend_columns(
+    b: Builder, isa: Isa, rule: Bilinear, taps: Taps, terms: Sequence[Buffer], target: Buffer
+) -> None:
+    count, weights = len(taps.weight), b.constant(taps.weight)
+    depth, is_bytes = target.size // count, target.dtype.itemsize == 1
+    starts = [_positions(b, each * depth) for each in (taps.first, taps.second)]
+    vector, block = _lanes(isa, terms[0]), isa.lanes * (4 if is_bytes else 1)
+    whole, rest = divmod(depth, block)
+
+    def blend(column: Position, channel: Position, channels: int, stored: int) -> None:
+        lanes = -(-channels // vector) * vector
+        left, right = ([t.load(at(column) + channel, lanes) for t in terms] for at in starts)
+        result = traced(rule.horizontal, left, right, weights.load(column))
+        if is_bytes and result.dtype.itemsize > 2:
+            result = saturated(isa, result.astype(np.int32), target.dtype)
+        kept = result.astype(target.dtype).take([min(lane, lanes) for lane in range(stored)])
+        target.store(column * depth + channel, kept)
+
+    # A power of two is one store. It spills into the next pixels, which are written later.
+    padded = 1 << (rest - 1).bit_length() if rest else 0
+    roomy = max(count - math.ceil((padded - rest) / depth), 0)
+    for first, stop, stored in ((0, roomy, padded), (roomy, count, rest)):
+        for column in b.loop(stop, first):
+            for number in b.loop(whole):
+                blend(column, number * block, block, block)
+            if rest:
+                blend(column, whole * block, rest, stored)
+
+
+def _lanes(isa: Isa, terms: Buffer) -> int:
+    return 2 * isa.lanes if terms.dtype.itemsize == 2 else isa.lanes
+
+
+def write_nearest(b: Builder, isa: Isa, kernel: ResizeNearestNeighbor, call: Call) -> None:
+    source, target = b.input().view(np.uint8), b.output.view(np.uint8)
+    images, height, width, depth = call.input.shape
+    _, output_height, output_width, _ = call.output.shape
+    row_at, column_at = (_positions(b, nearest_positions(call, axis)) for axis in (1, 2))
+    pixel = depth * call.input.dtype.itemsize
+
+    for part in b.parts(images * output_height):
+        image, row = divmod(part, output_height)
+        first_pixel = (image * height + row_at(row)) * width
+        for column in b.loop(output_width):
+            read, written = first_pixel + column_at(column), part * output_width + column
+            for offset, lanes in b.vectors(pixel, 4 * isa.lanes, unroll=2):
+                target.store(written * pixel + offset, source.load(read * pixel + offset, lanes))
+
+
+def _positions(b: Builder, table: Array) -> Callable[[Position], Position]:
+    """Reads from a constant table of positions, whose extremes bound the result."""
+    entries, low, high = b.constant(table), int(table.min()), int(table.max())
+
+    def read(index: Position) -> Position:
+        name = b.code.value(f"extractelement {entries.load(index).astype(np.int64)}, i32 0")
+        return Index.of(b.code, name, low, high)
+
+    return read
+
+
+LOWERINGS = (
+    Lowering(ResizeBilinear, write_bilinear),
+    Lowering(ResizeNearestNeighbor, write_nearest),
+)

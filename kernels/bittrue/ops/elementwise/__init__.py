@@ -1,0 +1,1 @@
+"""Elementwise operators: schemas, shape rules and reference kernels."""

@@ -1,0 +1,1 @@
+"""Data movement: schemas, shape rules and reference kernels."""

@@ -1,0 +1,122 @@
+"""BatchMatMul: products of matrices, whose leading axes broadcast."""
+
+import math
+from functools import partial
+
+import numpy as np
+from pydantic import Field
+
+from bittrue.arithmetic.products.hybrid import HybridSum
+from bittrue.arithmetic.products.weighted_sum import FloatSum
+from bittrue.arithmetic.rules import Accumulate
+from bittrue.call import Call
+from bittrue.errors import Unsupported
+from bittrue.ops.attributes import Attributes
+from bittrue.ops.examples import MATRIX, Example, int8
+from bittrue.ops.operator import Operator, Slot
+from bittrue.ops.products.weighted_sum import (
+    FloatWeightedSum,
+    HybridWeightedSum,
+    WeightedSum,
+    check_scale_axis,
+)
+from bittrue.registry import Task
+from bittrue.tensor import Array, Shape
+
+
+class BatchMatMulAttributes(Attributes):
+    adj_x: bool = Field(False, description="Swap the last two axes of x first")
+    adj_y: bool = Field(False, description="Swap the last two axes of y first")
+    asymmetric_quantize_inputs: bool = Field(
+        False, description="With float32 x and int8 y, give each row of x a zero point"
+    )
+
+
+def depth_of(call: Call) -> int:
+    """How many products make one output."""
+    return call.input.shape[-2 if call.attributes.adj_x else -1]
+
+
+def _swapped_if(condition: bool, matrices: Array) -> Array:
+    return matrices.swapaxes(-1, -2) if condition else matrices
+
+
+def _multiply(call: Call, x: Array, y: Array) -> Array:
+    product: Array = _swapped_if(call.attributes.adj_x, x) @ _swapped_if(call.attributes.adj_y, y)
+    return product
+
+
+class MatrixProduct(WeightedSum):
+    def sum_products(self, call: Call, values: Array, weights: Array) -> Array:
+        return _multiply(call, values, weights)
+
+
+class _HybridMatrixProduct(HybridWeightedSum):
+    def __init__(self, call: Call, rule: HybridSum) -> None:
+        super().__init__(_multiply, call, rule)
+
+    def resize(self, call: Call) -> Task:
+        for operand in call.inputs[: 1 + call.attributes.asymmetric_quantize_inputs]:
+            if math.prod(operand.shape[:-2]) > max(operand.shape[:-2], default=1):
+                raise Unsupported(
+                    f"{operand.label} has shape {list(operand.shape)}; with float32 x and int8 y "
+                    "the runtime mixes up the matrices unless only one leading axis is above 1"
+                )
+        return super().resize(call)
+
+    def compute(self, call: Call, *inputs: Array) -> Array:
+        x, y = map(_swapped_if, (call.attributes.adj_x, call.attributes.adj_y), inputs)
+        quantized, scales, zero_points = self.steps.quantize(x)
+        raw = (
+            (quantized.astype(np.float64) @ y.astype(np.float64)).astype(np.int64).astype(np.int32)
+        )
+        # The zero point's share comes off in float32.
+        sums = y.sum(-2, np.int32, keepdims=True).astype(np.float32)
+        acc = raw.astype(np.float32) - sums * zero_points.astype(np.float32)
+        return self.steps.to_float32(acc, scales, self.weight_scales)
+
+
+def _shape(call: Call) -> Shape:
+    x, y = call.inputs
+    for operand in call.inputs:
+        if len(operand.shape) < 2:
+            raise operand.invalid(f"has shape {list(operand.shape)}; it must have rank 2 or more")
+    rows, depth = x.shape[:-3:-1] if call.attributes.adj_x else x.shape[-2:]
+    y_depth, columns = y.shape[:-3:-1] if call.attributes.adj_y else y.shape[-2:]
+    if depth != y_depth:
+        raise y.invalid(f"has columns of {y_depth} values, but {x.label} has rows of {depth}")
+    check_scale_axis(call, len(y.shape) - 1 - call.attributes.adj_y)
+    try:
+        return *np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), rows, columns
+    except ValueError:
+        raise y.invalid(
+            f"has shape {list(y.shape)}, whose leading axes do not broadcast with those of "
+            f"{list(x.shape)}"
+        ) from None
+
+
+def _mixes_samples(call: Call) -> bool:
+    x, y = call.inputs
+    both_vary = x.data is None and y.data is None
+    return both_vary and not len(x.shape) == len(y.shape) > 2
+
+
+OPERATORS = (
+    Operator(
+        "BatchMatMul",
+        (Slot("x"), Slot("y", allows_zero_scale=True)),
+        Slot("output"),
+        _shape,
+        {
+            Accumulate: MatrixProduct,
+            FloatSum: partial(FloatWeightedSum, _multiply),
+            HybridSum: _HybridMatrixProduct,
+        },
+        BatchMatMulAttributes,
+        keyed_inputs=2,
+        work=lambda call: call.output.size * max(depth_of(call), 1),
+        mixes_samples=_mixes_samples,
+    ),
+)
+
+EXAMPLES = {"BatchMatMul": Example([MATRIX, MATRIX], int8(1), {"adj_y": True})}

@@ -1,0 +1,1 @@
+"""ONNX's quantized operators, whose scales are inputs."""

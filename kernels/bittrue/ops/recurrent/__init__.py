@@ -1,0 +1,1 @@
+"""Recurrent cells: schemas, shape rules and reference kernels."""

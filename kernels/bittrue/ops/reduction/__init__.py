@@ -1,0 +1,1 @@
+"""Reductions, pooling, softmax and resizing: schemas, shape rules and reference kernels."""

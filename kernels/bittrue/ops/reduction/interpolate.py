@@ -1,0 +1,109 @@
+"""Interpolate: resizes any axes of a tensor, in the ways of ONNX's Resize."""
+
+import itertools
+import math
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from bittrue.arithmetic.reduction.interpolate import Resample, taps
+from bittrue.call import Call
+from bittrue.limits import MAX_RANK
+from bittrue.ops.attributes import Attributes, Integer, Real
+from bittrue.ops.examples import FLOAT32, FLOAT_MATRIX, Example, plain
+from bittrue.ops.index_operands import require_shape
+from bittrue.ops.kernel import ReferenceKernel
+from bittrue.ops.operator import Operator, Slot, resolve_axis
+from bittrue.ops.window import TAP_OVERHEAD
+from bittrue.tensor import Array, Shape
+
+_NEIGHBOURS = {"nearest": 1, "linear": 2, "cubic": 4}
+
+
+class InterpolateAttributes(Attributes):
+    axes: tuple[Integer, ...] = Field(max_length=MAX_RANK, description="One per entry of `target`")
+    mode: Literal["nearest", "linear", "cubic"] = "nearest"
+    coordinates: Literal[
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "align_corners",
+        "asymmetric",
+        "tf_half_pixel_for_nn",
+    ] = "half_pixel"
+    rounding: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = (
+        "round_prefer_floor"
+    )
+    cubic_coefficient: Real = -0.75
+    exclude_outside: bool = False
+
+
+def _changed_axes(call: Call) -> dict[int, tuple[int, np.float32]]:
+    """The new size and the scale of each axis that is resized."""
+    source, target = call.inputs
+    require_shape(target, (len(call.attributes.axes),))
+    changed = {}
+    for named, entry in zip(call.attributes.axes, target.constant, strict=True):
+        axis = resolve_axis(named, source)
+        old = source.shape[axis]
+        if not 0 < entry < 2**31 or old == 0:
+            raise target.invalid(f"holds {entry}, which does not resize an axis of size {old}")
+        if target.dtype.kind == "f":
+            size, scale = int(np.float32(old) * entry), entry
+        else:
+            size, scale = int(entry), np.float32(entry) / np.float32(old)
+        if scale != 1:
+            changed[axis] = size, scale
+    return dict(sorted(changed.items()))
+
+
+class Interpolate(ReferenceKernel):
+    def compute(self, call: Call, *inputs: Array) -> Array:
+        source, changed = inputs[0], _changed_axes(call)
+        neighbours = [
+            [(axis, *each) for each in taps(call.attributes, source.shape[axis], size, scale)]
+            for axis, (size, scale) in changed.items()
+        ]
+        acc = np.zeros((), np.float32)
+        for corner in itertools.product(*neighbours):
+            values, weight = source, np.ones((), np.float32)
+            # Axes that shrink go first, so that nothing in between outgrows both ends.
+            for axis, positions, weights in sorted(corner, key=lambda tap: changed[tap[0]][1]):
+                values = values.take(positions, axis)
+                weight = weight * weights.reshape(-1, *[1] * (source.ndim - 1 - axis))
+            if call.attributes.mode == "nearest":
+                return values
+            acc = acc + weight * values.astype(np.float32)
+        return acc if source.dtype.kind == "f" else np.clip(acc, *call.output.type_range)
+
+
+def _interpolated(call: Call) -> Shape:
+    sizes = {axis: size for axis, (size, _) in _changed_axes(call).items()}
+    return tuple(sizes.get(axis, size) for axis, size in enumerate(call.input.shape))
+
+
+def _work(call: Call) -> int:
+    corners = math.prod(_NEIGHBOURS[call.attributes.mode] for _ in _changed_axes(call))
+    return corners * (4 * (call.input.size + call.output.size) + TAP_OVERHEAD)
+
+
+OPERATORS = (
+    Operator(
+        "Interpolate",
+        (Slot("input"), Slot("target", ("int64", "float32"))),
+        Slot("output", like_input=True),
+        _interpolated,
+        {Resample: Interpolate},
+        InterpolateAttributes,
+        work=_work,
+        keeps_quantization=True,
+        mixes_samples=lambda call: 0 in _changed_axes(call),
+    ),
+)
+
+EXAMPLES = {
+    "Interpolate": Example(
+        [FLOAT_MATRIX, plain([6], "int64")], FLOAT32, {"axes": [1], "mode": "linear"}
+    )
+}

@@ -1,0 +1,123 @@
+"""AveragePool2D, MaxPool2D and L2Pool2D."""
+
+from collections.abc import Callable
+
+import numpy as np
+from pydantic import Field
+
+from bittrue.arithmetic.activation import FLOAT_LIMITS, limited
+from bittrue.arithmetic.qlinear import DecodedAverage
+from bittrue.arithmetic.quantize import decode
+from bittrue.arithmetic.reduction.reduce import Float32Pool
+from bittrue.arithmetic.rounding import INT32_MIN
+from bittrue.arithmetic.rules import Formula, Pool
+from bittrue.call import Call
+from bittrue.errors import InvalidInput
+from bittrue.ops.attributes import Positive
+from bittrue.ops.examples import FLOAT32, IMAGE, Example, int8, plain
+from bittrue.ops.kernel import ReferenceKernel
+from bittrue.ops.operator import Operator, Slot
+from bittrue.ops.window import TAP_OVERHEAD, Window, WindowAttributes
+from bittrue.tensor import Array, Shape
+
+
+class PoolAttributes(WindowAttributes):
+    filter_size: tuple[Positive, Positive] = Field(description="[height, width]")
+
+
+def pool_window(call: Call) -> Window:
+    return Window.over(call.input, call.attributes, call.attributes.filter_size)
+
+
+class Pooling(ReferenceKernel):
+    def __init__(self, call: Call, rule: Pool) -> None:
+        averages = call.op == "AveragePool2D"
+        self.fold: np.ufunc = np.add if averages else np.maximum
+        self.initial = 0 if averages else INT32_MIN
+        self.requantize = rule.derive(call)
+
+    def compute(self, call: Call, *inputs: Array) -> Array:
+        return self.requantize(*_fold_windows(call, inputs[0], self.fold, np.int32(self.initial)))
+
+
+class Float32Pooling(ReferenceKernel):
+    def __init__(self, call: Call, rule: Float32Pool) -> None:
+        self._rule = rule
+
+    def compute(self, call: Call, *inputs: Array) -> Array:
+        rule, largest = self._rule, np.finfo(np.float32).max
+        folded, cells = _fold_windows(call, inputs[0], rule.fold, np.float32(rule.initial))
+        low, high = np.clip(FLOAT_LIMITS[call.activation], -largest, largest).tolist()
+        return limited(rule.finish(folded, cells.astype(np.float32)), low, high)
+
+
+class DecodedPooling(ReferenceKernel):
+    def __init__(self, call: Call, rule: DecodedAverage) -> None:
+        self._rule, self.requantize = rule, rule.derive(call)
+        self.scale, self.zero_point = np.asarray(call.input.scale), call.input.zero_points
+
+    def of_whole_image(self, call: Call) -> Formula | None:
+        """From the raw quantized values' sum and their count to a quantized value, if the window is
+        the whole image."""
+        window, (_, height, width, _) = pool_window(call), call.input.shape
+        if any(
+            (x.taps, x.before, x.outputs) != (x.size, 0, 1) for x in (window.rows, window.columns)
+        ):
+            return None
+        requantize = self._rule.whole(call, height * width)
+        return Formula(lambda acc, count: requantize(acc - count * self.zero_point))
+
+    def compute(self, call: Call, *inputs: Array) -> Array:
+        if requantize := self.of_whole_image(call):
+            return requantize(*_fold_windows(call, inputs[0], np.add, np.int32(0)))
+        floats = decode(inputs[0], self.scale, self.zero_point)
+        acc, cells = _fold_windows(call, floats, np.add, np.float32(0))
+        return self.requantize(acc, self._divisor(call, cells))
+
+    def _divisor(self, call: Call, cells: Array) -> Array:
+        return cells
+
+
+def _fold_windows(
+    call: Call, image: Array, fold: Callable[[Array, Array], Array], initial: np.generic
+) -> tuple[Array, Array]:
+    """Folds the cells of each window that lie inside the image, row by row, and counts them."""
+    folded = np.full(call.output.shape, initial)
+    cells = np.zeros((1, *call.output.shape[1:3], 1), np.int32)
+    for _, _, written, read in pool_window(call).overlaps():
+        folded[written] = fold(folded[written], image[read])
+        cells[written] += 1
+    return folded, cells
+
+
+def _pool_shape(call: Call) -> Shape:
+    window = pool_window(call)
+    for axis in (window.rows, window.columns):
+        if axis.before >= axis.taps or (axis.outputs - 1) * axis.stride - axis.before >= axis.size:
+            raise InvalidInput(
+                f"padding {call.attributes.padding} leaves a window with no cell of the image"
+            )
+    return call.input.shape[0], window.rows.outputs, window.columns.outputs, call.input.shape[3]
+
+
+OPERATORS = tuple(
+    Operator(
+        name,
+        (Slot("input"),),
+        Slot("output", like_input=True),
+        _pool_shape,
+        {Pool: Pooling, Float32Pool: Float32Pooling, DecodedAverage: DecodedPooling},
+        PoolAttributes,
+        work=lambda call: pool_window(call).useful_taps * (16 * call.output.size + TAP_OVERHEAD),
+        keeps_quantization=True,
+    )
+    for name in ("AveragePool2D", "MaxPool2D", "L2Pool2D")
+)
+
+_WINDOW = {"filter_size": [2, 2]}
+
+EXAMPLES = {
+    "AveragePool2D": Example([IMAGE], int8(), _WINDOW),
+    "MaxPool2D": Example([IMAGE], int8(), _WINDOW),
+    "L2Pool2D": Example([plain(IMAGE.data, "float32")], FLOAT32, _WINDOW),
+}

@@ -1,0 +1,99 @@
+"""ResizeBilinear and ResizeNearestNeighbor, on NHWC images."""
+
+import numpy as np
+from pydantic import Field
+
+from bittrue.arithmetic.reduction.resize import Bilinear, nearest_positions
+from bittrue.arithmetic.rules import Move
+from bittrue.call import Call
+from bittrue.errors import InvalidInput, LimitExceeded
+from bittrue.ops.attributes import Attributes
+from bittrue.ops.examples import IMAGE, Example, int8, plain
+from bittrue.ops.kernel import ReferenceKernel
+from bittrue.ops.operator import INDEXES, Operator, Slot
+from bittrue.tensor import Array, Shape
+
+# The runtime's positions have 10 fraction bits in an int32.
+_LONGEST_SIDE = 2**20
+# Blending takes several wide temporaries, so it goes through the output in bands of this size.
+_BAND_ELEMENTS = 2**16
+
+
+class ResizeAttributes(Attributes):
+    align_corners: bool = Field(False, description="The corner pixels' centers coincide")
+    half_pixel_centers: bool = Field(False, description="A pixel's center is at its index + 0.5")
+
+
+class ResizeBilinear(ReferenceKernel):
+    def __init__(self, call: Call, rule: Bilinear) -> None:
+        if call.attributes.align_corners and call.attributes.half_pixel_centers:
+            raise InvalidInput("align_corners and half_pixel_centers are both set; choose one")
+        self.rule = rule
+
+    def compute(self, call: Call, *inputs: Array) -> Array:
+        rule, image = self.rule, inputs[0]
+        rows, columns = rule.taps(call, 1), rule.taps(call, 2)
+        result = np.empty(call.output.shape, call.output.dtype)
+        band = max(_BAND_ELEMENTS // result[:, 0].size, 1)
+        for start in range(0, len(rows.first), band):
+            top, bottom, weight = (each[start : start + band, None] for each in rows)
+            left, right = (
+                rule.vertical(image[:, top, column], image[:, bottom, column], weight[..., None])
+                for column in (columns.first, columns.second)
+            )
+            result[:, start : start + band] = rule.horizontal(left, right, columns.weight[:, None])
+        return result
+
+
+class ResizeNearestNeighbor(ReferenceKernel):
+    def compute(self, call: Call, *inputs: Array) -> Array:
+        return inputs[0][:, nearest_positions(call, 1)[:, None], nearest_positions(call, 2)]
+
+
+def _resized(call: Call) -> Shape:
+    image, size = call.inputs
+    image.require_rank(4, "batch, height, width, channels")
+    if 0 in image.shape[1:3]:
+        raise image.invalid(f"has shape {list(image.shape)}; it has no pixel to resize")
+    if size.shape != (2,):
+        raise size.invalid(f"has shape {list(size.shape)}; it must be [2]: height and width")
+    height, width = size.constant.tolist()
+    if min(height, width) < 1:
+        raise size.invalid(f"is {[height, width]}; both must be positive")
+    if (side := max(height, width, *image.shape[1:3])) > _LONGEST_SIDE:
+        raise LimitExceeded(f"an image has a side of {side:,}; the limit is {_LONGEST_SIDE:,}")
+    return image.shape[0], height, width, image.shape[3]
+
+
+def _bilinear_work(call: Call) -> int:
+    # Native code weighs two whole rows of the source for each row of the result.
+    weighed = call.input.size // call.input.shape[1] * call.output.shape[1]
+    return 8 * call.output.size + 2 * weighed
+
+
+_INPUTS = Slot("input"), Slot("size", INDEXES)
+_OUTPUT = Slot("output", like_input=True)
+
+OPERATORS = (
+    Operator(
+        "ResizeBilinear",
+        _INPUTS,
+        _OUTPUT,
+        _resized,
+        {Bilinear: ResizeBilinear},
+        ResizeAttributes,
+        work=_bilinear_work,
+        keeps_quantization=True,
+    ),
+    Operator(
+        "ResizeNearestNeighbor",
+        _INPUTS,
+        _OUTPUT,
+        _resized,
+        {Move: ResizeNearestNeighbor},
+        ResizeAttributes,
+        keeps_quantization=True,
+    ),
+)
+
+EXAMPLES = {each.name: Example([IMAGE, plain([4, 5])], int8()) for each in OPERATORS}

@@ -1,0 +1,48 @@
+"""Decides whether a request's leading axis is a batch of samples that each run on their own."""
+
+from bittrue.errors import Error
+from bittrue.runtime.planning.prepare import Inferred, PreparedGraph, present, stored_shapes
+
+
+def runs_by_sample(prepared: PreparedGraph) -> bool:
+    graph = prepared.graph
+    single = stored_shapes(graph, graph.inputs)
+    shapes = prepared.stored.shapes
+    if not graph.inputs or any(shapes[i][:1] != (1,) for i in graph.inputs + graph.outputs):
+        return False
+    free = [(graph.tensors[index].shape_signature or ())[:1] == (-1,) for index in graph.inputs]
+    if not any(free):
+        return True
+    if not all(free):
+        return False
+    try:
+        doubled = prepared.infer([(2, *shape[1:]) for shape in single])
+    except Error:
+        # The file calls its batch free, but something inside, often a Reshape, fixes it at 1.
+        return True
+    # The file defines a result for a batch. Samples may part only if that gives the same.
+    batched = set(graph.inputs)
+    for index, step in prepared.stored.steps.items():
+        node = graph.nodes[index]
+        inputs = present(node.inputs)
+        for tensor, operand in zip(inputs, step.call.inputs, strict=True):
+            is_data = tensor not in batched and operand.role != "shape"
+            if is_data and _knows_the_batch_size(tensor, prepared.stored, doubled):
+                return False
+        if batched.isdisjoint(inputs):
+            continue
+        batched.update(node.outputs)
+        if step.operator.mixes_samples(step.call):
+            return False
+        for shape, twice in ((shapes[i], doubled.shapes[i]) for i in node.outputs):
+            if not shape or 0 in shape or twice != (2 * shape[0], *shape[1:]):
+                return False
+    return batched.issuperset(graph.outputs)
+
+
+def _knows_the_batch_size(tensor: int, single: Inferred, doubled: Inferred) -> bool:
+    """For a tensor that follows from constants and shapes alone."""
+    one, two = single.constants.get(tensor), doubled.constants.get(tensor)
+    if one is None or two is None:
+        return single.shapes[tensor] != doubled.shapes[tensor]
+    return one is not two and (one.shape, one.tobytes()) != (two.shape, two.tobytes())

@@ -1,0 +1,54 @@
+"""The reference backend: each node on its numpy kernel."""
+
+from collections.abc import Sequence, Set
+
+from bittrue.backend import Compiled, Step, Workers, allocate
+from bittrue.errors import prefixed
+from bittrue.registry import Implementation
+from bittrue.tensor import Array
+
+# Below this many operations, waking another thread costs more than it saves.
+_WORK_PER_SHARE = 2**19
+
+
+class _ReferenceBackend:
+    name = "reference"
+
+    def supports(self, implementation: Implementation) -> bool:
+        return True
+
+    def compile(
+        self, steps: Sequence[Step], needed: Set[int] | None, persistent: bool = True
+    ) -> Compiled:
+        return Compiled([ReferenceStage(step) for step in steps])
+
+
+REFERENCE = _ReferenceBackend()
+
+
+class ReferenceStage:
+    program = None
+
+    def __init__(self, step: Step) -> None:
+        self.steps, self.writes = [step], step.outputs
+        self._inputs = list(zip(step.inputs, (x.data for x in step.call.inputs), strict=True))
+        self.reads = [tensor for tensor, constant in self._inputs if constant is None]
+        self._shares = step.operator.work(step.call) // _WORK_PER_SHARE
+        with prefixed(step.label):
+            self._task = step.kernel.resize(step.call)
+
+    def run(self, values: dict[int, Array], samples: int, workers: Workers) -> bool:
+        allocate(values, zip(self.writes, self.steps[0].call.outputs, strict=True), samples)
+        for sample in range(samples):
+            inputs = [values[i][sample, ...] if x is None else x for i, x in self._inputs]
+            self.compute(inputs, [values[index][sample, ...] for index in self.writes], workers)
+        return True
+
+    def compute(self, inputs: Sequence[Array], outputs: Sequence[Array], workers: Workers) -> None:
+        """Splits the task's parts over the workers if there is enough work."""
+        task, shares = self._task, min(self._shares, 4 * workers.threads)
+        if shares < 2 or workers.threads == 1:
+            task.run(inputs, outputs, range(task.parts))
+        else:
+            chunk = -(-task.parts // shares)
+            workers.spread(task.parts, chunk, lambda parts: task.run(inputs, outputs, parts))

@@ -1,0 +1,1 @@
+"""The HTTP transport. Nothing else imports FastAPI or Starlette."""

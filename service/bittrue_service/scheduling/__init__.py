@@ -1,0 +1,1 @@
+"""Admission control, and the queue in front of the workers."""

@@ -1,0 +1,1 @@
+"""Servers, browsers and emulators to run tests in."""
