@@ -24,6 +24,7 @@ _PEERS = {
 }
 _HOSTS = Path(__file__).parent.absolute() / "hosts"
 _QUIET = {"OTEL_SDK_DISABLED": "true", "DO_NOT_TRACK": "1", "OPENBLAS_NUM_THREADS": "1"}
+_QUIET |= {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 _START_SECONDS = 180
 
 Models = Mapping[str, Path]
@@ -33,6 +34,7 @@ Models = Mapping[str, Path]
 class Server:
     port: int
     pid: int
+    grpc_port: int = 0
 
     def fetch(
         self, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
@@ -78,22 +80,24 @@ def install_peers(folder: Path) -> None:
 
 
 @contextmanager
-def bittrue_server(models: Models, *flags: str) -> Iterator[Server]:
+def bittrue_server(models: Models, *flags: str, grpc: bool = False) -> Iterator[Server]:
     """With no models, it serves the demo."""
     with tempfile.TemporaryDirectory() as folder:
         for name, path in models.items():
             Path(folder, name + path.suffix).symlink_to(path.absolute())
         port, command = _free_port(), [sys.executable, "-m", "bittrue_service", "serve"]
         command += [*([folder] if models else []), f"--host={HOST}", f"--port={port}", *flags]
-        with _running(command, port, models) as server:
+        grpc_port = _free_port() if grpc else 0
+        command += [f"--grpc-port={grpc_port}"] * grpc
+        with _running(command, port, models, grpc_port) as server:
             yield server
 
 
 @contextmanager
 def mlserver(peers: Path, models: Models, processes: int, threads: int) -> Iterator[Server]:
     """`processes` are its inference workers, beside the one that speaks HTTP."""
-    port = _free_port()
-    settings = {"host": HOST, "http_port": port, "grpc_port": _free_port(), "debug": False}
+    port, grpc_port = _free_port(), _free_port()
+    settings = {"host": HOST, "http_port": port, "grpc_port": grpc_port, "debug": False}
     settings |= {"parallel_workers": processes, "metrics_endpoint": None, "gzip_enabled": False}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "settings.json").write_text(json.dumps(settings))
@@ -104,24 +108,33 @@ def mlserver(peers: Path, models: Models, processes: int, threads: int) -> Itera
                 json.dumps(model | {"parameters": {"uri": str(path.absolute())}})
             )
         command = [str(peers.absolute() / "mlserver/bin/mlserver"), "start", folder]
-        with _running(command, port, models, THREADS=str(threads), PYTHONPATH=str(_HOSTS)) as it:
-            yield it
+        variables = {"THREADS": str(threads), "PYTHONPATH": str(_HOSTS)}
+        with _running(command, port, models, grpc_port, **variables) as server:
+            yield server
 
 
 def kserve(
-    peers: Path, models: Models, processes: int, threads: int
+    peers: Path, models: Models, processes: int, threads: int, grpc: bool = False
 ) -> AbstractContextManager[Server]:
-    port = _free_port()
+    port, grpc_port = _free_port(), _free_port()
     command = [str(peers.absolute() / "kserve/bin/python"), str(_HOSTS / "in_kserve.py")]
     command += [f"--http_port={port}", f"--workers={max(processes, 1)}", "--event-loop=uvloop"]
-    command += ["--enable_grpc=false", "--enable_latency_logging=false"]
+    command += [f"--enable_grpc={str(grpc).lower()}", f"--grpc_port={grpc_port}"]
+    command += ["--enable_latency_logging=false"]
     paths = json.dumps({name: str(path.absolute()) for name, path in models.items()})
-    return _running(command, port, models, THREADS=str(threads), MODELS=paths)
+    return _running(command, port, models, grpc_port, THREADS=str(threads), MODELS=paths)
+
+
+def fastapi_app(model: Path, threads_a_run: int) -> AbstractContextManager[Server]:
+    """0 threads leaves their number to ONNX Runtime."""
+    port, command = _free_port(), [sys.executable, "-m", "uvicorn", "in_fastapi:app"]
+    command += [f"--app-dir={_HOSTS}", f"--host={HOST}", f"--port={port}", "--log-level=warning"]
+    return _running(command, port, {}, 0, THREADS=str(threads_a_run), MODEL=str(model))
 
 
 @contextmanager
 def _running(
-    command: Sequence[str], port: int, models: Models, **variables: str
+    command: Sequence[str], port: int, models: Models, grpc_port: int, **variables: str
 ) -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
         environment = {**os.environ, **_QUIET, **variables}
@@ -129,7 +142,8 @@ def _running(
             command, stdout=log, stderr=log, env=environment, cwd=folder, start_new_session=True
         )
         try:
-            server, give_up = Server(port, process.pid), time.monotonic() + _START_SECONDS
+            server = Server(port, process.pid, grpc_port)
+            give_up = time.monotonic() + _START_SECONDS
             while not _is_ready(server, models):
                 if process.poll() is not None or time.monotonic() > give_up:
                     said = Path(log.name).read_text()[-2000:]

@@ -1,10 +1,11 @@
-"""Serves two models with bittrue, MLServer and KServe in turns, and checks the serving targets.
+"""Serves models with bittrue and its peers in turns, and checks the serving targets.
 
 It needs Linux and wrk, and installs the peers in virtual environments of their own. Everything
 runs on loopback. Run it on an idle machine. It fails on a wrong reply or a missed target.
 """
 
 import argparse
+import os
 import sys
 import time
 from collections import defaultdict
@@ -17,8 +18,11 @@ from typing import NamedTuple
 import numpy as np
 
 import bittrue
+import embeddings
 import footprint
+import over_grpc
 from bittrue.runtime.thread_pool import available_cpus
+from contest import Setup
 from footprint import Verdict
 from load import HEALTH_TARGET_MS, report_overload
 from peers import random_inputs
@@ -26,20 +30,12 @@ from servers import Models, Server, bittrue_server, install_peers, kserve, mlser
 from traffic import Outcome, Request, drive, require_wrk
 
 KEYWORDS, IMAGES = "mlperf_kws_int8", "mobilenet_v2_224_int8"
+PARTS = ("http", "grpc", "embeddings")
 
 
 class Case(NamedTuple):
     model: str
     form: str
-
-
-class Setup(NamedTuple):
-    server: str
-    mode: str
-
-    @property
-    def is_ours(self) -> bool:
-        return self.server == "bittrue"
 
 
 SMALL, LARGE, BINARY = Case(KEYWORDS, "JSON"), Case(IMAGES, "JSON"), Case(IMAGES, "binary")
@@ -160,38 +156,54 @@ def start_servers(stack: ExitStack, models: Models, peers: Path, cpus: int) -> d
     return servers
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", type=Path, help=f"a folder with {KEYWORDS} and {IMAGES}")
-    parser.add_argument(
-        "--peers", type=Path, default=Path("build/peers"), help="for their installs"
-    )
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=2, help="for each server in a round")
-    options, cpus = parser.parse_args(), available_cpus()
-    models = {name: options.models / name / "model.tflite" for name in (KEYWORDS, IMAGES)}
-    if missing := [str(path) for path in models.values() if not path.is_file()]:
-        parser.error(f"cannot find {' or '.join(missing)}")
-    if min(options.rounds, options.seconds) < 1:
-        parser.error("--rounds and --seconds must be at least 1")
-    require_wrk()
-    install_peers(options.peers)
-
+def over_http(models: Models, peers: Path, cpus: int, rounds: int, seconds: int) -> list[Verdict]:
     with ExitStack() as stack:
-        contest = Contest(models, start_servers(stack, models, options.peers, cpus), cpus)
-        contest.run(options.rounds, options.seconds)
+        contest = Contest(models, start_servers(stack, models, peers, cpus), cpus)
+        contest.run(rounds, seconds)
     contest.print_table()
     print(flush=True)
-    held_up = report_overload(models, [256], 2 * options.seconds)
+    held_up = report_overload(models, [256], 2 * seconds)
     target = f"exact, with health's p99 within {HEALTH_TARGET_MS} ms"
-    verdicts = [
+    return [
         *contest.verdicts(),
         Verdict("Under overload", "as above", target, held_up),
         footprint.idle(),
         footprint.per_worker(IMAGES, models[IMAGES]),
         footprint.growth(KEYWORDS, models[KEYWORDS]),
     ]
-    print("\n| What | Measured | Target | Met |\n|---|---:|---|---|")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", type=Path, help=f"a folder with {KEYWORDS} and {IMAGES}")
+    parser.add_argument(
+        "--peers", type=Path, default=Path("build/peers"), help="for their installs"
+    )
+    parser.add_argument("--only", choices=PARTS, help="run this part alone")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=2, help="for each server in a round")
+    options, cpus = parser.parse_args(), available_cpus()
+    parts, turns = [options.only] if options.only else PARTS, (options.rounds, options.seconds)
+    models = {name: options.models / name / "model.tflite" for name in (KEYWORDS, IMAGES)}
+    if min(turns) < 1:
+        parser.error("--rounds and --seconds must be at least 1")
+    if "http" in parts:
+        require_wrk()
+    if options.only != "embeddings":
+        if missing := [str(path) for path in models.values() if not path.is_file()]:
+            parser.error(f"cannot find {' or '.join(missing)}")
+        install_peers(options.peers)
+
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    verdicts = []
+    for part in parts:
+        if part == "embeddings":
+            verdicts += embeddings.run(cpus, *turns)
+        else:
+            run = over_http if part == "http" else over_grpc.run
+            verdicts += run(models, options.peers, cpus, *turns)
+        print()
+    print("| What | Measured | Target | Met |\n|---|---:|---|---|")
     for what, measured, target, is_met in verdicts:
         print(f"| {what} | {measured} | {target} | {'yes' if is_met else 'no'} |")
     return int(not all(each.is_met for each in verdicts))

@@ -8,7 +8,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY kernels kernels
 COPY service service
 RUN python3 -m venv /opt/bittrue \
-    && /opt/bittrue/bin/pip install --no-cache-dir --only-binary :all: --constraint constraints.txt . \
+    && /opt/bittrue/bin/pip install --no-cache-dir --only-binary :all: --constraint constraints.txt '.[all]' \
     && /opt/bittrue/bin/pip uninstall --yes pip
 
 FROM ${BASE}
@@ -18,6 +18,8 @@ ENV PATH=/opt/bittrue/bin:$PATH \
     BITTRUE_CACHE_DIR=/var/cache/bittrue \
     BITTRUE_HOST=0.0.0.0 \
     BITTRUE_PORT=8000 \
+    HF_HOME=/var/cache/bittrue/huggingface \
+    HF_HUB_DISABLE_TELEMETRY=1 \
     OPENBLAS_NUM_THREADS=1 \
     PYTHONDONTWRITEBYTECODE=1
 USER 10001:10001

@@ -9,12 +9,15 @@ import sys
 import sysconfig
 import zipfile
 
+import numpy as np
 import pytest
+from tokenizers import Tokenizer
 
 from bittrue_service.settings import Settings
 from support.harness.server import Server
+from support.oracles import onnxruntime as oracle
 from support.programs import output_of, program
-from support.public_models import ROOT
+from support.public_models import ROOT, downloaded
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
@@ -57,6 +60,37 @@ def test_the_documented_calls_work_outside_the_checkout(installed):
             )
             printed = output_of(program("curl"), "--noproxy", "*", *arguments[1:])
             assert json.loads(printed) == json.loads(reply), page
+
+
+def as_the_readme_says(topic):
+    """Runs the block of one command and one call that mentions the topic. Returns the reply."""
+    (block,) = (x for x in blocks(PAGES[0], "sh") if topic in x)
+    command, call = map(shlex.split, block.splitlines())
+    assert (command[:2], call[0]) == (["bittrue", "serve"], "curl")
+    with Server(*command[2:]) as server:
+        arguments = (x.replace("localhost:8000", server.until_ready().address) for x in call[1:])
+        return json.loads(output_of(program("curl"), "--noproxy", "*", *arguments, cwd=ROOT))
+
+
+@pytest.mark.slow
+def test_the_readmes_photo():
+    assert as_the_readme_says("image/png") in map(json.loads, blocks(PAGES[0], "json"))
+
+
+def test_the_readmes_sentence():
+    """Against ONNX Runtime, with weights that cannot saturate its kernels on a CPU without VNNI."""
+    model, tokenizer = (
+        downloaded("Xenova/all-MiniLM-L6-v2", name)
+        for name in ("onnx/model_quantized.onnx", "tokenizer.json")
+    )
+    (embedding,) = as_the_readme_says("/v1/embeddings")["data"]
+    encoding = Tokenizer.from_file(tokenizer).compile().encode("A kitten naps in the sun.")
+    ids = np.trim_zeros(np.int64(encoding.ids))[None]
+    feeds = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
+    exact = oracle.with_unsigned_weights(oracle.onnx.load(model)).SerializeToString()
+    mean = oracle.ort.InferenceSession(exact).run(None, feeds)[0][0].mean(0)
+    # The last bit of a float can flip a quantized value, so the two drift apart a little.
+    assert 0.995 < mean @ embedding["embedding"] / np.linalg.norm(mean) < 1 + 1e-6
 
 
 @pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, "pycon")], ids=lambda x: x.name)

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 
+import grpc
 import kserve
 import uvicorn
 from engine import predict
@@ -21,7 +22,9 @@ class Model(kserve.Model):
     async def predict(self, payload, headers=None):
         values = await predict(self.path, payload.inputs[0].as_numpy())
         datatype = values.dtype.name.upper()
-        output = kserve.InferOutput("y", list(values.shape), datatype, values.ravel().tolist())
+        # Over gRPC, an array goes out as raw bytes, which is its fastest form.
+        data = values if payload.from_grpc else values.ravel().tolist()
+        output = kserve.InferOutput("y", list(values.shape), datatype, data)
         return kserve.InferResponse(payload.id or "", self.name, [output])
 
 
@@ -30,6 +33,10 @@ def listen_on_loopback():
     configure = uvicorn.Config.__init__
     uvicorn.Config.__init__ = lambda *given, **named: configure(
         *given, **named | {"host": "127.0.0.1", "access_log": False}
+    )
+    listen = grpc.aio._server.Server.add_insecure_port
+    grpc.aio._server.Server.add_insecure_port = lambda server, address: listen(
+        server, f"127.0.0.1:{address.rpartition(':')[2]}"
     )
 
 

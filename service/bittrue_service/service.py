@@ -4,6 +4,7 @@ import asyncio
 import logging
 import pickle
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from bittrue.native.isa import current_isa
@@ -12,6 +13,7 @@ from bittrue_service.errors import Unavailable
 from bittrue_service.observability.metrics import Metrics
 from bittrue_service.processes.link import Link
 from bittrue_service.processes.shared_state import SharedState
+from bittrue_service.repository.polling import Poller
 from bittrue_service.repository.store import Repository
 from bittrue_service.scheduling.admission import Scheduler
 from bittrue_service.settings import Settings
@@ -39,6 +41,18 @@ class Service:
         """Whether every process has been through its models."""
         others = self.place.started.total() - self.place.started.own
         return self.repository.started and others == self.place.processes - 1
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Loads the models, and then polls for changes if asked to, until `stop` is set."""
+        seconds = self.settings.poll
+        poller = await asyncio.to_thread(Poller, self.repository) if seconds else None
+        await asyncio.to_thread(self.start)
+        while poller:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), seconds)
+                return
+            for name in await asyncio.to_thread(poller.poll):
+                self.metrics.forget_model(name)
 
     def start(self) -> None:
         compiled_reader()

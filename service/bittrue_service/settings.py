@@ -6,8 +6,9 @@ from typing import Literal
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from bittrue.limits import MAX_RANK, Limits
+from bittrue.limits import MAX_RANK
 from bittrue.runtime.thread_pool import MAX_THREADS
+from bittrue_service.limits import RequestLimits
 
 _MIB = 2**20
 
@@ -18,10 +19,14 @@ class Settings(BaseSettings):
     )
 
     models: Path | None = Field(
-        default=None, description="A model file or a repository folder; the demo model if left out"
+        default=None,
+        description="A model file, a folder, or hf://OWNER/REPO; the demo model if left out",
     )
     host: str = Field(default="127.0.0.1", description="The address to listen on")
     port: int = Field(default=8000, ge=0, le=65535, description="The port; 0 picks a free one")
+    grpc_port: int | None = Field(
+        default=None, ge=0, le=65535, description="Also serve gRPC, on this port"
+    )
     threads: int | None = Field(
         default=None, ge=1, le=MAX_THREADS, description="Worker threads; by default the usable CPUs"
     )
@@ -34,7 +39,10 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = Field(
         default=None, description="A bearer token that all but health and the web page require"
     )
-    model_control: bool = Field(default=False, description="Allow loading and unloading over HTTP")
+    model_control: bool = Field(default=False, description="Allow loading and unloading by request")
+    poll: float | None = Field(
+        default=None, gt=0, description="Seconds between looks for new, changed and removed models"
+    )
     max_body_bytes: int = Field(
         default=64 * _MIB, ge=1, description="The largest request body, also after decompression"
     )
@@ -49,6 +57,10 @@ class Settings(BaseSettings):
         default=2**26,
         ge=1,
         description="The most elements in a request's inputs, and in its outputs",
+    )
+    # Above twice its own default, pillow refuses to open a file.
+    max_photo_pixels: int = Field(
+        default=50_000_000, ge=1, le=178_956_970, description="The most pixels in a photo"
     )
     max_work: int = Field(
         default=2**38,
@@ -90,5 +102,5 @@ class Settings(BaseSettings):
         return SecretStr(text) if text else None
 
     @property
-    def op_limits(self) -> Limits:
-        return Limits(self.max_elements, self.max_op_work, self.max_rank)
+    def op_limits(self) -> RequestLimits:
+        return RequestLimits(self.max_elements, self.max_op_work, self.max_rank)

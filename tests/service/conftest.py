@@ -2,6 +2,7 @@ import pytest
 
 from support.harness.server import serving
 from support.models.graphs import echo_model, pair_model, weighing_model, write_repository
+from support.models.text import hub_files
 
 ECHOED = ("bool", "uint8", "int16", "int32", "int64", "uint64", "float16", "float32", "float64")
 
@@ -14,6 +15,7 @@ def repository(tmp_path_factory):
         "pair/model.tflite": pair_model(),
         "pair/labels.txt": "north\neast\n\nwest: far\n",
         "pair/config.toml": "max_batch_size = 4\n",
+        **hub_files("text/"),
         "broken.tflite": weighing_model()[:100],
         **{f"echo_{dtype}/model.tflite": echo_model(dtype) for dtype in ECHOED},
     }

@@ -170,7 +170,7 @@ def test_bad_framing(client, headers, content, status, fragment):
 def test_unknown_names_and_methods(client):
     assert_refused(client.post("/v2/models/nope/infer", content=TEXT), 404, "'nope'", "'weigh'")
     assert_refused(client.get("/v2/models/nope/ready"), 404, "'nope'")
-    assert_refused(client.get("/v1/models"), 404, "/v1/models")
+    assert_refused(client.get("/v3/models"), 404, "/v3/models")
     assert_refused(client.get(WEIGH), 405, "GET")
     assert client.get(WEIGH).headers["allow"] == "POST"
 

@@ -40,31 +40,55 @@ def models(tmp_path_factory):
         ("max_reply_bytes", 15, "reply"),
         ("max_work", 6, "operations"),
         ("max_body_bytes", 105, "bytes"),
+        ("max_bytes_in_flight", 105, "bytes"),
     ],
 )
 def test_a_limit_admits_up_to_its_value(models, setting, limit, fragment):
+    flag = f"(--{setting.replace('_', '-')})"
     with serving(models, **{setting: limit}) as client:
         within, beyond = (json.dumps(weighing_request(*[[1, 2]] * count)) for count in (3, 4))
         assert client.post(INFER, content=within).status_code == 200
-        assert_refused(client.post(INFER, content=beyond), 413, fragment, str(limit))
+        assert_refused(client.post(INFER, content=beyond), 413, fragment, str(limit), flag)
 
 
 def test_other_limits(models):
     with serving(models, max_body_bytes=1000, max_json_depth=5, max_rank=1) as client:
         bomb = {"content": gzip.compress(bytes(1001)), "headers": {"Content-Encoding": "gzip"}}
-        assert_refused(client.post(INFER, **bomb), 413, "decompressed", "1,000")
-        assert_refused(client.post(INFER, content=iter([b" " * 600] * 2)), 413, "1,000")
-        assert_refused(client.post(INFER, content="[" * 6 + "]" * 6), 413, "5 deep")
-        assert_refused(client.post(INFER, json=weighing_request([1, 2])), 413, "rank 2")
+        assert_refused(client.post(INFER, **bomb), 413, "decompressed", "(--max-body-bytes)")
+        assert_refused(
+            client.post(INFER, content=iter([b" " * 600] * 2)),
+            413,
+            "1,000 bytes (--max-body-bytes)",
+        )
+        assert_refused(
+            client.post(INFER, content="[" * 6 + "]" * 6), 413, "5 deep (--max-json-depth)"
+        )
+        assert_refused(
+            client.post(INFER, json=weighing_request([1, 2])), 413, "rank 2", "(--max-rank)"
+        )
         three = weighing_request(*[[1, 2]] * 3)
-        assert_refused(client.post("/v2/models/few/infer", json=three), 413, "3 samples", "is 2")
+        assert_refused(
+            client.post("/v2/models/few/infer", json=three),
+            413,
+            "3 samples",
+            "is 2 (the model's max_batch_size)",
+        )
         assert client.service.scheduler.bytes_held == 0
 
 
 def test_json_that_is_deep_or_bulky_beside_its_data(client):
     url = "/v2/models/weigh/infer"
     assert_refused(client.post(url, content="[" * 100_000), 413, "32 deep")
-    assert_refused(client.post(url, json={"id": "x" * 3_000_000}), 413, "beside its tensors' data")
+    assert_refused(client.post(url, json={"id": "x" * 3_000_000}), 413, "no flag raises")
+    assert_refused(client.post("/v2/repository/index", content=" " * 70_000), 413, "no flag raises")
+
+
+@pytest.mark.parametrize("setting", ["max_op_work", "max_elements", "max_rank", "max_reply_bytes"])
+def test_an_operators_refusal_names_its_flag(client, tmp_path, setting):
+    example = client.get("/v2/ops/Conv2D").json()["example"]
+    with serving(tmp_path, **{setting: 2}) as limited:
+        response = limited.post("/v2/ops/Conv2D/infer", json=example)
+    assert_refused(response, 413, f"(--{setting.replace('_', '-')})")
 
 
 def test_only_cheap_work_runs_on_the_event_loop(models, monkeypatch):

@@ -37,6 +37,7 @@ def test_real_exchanges_fit_the_document(client, document):
         "/v2/models/{name}/infer": weighing_request([1, 2], id="1"),
         "/v2/models/{name}/versions/{version}/infer": weighing_request([1, 2]),
     }
+    bodies["/v1/embeddings"] = {"model": "text", "input": ["the cat", "the dog"]}
     bodies["/v2/ops/{op}/vectors"] = {"count": 2, "inputs": [{"datatype": "INT8"}]}
     for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
         device = [{"name": "y", "datatype": "INT8", "data": [10]}]
@@ -47,7 +48,7 @@ def test_real_exchanges_fit_the_document(client, document):
         ((method, operation),) = operations.items()
         if path in bodies:
             conforms(bodies[path], operation["requestBody"], document)
-        url = path.format(name="weigh", version="2", op="Conv2D")
+        url = path.format(name="text" if "/v1/" in path else "weigh", version="2", op="Conv2D")
         response = client.request(method, url, json=bodies.get(path))
         assert response.status_code == (403 if path.endswith("load") else 200), path
         if path != "/metrics":

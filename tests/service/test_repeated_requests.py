@@ -17,7 +17,7 @@ def ask(client, row, fields=""):
 
 def test_each_has_its_own_data_and_id_and_they_share_one_check(client):
     remembered = client.service.repository.entry("weigh", None).served.checked_requests
-    remembered.clear()
+    remembered._values.clear()
     for n, name in enumerate(["a", "b", "", "{,}: ]"]):
         assert ask(client, [n, 1], f', "id": "{name}"') == (name, [3 * n + 4])
     assert len(remembered) == 1
@@ -59,4 +59,4 @@ def test_what_is_remembered_is_bounded_and_holds_no_data(client):
         assert ask(client, [1, 2], f',"parameters":{{"n":{n}}}') == (None, [11])
     remembered = client.service.repository.entry("weigh", None).served.checked_requests
     assert 0 < len(remembered) <= 64
-    assert all(each.inputs["x"].tensor.data is None for each in remembered.values())
+    assert all(each.inputs["x"].tensor.data is None for each in remembered._values.values())

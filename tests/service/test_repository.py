@@ -33,7 +33,7 @@ def answer(client, model="m"):
             "",
             "D/1 a/1 b/1 c/1 c/10 e/1",
         ),
-        ("a.tflite notes.txt ._a.tflite .git/model.tflite __MACOSX/a.tflite data/x.bin", "", "a/1"),
+        ("a.tflite notes.txt ._a.tflite .git/model.tflite __MACOSX/a.tflite a/x.bin", "", "a/1"),
         ("a/model.tflite a/old.tflite", "", "a/1"),
         ("a/model.tflite", "a", "a/1"),
         ("a/model.tflite", "a/model.tflite", "a/1"),

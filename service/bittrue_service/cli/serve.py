@@ -12,7 +12,10 @@ from bittrue_service.settings import Settings
 
 
 def serve(**flags: Any) -> None:
-    """Serve models and single operators over HTTP. Every flag is also a BITTRUE_* variable."""
+    """Serve models and single operators over HTTP and gRPC.
+
+    Every flag is also a BITTRUE_* variable.
+    """
     from bittrue_service.server import main
 
     given = {name: value for name, value in flags.items() if value is not None}

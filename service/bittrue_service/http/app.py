@@ -18,15 +18,21 @@ from bittrue_service.http.fast_route import FastRoute
 from bittrue_service.http.middleware import Middleware
 from bittrue_service.http.openapi import openapi_document
 from bittrue_service.http.responses import error_response
-from bittrue_service.http.routes import diagnosis, models, operators, page, repository, server
+from bittrue_service.http.routes import (
+    diagnosis,
+    embeddings,
+    models,
+    operators,
+    page,
+    repository,
+    server,
+)
+from bittrue_service.management.access import CLIENT_LEFT
 from bittrue_service.service import Service
-
-# nginx's status for a request whose client left. Nobody reads it but the log and the metrics.
-_CLIENT_LEFT = 499
 
 
 class _App(FastAPI):
-    """`front` comes before even FastAPI's own middleware, so that the shortcut skips that too."""
+    """`front` comes before even FastAPI's own middleware, so that the fast route skips that too."""
 
     front: ASGIApp
     service: Service
@@ -40,10 +46,11 @@ def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
         # The server listens meanwhile, so that liveness answers while models compile.
-        start_up = asyncio.create_task(asyncio.to_thread(service.start))
+        running = asyncio.create_task(service.run(stop := asyncio.Event()))
         yield
         service.repository.stop_loading()
-        await start_up
+        stop.set()
+        await running
         await asyncio.to_thread(service.pool.close)
 
     handlers: dict[Any, Any] = {
@@ -63,9 +70,13 @@ def create_app(service: Service) -> FastAPI:
         exception_handlers={**handlers, Exception: _leave_to_the_middleware},
     )
     app.service = service
-    for routes in (models, diagnosis, operators, server, repository, page):
+    for routes in (models, embeddings, diagnosis, operators, server, repository, page):
         app.include_router(routes.router)
-    busiest = [x for x in models.router.routes if getattr(x, "endpoint", None) is models.infer]
+    busiest = [
+        route
+        for route in (*models.router.routes, *embeddings.router.routes)
+        if getattr(route, "endpoint", None) in (models.infer, embeddings.embeddings)
+    ]
     app.front = Middleware(FastRoute(partial(FastAPI.__call__, app), busiest, handlers), service)
     vars(app)["openapi"] = partial(openapi_document, app, service.settings)
     return app
@@ -73,7 +84,7 @@ def create_app(service: Service) -> FastAPI:
 
 async def _refuse(request: Request, error: bittrue.Error) -> Response:
     request.scope["state"]["error"] = str(error)
-    return error_response(status_of(error), str(error))
+    return error_response(request.scope, status_of(error), str(error))
 
 
 async def _leave_to_the_middleware(_request: Request, error: Exception) -> Response:
@@ -84,9 +95,12 @@ async def _leave_to_the_middleware(_request: Request, error: Exception) -> Respo
 async def _no_route(request: Request, error: HTTPException) -> Response:
     message = f"{error.detail}: {request.method} {request.scope['path']!r:.200}"
     return error_response(
-        error.status_code, f"{message}; /openapi.json lists the routes", error.headers
+        request.scope,
+        error.status_code,
+        f"{message}; /openapi.json lists the routes",
+        error.headers,
     )
 
 
-async def _client_left(_request: Request, _error: ClientLeft) -> Response:
-    return error_response(_CLIENT_LEFT, "the client closed the connection")
+async def _client_left(request: Request, _error: ClientLeft) -> Response:
+    return error_response(request.scope, CLIENT_LEFT, "the client closed the connection")

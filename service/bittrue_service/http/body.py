@@ -1,4 +1,4 @@
-"""Receives a request's body within the limits, and parts its JSON from its binary tensors."""
+"""Receives a request's body within the limits, and splits its JSON from its binary tensors."""
 
 import asyncio
 import zlib
@@ -27,7 +27,9 @@ async def read_body(request: Request, ticket: Ticket, limit: int) -> Body:
     headers = state["headers"]
     announced = _count(headers, "Content-Length") or 0
     if announced > limit:
-        raise LimitExceeded(f"the body has {announced:,} bytes; the limit is {limit:,}")
+        raise LimitExceeded(
+            f"the body has {announced:,} bytes; the limit is {limit:,}{_flag(ticket, limit)}"
+        )
     if announced > _SMALL_BODY_BYTES:
         ticket.check_room(announced)
         ticket.check_queue()
@@ -71,6 +73,7 @@ async def _receive(
                         unpacked = " once decompressed" if inflater else ""
                         raise LimitExceeded(
                             f"the body{unpacked} is over the limit of {limit:,} bytes"
+                            + _flag(ticket, limit)
                         )
                     ticket.hold(len(piece))
                     pieces.append(piece)
@@ -87,6 +90,11 @@ async def _receive(
     finally:
         # An error's traceback keeps this frame alive for a while.
         pieces.clear()
+
+
+def _flag(ticket: Ticket, limit: int) -> str:
+    is_own = limit < ticket.settings.max_body_bytes
+    return " on this route, which no flag raises" if is_own else " (--max-body-bytes)"
 
 
 def _count(headers: Mapping[str, str], name: str) -> int | None:

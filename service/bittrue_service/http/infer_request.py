@@ -1,7 +1,11 @@
 """An infer request as HTTP carries it: a JSON envelope, and tensors as JSON or binary."""
 
 import math
+import struct
+from collections.abc import Mapping
 from typing import Any
+
+import orjson
 
 from bittrue import Error, InvalidInput
 from bittrue.tensor import Array
@@ -18,6 +22,8 @@ from bittrue_service.wire.request_schemas import InferRequest, validate
 # Parsing this much JSON, or finding the arrays in that much, takes about as long as a hand-off.
 _SMALL_ENVELOPE_BYTES = 4096
 _MAX_JSON_ON_THE_LOOP = 2**20
+# A body that is a photo has no envelope, so the query may give these parameters.
+PHOTO_QUERY = ("profile", "backend", "classification", "dequantize")
 
 
 class HttpInferRequest:
@@ -64,13 +70,37 @@ class HttpInferRequest:
         reader, arrays = TensorReader(self._body.binary, checked.limits), {}
         for name, each in checked.inputs.items():
             text = None if each.array is None else self._arrays[each.array]
-            arrays[name] = reader.read(each.label, each.tensor, each.shape, text)
+            read = reader.read_files if each.photos else reader.read
+            arrays[name] = read(each.label, each.tensor, each.shape, text)
         reader.finish()
         return arrays
 
     def encode(self, fields: dict[str, Any], outputs: list[Output]) -> Encoded:
         fields = fields if self._id is None else {"id": self._id, **fields}
         return encode_tensors(fields, outputs, self._accept_encoding)
+
+
+def with_photo(model: ServedModel, body: Body, query: Mapping[str, str]) -> Body:
+    """The ordinary request that a body of one JPEG or PNG file stands for."""
+    inputs, file = list(model.default.inputs.specs), body.json + body.binary
+    if len(inputs) != 1:
+        raise InvalidInput("a photo as the body needs a model of one input; send a BYTES tensor")
+    if unknown := query.keys() - PHOTO_QUERY:
+        raise InvalidInput(f"the query has {min(unknown)!r:.80}; it takes {', '.join(PHOTO_QUERY)}")
+    wanted: dict[str, object] = {}
+    for key in query.keys() & PHOTO_QUERY[2:]:
+        try:
+            wanted[key] = orjson.loads(query[key])
+        except orjson.JSONDecodeError:
+            wanted[key] = query[key]
+    binary = struct.pack("<I", len(file)) + file
+    tensor = {"name": inputs[0], "datatype": "BYTES", "shape": [1]}
+    envelope = {
+        "parameters": {key: query[key] for key in PHOTO_QUERY[:2] if key in query},
+        "inputs": [{**tensor, "parameters": {"binary_data_size": len(binary)}}],
+        "outputs": [{"name": x, "parameters": wanted} for x in model.default.outputs.specs],
+    }
+    return Body(orjson.dumps(envelope), memoryview(binary), is_raw=False)
 
 
 def _raw_request(model: ServedModel, body: Body) -> InferRequest:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from bittrue_service.diagnosis import bodies
+from bittrue_service.embeddings.bodies import EmbeddingsRequest
 from bittrue_service.http.middleware import HEALTH_PATHS
 from bittrue_service.settings import Settings
 from bittrue_service.wire import HEADER_LENGTH, request_schemas
@@ -21,6 +22,7 @@ _BODIES = (
     bodies.ModelVerifyRequest,
     bodies.CompareRequest,
     bodies.VectorsRequest,
+    EmbeddingsRequest,
 )
 _REFERENCE = "#/components/schemas/{model}"
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -38,7 +40,9 @@ def documented(
     *,
     tensors: bool = False,
     query: Sequence[str] = (),
+    uploads: Sequence[str] = (),
     downloads: Sequence[str] = (),
+    error: type[BaseModel] = ErrorReply,
 ) -> dict[str, Any]:
     """Keywords for a route's decorator. `tensors` marks bodies that may have a binary part."""
     binary = _BYTES if tensors else {}
@@ -47,8 +51,9 @@ def documented(
     if body is not None:
         schema = {"$ref": _REFERENCE.format(model=body.__name__)}
         content = {"application/json": {"schema": schema}, **binary}
+        content |= dict.fromkeys(uploads, _BYTES["application/octet-stream"])
         extra["requestBody"] = {"required": tensors, "content": content}
-    failure = {"model": ErrorReply, "description": "The error names the cause"}
+    failure = {"model": error, "description": "The error names the cause"}
     files = dict.fromkeys(downloads, _BYTES["application/octet-stream"])
     responses = {200: {"model": reply, "content": binary | files}, "4XX": failure, "5XX": failure}
     return {"responses": responses, "openapi_extra": extra}

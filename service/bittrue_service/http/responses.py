@@ -23,8 +23,15 @@ def json_response(document: Any, status: int = 200) -> Response:
     return Response(orjson.dumps(document), status, media_type="application/json")
 
 
-def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
-    body = json.dumps({"error": message[:_LONGEST_MESSAGE]})
+def error_response(
+    scope: Scope, status: int, message: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    error: object = message[:_LONGEST_MESSAGE]
+    # OpenAI's clients show a message only in that API's own form.
+    if scope["path"].startswith("/v1/"):
+        kind = "invalid_request_error" if status < 500 else "server_error"
+        error = {"message": error, "type": kind, "param": None, "code": None}
+    body = json.dumps({"error": error})
     return Response(body, status, headers or _HEADERS.get(status), "application/json")
 
 

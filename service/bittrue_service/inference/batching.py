@@ -26,7 +26,11 @@ class Member(NamedTuple):
 
 
 def share_of_a_batch(inference: Inference[Any], expected_seconds: float) -> float:
-    most = inference.model.config.max_batch_size
+    config = inference.model.config
+    most = config.max_batch_size
+    # With a delay, the operator has asked for full batches.
+    if most and config.max_queue_delay_microseconds:
+        return inference.cost.samples / most
     return max(
         expected_seconds / LONGEST_BATCH_SECONDS, inference.cost.samples / most if most else 0
     )

@@ -11,14 +11,20 @@ from bittrue.limits import MODEL_LIMITS
 from bittrue.runtime.planning.step import Selection
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.tensor import Array
+from bittrue_service.repository.sidecars import fitted_labels
 
 _MAX_CLASSES = 2**18
 
 
-def quantize(values: Array, spec: TensorSpec, selection: Selection, pool: WorkerPool) -> Array:
+def quantize(
+    values: Array, spec: TensorSpec, selection: Selection | None, pool: WorkerPool
+) -> Array:
+    """With no selection, by the neutral profile."""
     if np.isnan(values).any():
         index = np.isnan(values).argmax()
-        raise InvalidInput(f"input {spec.name!r:.200} has NaN at index {index}, which has no code")
+        raise InvalidInput(
+            f"input {spec.name!r:.200} has NaN at index {index}, which cannot be quantized"
+        )
     output = TensorSpec(spec.dtype, spec.quantization, name=spec.name)
     return _convert("Quantize", Tensor(values, name=spec.name), output, selection, pool).data
 
@@ -30,9 +36,10 @@ def dequantize(tensor: Tensor, selection: Selection, pool: WorkerPool) -> Tensor
 
 
 def _convert(
-    op: str, tensor: Tensor, output: TensorSpec, selection: Selection, pool: WorkerPool
+    op: str, tensor: Tensor, output: TensorSpec, selection: Selection | None, pool: WorkerPool
 ) -> Tensor:
-    step = prepare_op(op, [tensor], [output], None, selection.profile, "reference", MODEL_LIMITS)
+    profile = selection.profile if selection else None
+    step = prepare_op(op, [tensor], [output], None, profile, "reference", MODEL_LIMITS)
     return run_prepared(step, pool)[0][0]
 
 
@@ -41,9 +48,12 @@ def classify(tensor: Tensor, count: int, labels: Sequence[str], batched: bool) -
     values = tensor.data
     leading = values.shape[:1] if batched else ()
     rows = values.reshape(math.prod(leading), math.prod(values.shape[len(leading) :]))
-    count = min(count, rows.shape[1])
+    count, labels = min(count, rows.shape[1]), fitted_labels(labels, rows.shape[1])
     if len(rows) * count > _MAX_CLASSES:
-        raise LimitExceeded(f"that is {len(rows) * count:,} classes; the limit is {_MAX_CLASSES:,}")
+        raise LimitExceeded(
+            f"that is {len(rows) * count:,} classes; the limit is {_MAX_CLASSES:,}, "
+            "which no flag raises"
+        )
     # Both reverse the order without overflow, and NaN sorts last.
     order = np.argsort(-rows if rows.dtype.kind == "f" else ~rows, kind="stable")[:, :count]
     texts = np.empty(order.shape, object)

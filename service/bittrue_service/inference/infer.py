@@ -8,6 +8,7 @@ from bittrue import Error
 from bittrue_service.inference.batching import Member, run_batch, share_of_a_batch
 from bittrue_service.inference.request import Inference, Request
 from bittrue_service.observability.metrics import Metrics
+from bittrue_service.observability.statistics import Execution
 from bittrue_service.repository.served import NotCompiled, ServedModel
 from bittrue_service.scheduling.admission import HAND_OFF_SECONDS, Ticket
 
@@ -22,12 +23,27 @@ async def infer(
     except Error:
         model.statistics.add_failure(time.perf_counter() - ticket.arrived)
         raise
-    seconds, execution, waited = inference.seconds, inference.execution, ticket.queue_seconds
-    seconds["success"], seconds["queue"] = time.perf_counter() - ticket.arrived, waited
-    run_size = None if execution.is_counted else execution.samples
-    metrics.count_inference(model.name, inference.cost.samples, waited, run_size)
-    model.statistics.add_success(inference.cost.samples, seconds, execution)
+    samples = inference.cost.samples
+    count_success(model, samples, inference.seconds, inference.execution, ticket, metrics)
     return reply
+
+
+def count_success(
+    model: ServedModel,
+    samples: int,
+    seconds: dict[str, float],
+    execution: Execution,
+    ticket: Ticket,
+    metrics: Metrics,
+) -> None:
+    """`seconds` has the three compute phases."""
+    seconds["success"], seconds["queue"] = (
+        time.perf_counter() - ticket.arrived,
+        ticket.queue_seconds,
+    )
+    run_size = None if execution.is_counted else execution.samples
+    metrics.count_inference(model.name, samples, seconds["queue"], run_size)
+    model.statistics.add_success(samples, seconds, execution)
 
 
 async def once_compiled(ticket: Ticket, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
@@ -53,12 +69,12 @@ async def _schedule(
 
     if (inference := Inference.of(model, request, on_the_loop=True)) is None:
         return await ticket.run(check_and_run)
-    seconds = inference.expected_seconds
+    seconds, delay = inference.expected_seconds, model.config.max_queue_delay_microseconds / 1e6
     # Fast path. With free sizes, the plan may have left the cache since it was timed.
-    if seconds < HAND_OFF_SECONDS and not model.default.has_free_size:
+    if seconds < HAND_OFF_SECONDS and not model.default.has_free_size and not delay:
         return inference, inference.run(0)
     share = share_of_a_batch(inference, seconds)
     reply: Reply = await ticket.run_in_batch(
-        Member(inference, ticket), run_batch, inference.kind, share, inference.patience
+        Member(inference, ticket), run_batch, inference.kind, share, inference.patience, delay
     )
     return inference, reply

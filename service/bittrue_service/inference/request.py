@@ -16,11 +16,12 @@ from bittrue_service.wire.request_schemas import OutputParameters
 
 Reply = TypeVar("Reply", covariant=True)
 
-# Rough costs of a byte to parse, a reply's element, a class, and a conversion's own operator.
+# Rough costs of a byte to parse, a reply's element, a class, a conversion's operator, and a photo.
 _SECONDS_PER_BYTE = 8e-9
 _SECONDS_PER_OUTPUT = 30e-9
 _SECONDS_PER_CLASS = 2e-6
 _SECONDS_PER_CONVERSION = 300e-6
+_SECONDS_PER_PHOTO = 5e-3
 
 
 class Request(Protocol[Reply]):
@@ -33,7 +34,7 @@ class Request(Protocol[Reply]):
         """Those that `decode` must parse or that are quantized after it."""
 
     def decode(self, checked: CheckedRequest) -> dict[str, Array]:
-        """By the model's own names, in the datatypes that were sent."""
+        """By the model's own names, in the datatypes that were sent. Photos are `bytes`."""
 
     def encode(self, fields: dict[str, Any], outputs: list[Output]) -> Reply: ...
 
@@ -71,6 +72,7 @@ class Inference(Generic[Reply]):
             + (checked.quantizes + checked.dequantizes) * _SECONDS_PER_CONVERSION
             + self.cost.output_elements * _SECONDS_PER_OUTPUT
             + checked.classes * _SECONDS_PER_CLASS
+            + checked.photos * _SECONDS_PER_PHOTO
         )
 
     def run(self, queue_seconds: float) -> Reply:
@@ -80,11 +82,25 @@ class Inference(Generic[Reply]):
         started, checked = time.perf_counter(), self._checked
         check_timeout(checked.parameters, queue_seconds)
         arrays = self._request.decode(checked)
+        if checked.photos:
+            self._prepare_photos(arrays)
         for name, each in checked.inputs.items() if checked.quantizes else ():
             if arrays[name].dtype != each.spec.dtype:
                 arrays[name] = quantize(arrays[name], each.spec, checked.selection, self.model.pool)
         self.seconds["compute_input"] += time.perf_counter() - started
         return arrays
+
+    def _prepare_photos(self, arrays: dict[str, Array]) -> None:
+        checked, model = self._checked, self.model
+        for name, each in checked.inputs.items():
+            if each.photos:
+                values = each.photos.prepare(each.label, list(arrays[name]), checked.settings)
+                # By no chosen profile, so that a photo gives every profile the same input.
+                is_float = values.dtype != each.spec.dtype
+                arrays[name] = quantize(values, each.spec, None, model.pool) if is_float else values
+        shapes = [arrays[name].shape for name in model.default.inputs.specs]
+        if shapes != checked.shapes:
+            self.cost = checked.cost_of(model, shapes)
 
     def compute(self, arrays: dict[str, Array]) -> dict[str, Array]:
         started, executor = time.perf_counter(), self.executor
@@ -119,5 +135,6 @@ class Inference(Generic[Reply]):
         if wanted.dequantize:
             tensor = dequantize(tensor, self._checked.selection, model.pool)
         if wanted.classification:
-            tensor = classify(tensor, wanted.classification, model.labels, model.default.by_sample)
+            labels = model.labels_of(spec.name)
+            tensor = classify(tensor, wanted.classification, labels, model.is_batched)
         return Output(name, tensor.data, tensor.quantization, binary)

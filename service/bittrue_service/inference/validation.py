@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from bittrue import InvalidInput, LimitExceeded, TensorSpec, Unsupported
 from bittrue.runtime.executor import Cost
 from bittrue.tensor import DType, Shape
+from bittrue_service.photos import Preparation
 from bittrue_service.repository.served import ServedModel
 from bittrue_service.scheduling.admission import timed_out
 from bittrue_service.settings import Settings
@@ -26,13 +27,17 @@ _PLAIN_OUTPUT = OutputParameters()
 
 @dataclass(frozen=True)
 class CheckedInput:
-    """`array` is the place of its data among the document's arrays; `tensor` then holds none."""
+    """`array` is the place of its data among the document's arrays; `tensor` then holds none.
+
+    With `photos`, the tensor holds files, and `shape` is that of the values that they will give.
+    """
 
     spec: TensorSpec
     label: str
     tensor: InputBody
     shape: Shape
     array: int | None
+    photos: Preparation | None
 
 
 class CheckedRequest:
@@ -45,16 +50,17 @@ class CheckedRequest:
         arrays: Sequence[ArrayText],
         settings: Settings,
     ) -> None:
-        self.parameters = request.parameters
+        self.parameters, self.settings = request.parameters, settings
+        self.limits = settings.op_limits
         refuse_sequences(self.parameters)
         self.selection = model.select(self.parameters.profile, self.parameters.backend)
         self.inputs = _match_inputs(model, request, arrays)
         self.outputs = _match_outputs(model, request)
         self.shapes = [self.inputs[name].shape for name in model.default.inputs.specs]
-        self.cost = self._checked_cost(model, settings)
-        self.limits = settings.op_limits
+        self.cost = self.cost_of(model, self.shapes)
+        self.photos = sum(x.tensor.shape[0] for x in self.inputs.values() if x.photos)
         self.quantizes = sum(
-            DTYPES[x.tensor.datatype] != x.spec.dtype for x in self.inputs.values()
+            DTYPES[x.tensor.datatype] != x.spec.dtype for x in self.inputs.values() if not x.photos
         )
         self.dequantizes = sum(wanted.dequantize for _, _, wanted in self.outputs)
         self.classes = self.cost.samples * sum(x.classification for _, _, x in self.outputs)
@@ -69,21 +75,18 @@ class CheckedRequest:
         if (
             model.default.by_sample
             and samples
+            and not any(x.photos and x.photos.has_free_size for x in self.inputs.values())
             and all(x[:1] == (samples,) for x in shapes.values())
         ):
             return self.selection, frozenset((name, shape[1:]) for name, shape in shapes.items())
         return None
 
-    def _checked_cost(self, model: ServedModel, settings: Settings) -> Cost:
-        executor = model.default
-        cost = executor.cost(self.shapes)
-        for amount, limit, what in (
-            (cost.samples, model.config.max_batch_size or math.inf, "samples in its batch"),
-            (cost.output_elements, settings.max_elements, "elements in its outputs"),
-            (cost.work, settings.max_work, "operations to do"),
-        ):
-            if amount > limit:
-                raise LimitExceeded(f"the request has {amount:,} {what}; the limit is {limit:,}")
+    def cost_of(self, model: ServedModel, shapes: Sequence[Shape]) -> Cost:
+        """Also checks the limits."""
+        executor, settings = model.default, self.settings
+        cost = executor.cost(shapes)
+        samples = shapes[0][0] if model.is_batched and shapes else cost.samples
+        check_amounts(model, settings, samples, cost.output_elements, cost.work)
         # The cost does not tell the outputs apart, so each counts with its share of one sample's.
         every = (*executor.outputs.specs.values(), *executor.states.specs.values())
         scale = cost.output_elements / max(sum(math.prod(x.shape or ()) for x in every), 1)
@@ -93,6 +96,21 @@ class CheckedRequest:
         )
         check_reply_size(sizes, settings.max_reply_bytes)
         return cost
+
+
+def check_amounts(
+    model: ServedModel, settings: Settings, samples: int, elements: int, work: int
+) -> None:
+    batch = model.config.max_batch_size or math.inf
+    for amount, limit, what, flag in (
+        (samples, batch, "samples in its batch", "the model's max_batch_size"),
+        (elements, settings.max_elements, "elements in its outputs", "--max-elements"),
+        (work, settings.max_work, "operations to do", "--max-work"),
+    ):
+        if amount > limit:
+            raise LimitExceeded(
+                f"the request has {amount:,} {what}; the limit is {limit:,} ({flag})"
+            )
 
 
 def wants_binary(output: OutputParameters, request: RequestParameters) -> bool:
@@ -129,7 +147,17 @@ def _match_inputs(
             raise InvalidInput(f"{label} is given twice")
         is_quantized = spec.quantization is not None and spec.dtype.kind in "iu"
         takes = [NAMES[spec.dtype], *(["FP32"] if is_quantized else [])]
-        if tensor.datatype not in takes:
+        photos, shape = None, tuple(tensor.shape)
+        if tensor.datatype == "BYTES":
+            try:
+                photos = Preparation(model.default, spec, model.config)
+            except InvalidInput as error:
+                raise InvalidInput(
+                    f"{label} has datatype BYTES, which is for photos, but {error}. "
+                    f"The model takes {takes[0]}"
+                ) from None
+            shape = photos.shape_for(label, shape)
+        elif tensor.datatype not in takes:
             wanted = ", or ".join(takes) + (" to be quantized" if takes[1:] else "")
             raise InvalidInput(f"{label} has datatype {tensor.datatype}; the model takes {wanted}")
         if tensor.quantization and quantization_of(label, tensor) != spec.quantization:
@@ -138,7 +166,7 @@ def _match_inputs(
             )
         place = places.get(id(tensor.data))
         kept = tensor if place is None else tensor.model_copy(update={"data": None})
-        inputs[spec.name] = CheckedInput(spec, label, kept, tuple(tensor.shape), place)
+        inputs[spec.name] = CheckedInput(spec, label, kept, shape, place, photos)
     ports.require_all(inputs)
     return inputs
 

@@ -1,14 +1,24 @@
-"""Finds models: NAME.tflite, NAME/model.tflite, and Triton's NAME/VERSION/model.tflite."""
+"""Finds models: NAME.tflite, NAME/model.tflite, Triton's NAME/VERSION/model.tflite, and
+Hugging Face folders."""
 
+import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 from bittrue import InvalidInput, InvalidModel
 from bittrue.formats import SUFFIXES
+from bittrue_service.repository.hub import best_first, repository_of
+from bittrue_service.repository.sidecars import HUB_CONFIG, SIDE_FILES, TOKENIZER
+from bittrue_service.repository.triton import PBTXT, TritonConfig, read_triton_config
 
 DEMO = Path(__file__).parent.parent / "demo"
 ONLY_VERSION = "1"
+
+# Hidden names cover Kubernetes' ..data and the ._ files that macOS leaves in archives.
+_NOT_MODELS = (".", "__MACOSX", "__pycache__", "lost+found")
+_EXPORTS = "onnx"
 
 
 @dataclass(frozen=True)
@@ -20,63 +30,162 @@ class Source:
     file: Path
     folders: tuple[Path, ...]
     problem: str | None = None
+    triton: TritonConfig = field(default_factory=TritonConfig)
+    # Other names that it answers to, where no model has them.
+    aliases: tuple[str, ...] = ()
+    # Model files beside it that are not served.
+    passed_over: tuple[str, ...] = ()
+
+    @property
+    def has_file(self) -> bool:
+        return self.file not in self.folders
 
     def side_file(self, name: str) -> Path | None:
         """In any case: the file may have been named on a system that ignores it."""
         try:
-            found = (
-                x for folder in self.folders for x in _entries(folder) if x.name.lower() == name
-            )
-            return next(found, None)
+            return next(filter(None, (_find(folder, name) for folder in self.folders)), None)
         except OSError as error:
             raise InvalidModel(f"cannot look for {name}: {error.strerror}") from None
+
+    def files(self) -> set[Path]:
+        """The model file and its side files."""
+        names = (*SIDE_FILES, *self.triton.label_files.values())
+        return {self.file, *filter(None, map(self.side_file, names))}
 
 
 def find_models(root: Path, lone_name: str | None = None) -> list[Source]:
     """`root` is a repository, one model's folder, or a model file."""
     try:
-        sources = _mark_clashes(_scan(root))
+        sources = _mark_clashes(_scan(root, is_lone=lone_name is not None))
     except OSError as error:
         raise InvalidInput(f"cannot read {str(root)!r}: {error.strerror}") from None
     if lone_name is None:
         return sources
-    if len(names := {source.name for source in sources}) > 1:
+    names = {x.name for x in sources if x.has_file} or {x.name for x in sources}
+    if len(names) > 1:
         raise InvalidInput(f"--model-name needs a lone model, but {str(root)!r} has {len(names)}")
-    return [replace(source, name=lone_name) for source in sources]
+    return [replace(source, name=lone_name) for source in sources if source.name in names]
 
 
-def _scan(root: Path) -> list[Source]:
+def _scan(root: Path, is_lone: bool) -> list[Source]:
     if root.is_file():
-        folder, version, folders = root.parent, ONLY_VERSION, [root.parent]
-        if _is_version(folder):
-            folder, version = folder.parent, str(int(folder.name))
-            folders.append(folder)
-        name = folder.name if root.stem.lower() == "model" else root.stem
-        return [Source(_name(name), version, root, tuple(folders))]
+        return [_lone_file(root)]
     loose = [entry for entry in _entries(root) if _is_model(entry)]
     inner = [source for entry in _entries(root) if entry.is_dir() for source in _versions(entry)]
-    if all(x.stem.lower() == "model" for x in loose) and all(
-        _is_version(x.folders[-1]) for x in inner
-    ):
+    has_exports = {x.name for x in inner if x.has_file} == {_EXPORTS} and _hub_files(root)
+    if has_exports and all(x.stem.lower().startswith("model") for x in loose):
+        return [replace(x, aliases=(*x.aliases, _EXPORTS)) for x in _versions(root)]
+    is_named_plainly = all(x.stem.lower() == "model" for x in loose)
+    has_only_versions = all(_is_version(x.folders[-1]) for x in inner if x.has_file)
+    has_config = _find(root, PBTXT) is not None
+    if has_only_versions and (has_config or (is_lone and _hub_files(root))) and loose[1:]:
+        # Of several files, the configuration or the quantization picks one.
+        if is_lone or is_named_plainly:
+            return _versions(root)
+    elif has_only_versions and is_named_plainly:
         # The root is one model's own folder, or that of one of its versions.
-        return _scan(loose[0]) if len(loose) == 1 and not inner else list(_versions(root))
-    sources = [Source(_name(file.stem), ONLY_VERSION, file, (root,)) for file in loose] + inner
+        if len(loose) == 1 and not any(x.has_file for x in inner):
+            return [_lone_file(loose[0])]
+        if loose or has_config or any(x.has_file for x in inner):
+            return _versions(root)
+    sources = [Source(_name(file.stem), ONLY_VERSION, file, (root,)) for file in loose]
+    # An empty folder does not clash with a file of its name.
+    sources += [x for x in inner if x.has_file or all(x.name != file.stem for file in loose)]
     return sorted(sources, key=lambda source: source.name)
 
 
-def _versions(folder: Path) -> Iterator[Source]:
-    name = _name(folder.name)
+def _lone_file(file: Path) -> Source:
+    folder, version, folders = file.parent, ONLY_VERSION, [file.parent]
+    if _is_version(folder):
+        folder, version = folder.parent, str(int(folder.name))
+        folders.append(folder)
+    name = _name(folder.name if file.stem.lower() == "model" else file.stem)
+    source = Source(name, version, file, tuple(folders), aliases=(file.stem,))
+    snapshot = next(filter(repository_of, file.parents), None)
+    if top := snapshot or (folder.name == _EXPORTS and _hub_files(folder.parent) and folder.parent):
+        folders = list(file.parents[: file.parents.index(top) + 1])
+        own, *aliases = _hub_names(top)
+        source = Source(own, version, file, tuple(folders), aliases=(*aliases, name, file.stem))
     try:
-        places = [(ONLY_VERSION, folder)]
-        places += [(str(int(x.name)), x) for x in _entries(folder) if _is_version(x)]
-        for version, place in places:
-            files = [each for each in _entries(place) if _is_model(each)]
-            # A folder's only model file may keep the name that it was downloaded under.
-            named = [each for each in files if each.stem.lower() == "model"]
-            yield from (Source(name, version, each, (place, folder)) for each in named or files)
+        return replace(source, triton=read_triton_config(source.side_file(PBTXT), source.name))
+    except InvalidModel as error:
+        return replace(source, problem=str(error))
+
+
+def _versions(folder: Path) -> list[Source]:
+    """A folder with no model that can be read gives one source, with the reason."""
+    nothing = Source(_name(folder.name), ONLY_VERSION, folder, (folder,))
+    try:
+        triton = read_triton_config(_find(folder, PBTXT), nothing.name)
+        if triton.is_ensemble:
+            raise InvalidModel("it is an ensemble, which is not supported; call its models in turn")
+        found = list(_in_versions(replace(nothing, triton=triton)))
+        if not found:
+            raise InvalidModel(_why_empty(folder, triton))
+    except InvalidModel as error:
+        return [replace(nothing, problem=str(error))]
     except OSError as error:
-        problem = f"cannot read its folder: {error.strerror}"
-        yield Source(name, ONLY_VERSION, folder, (folder,), problem)
+        if Path(error.filename or folder) != folder:
+            return [replace(nothing, problem=f"cannot read its folder: {error.strerror}")]
+        _warn_once(f"the folder {nothing.name!r} is skipped: {error.strerror}")
+        return []
+    served = triton.versions_among(int(each.version) for each in found)
+    missing = set(served) - {int(each.version) for each in found}
+    problem = f"the version_policy of its {PBTXT} names this version, which has no model file"
+    sources = [each for each in found if int(each.version) in served]
+    sources += [replace(nothing, version=str(x), problem=problem) for x in sorted(missing)]
+    return sources or [replace(nothing, problem=f"its {PBTXT}'s version_policy names no version")]
+
+
+def _in_versions(model: Source) -> Iterator[Source]:
+    folder, wanted = model.file, model.triton.model_file
+    places = [(str(int(x.name)), x) for x in _entries(folder) if _is_version(x)]
+    if not places and not wanted and (exports := _hub_files(folder)):
+        best, *others = best_first(exports)
+        name, *aliases = _hub_names(folder)
+        file, known_as = folder / best, (*aliases, Path(best).stem)
+        model = replace(model, name=name, aliases=known_as, passed_over=tuple(others))
+        yield replace(model, file=file, folders=(file.parent, folder))
+        return
+    for version, place in [(ONLY_VERSION, folder), *places]:
+        for file in _model_files(place, wanted):
+            yield replace(model, version=version, file=file, folders=(place, folder))
+
+
+def _model_files(place: Path, wanted: str) -> list[Path]:
+    entries = _entries(place)
+    if wanted:
+        files = [each for each in entries if each.name == wanted]
+    else:
+        files = [x for x in entries if _is_model(x) or x.name == "model.onnx"]
+        # A folder's only model file may keep the name that it was downloaded under.
+        files = [each for each in files if each.stem.lower() == "model"] or files
+    # Triton keeps an ONNX model with external data as a folder, with model.onnx inside.
+    return [each / "model.onnx" if each.is_dir() else each for each in files]
+
+
+def _why_empty(folder: Path, triton: TritonConfig) -> str:
+    if triton.model_file:
+        return f"no version of it has {triton.model_file!r:.200}, its default_model_filename"
+    places = [x for x in _entries(folder) if _is_version(x)] or [folder]
+    held = ", ".join(_name(each.name) for place in places for each in _entries(place)[:5])
+    return f"it holds no {' or '.join(SUFFIXES)} file" + (f", only {held:.300}" if held else "")
+
+
+def _hub_files(folder: Path) -> list[str]:
+    """The model files of a Hugging Face folder, relative to it. Any other folder has none."""
+    if not (_find(folder, HUB_CONFIG) or _find(folder, TOKENIZER) or repository_of(folder)):
+        return []
+    places = [x for x in (folder, folder / _EXPORTS) if x.is_dir()]
+    files = (each for place in places for each in _entries(place) if _is_model(each))
+    return [each.relative_to(folder).as_posix() for each in files]
+
+
+def _hub_names(folder: Path) -> list[str]:
+    """The name to serve under, and then its aliases."""
+    if repository := repository_of(folder):
+        return [repository.rpartition("/")[2], repository, folder.name]
+    return [_name(folder.name)]
 
 
 def _mark_clashes(sources: list[Source]) -> list[Source]:
@@ -89,9 +198,17 @@ def _mark_clashes(sources: list[Source]) -> list[Source]:
     return list(merged.values())
 
 
+def _find(folder: Path, name: str) -> Path | None:
+    """The name is only compared with what folders list, so it cannot lead out of them."""
+    first, _, rest = name.lower().partition("/")
+    found = next((x for x in _entries(folder) if x.name.lower() == first), None)
+    if found and rest:
+        return _find(found, rest) if found.is_dir() else None
+    return found
+
+
 def _entries(folder: Path) -> list[Path]:
-    # Hidden names cover Kubernetes' ..data and the ._ files that macOS leaves in archives.
-    return sorted(each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX")))
+    return sorted(each for each in folder.iterdir() if not each.name.startswith(_NOT_MODELS))
 
 
 def _is_model(path: Path) -> bool:
@@ -105,3 +222,9 @@ def _is_version(path: Path) -> bool:
 def _name(text: str) -> str:
     """A file's name may hold bytes that are not text."""
     return text.encode(errors="replace").decode()
+
+
+@lru_cache(maxsize=256)
+def _warn_once(message: str) -> None:
+    """The repository is scanned again for every index and every poll."""
+    logging.getLogger("bittrue").warning("%s", message)

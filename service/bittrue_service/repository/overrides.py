@@ -1,6 +1,5 @@
 """What a load request may send in place of the repository's files. It is kept in memory only."""
 
-import base64
 import difflib
 import json
 import re
@@ -12,8 +11,10 @@ from bittrue import InvalidInput
 from bittrue.api.selection import BACKENDS
 from bittrue.formats import SUFFIXES
 from bittrue_service.repository.sidecars import LABELS, ModelConfig, parse_labels
+from bittrue_service.wire.decode import decode_base64
 from bittrue_service.wire.request_schemas import validate
 
+_DELAY = "max_queue_delay_microseconds"
 _MODEL_FILE = re.compile(
     rf"file:(\d{{1,9}})/[^/]+(?:{'|'.join(map(re.escape, SUFFIXES))})", re.ASCII
 )
@@ -46,11 +47,11 @@ def parse_overrides(parameters: Mapping[str, Any]) -> Overrides:
 
 
 def _decode(key: str, value: Any) -> bytes:
+    """gRPC carries bytes, and JSON base64."""
+    if isinstance(value, bytes):
+        return value
     try:
-        text = "".join(value.split()) if "\n" in value else value
-        # In slices, between which other threads get a turn.
-        slices = (text[start : start + 2**20] for start in range(0, len(text), 2**20))
-        return b"".join(base64.b64decode(each, validate=True) for each in slices)
+        return decode_base64(value)
     except (ValueError, TypeError, AttributeError):
         raise InvalidInput(f"the parameter {key!r:.80} is not base64 text") from None
 
@@ -63,10 +64,13 @@ def _config(text: Any) -> dict[str, Any]:
         # In Triton's form, that key names a whole engine.
         if chosen.get("backend") not in BACKENDS:
             chosen.pop("backend", None)
+        if delay := given.get("dynamic_batching", {}).get(_DELAY):
+            # Protobuf's JSON spells a uint64 as a string.
+            chosen.setdefault(_DELAY, int(delay))
         for key, value in given.get("parameters", {}).items():
             if key in ("profile", "backend"):
                 chosen[key] = value["string_value"]
-    except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
+    except (ValueError, TypeError, AttributeError, KeyError, RecursionError, OverflowError):
         raise InvalidInput(
             f"the parameter 'config' is {text!r:.80}; it must be a model configuration as JSON text"
         ) from None

@@ -1,21 +1,23 @@
 """One version of a model, loaded and warm."""
 
 import threading
-from collections.abc import Hashable
+import time
+from collections.abc import Hashable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from bittrue import InvalidInput, InvalidModel
+from bittrue import Error, InvalidInput, InvalidModel
 from bittrue.api.selection import select
 from bittrue.formats import read_model
 from bittrue.runtime.executor import Executor
 from bittrue.runtime.lru_cache import LruCache
 from bittrue.runtime.planning.step import Selection
 from bittrue.runtime.thread_pool import WorkerPool
+from bittrue_service.embeddings.encoder import TextEncoder
 from bittrue_service.errors import Unavailable
 from bittrue_service.observability.statistics import Statistics
-from bittrue_service.repository.sidecars import ModelConfig
+from bittrue_service.repository.sidecars import TOKENIZER, ModelConfig
 
 # Beside the configured one, this many choices of profile and backend stay compiled.
 _MAX_VARIANTS = 4
@@ -45,7 +47,13 @@ class ServedModel:
         folder: Path | None = None,
     ) -> None:
         self.name, self.version, self.config, self.labels = name, version, config, labels
-        self.pool = pool
+        self.pool, self.loaded_at = pool, int(time.time())
+        # For these outputs, they take the place of `labels`.
+        self.output_labels: Mapping[str, tuple[str, ...]] = {}
+        # Or why it gives no embeddings.
+        self.text: TextEncoder | Error = InvalidInput(
+            f"model {name!r} takes no text: there is no {TOKENIZER} beside it"
+        )
         self.statistics = Statistics()
         # Each transport's checked requests, under keys of its own.
         self.checked_requests: LruCache[Hashable, Any] = LruCache(_MAX_CHECKED_REQUESTS)
@@ -57,9 +65,24 @@ class ServedModel:
             raise InvalidModel(f"its configuration: {error}") from None
         self.default = Executor(self._graph, selection, pool)
         self.default.warm_up()
+        # Whether clients are told that the first axis is the batch.
+        self.is_batched = self.default.by_sample
         self._variants: LruCache[Selection, Executor] = LruCache(_MAX_VARIANTS)
         self._compilations: dict[tuple[Selection, bool], Future[None]] = {}
         self._lock = threading.Lock()
+
+    def state_batching(self, is_batched: bool) -> None:
+        """Follows a Triton configuration, where the model's shapes allow it."""
+        specs = (*self.default.inputs.specs.values(), *self.default.outputs.specs.values())
+        self.is_batched = is_batched and all((x.shape_signature or ())[:1] == (-1,) for x in specs)
+
+    def labels_of(self, output: str) -> tuple[str, ...]:
+        return self.output_labels.get(output, self.labels)
+
+    def require_text(self) -> TextEncoder:
+        if isinstance(self.text, Error):
+            raise type(self.text)(str(self.text))
+        return self.text
 
     def select(self, profile: str | None, backend: str | None) -> Selection:
         """What a request asks for, with the model's own choice for what it leaves out."""

@@ -1,31 +1,57 @@
-"""The files beside a model: config.toml and labels.txt."""
+"""The files beside a model: its configuration and its labels."""
 
+import json
 import math
 import re
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, TypeVar
 
 from charset_normalizer import from_bytes
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, StrictBool
 
 from bittrue import InvalidInput, InvalidModel
 from bittrue.ops.attributes import only_numbers
 from bittrue_service.wire.request_schemas import Strict, validate
 
+Document = TypeVar("Document")
+
 CONFIG, LABELS = "config.toml", "labels.txt"
+# Those of transformers and sentence-transformers.
+HUB_CONFIG, TOKENIZER, TOKENIZER_CONFIG = "config.json", "tokenizer.json", "tokenizer_config.json"
+MODULES, POOLING = "modules.json", "1_Pooling/config.json"
+SENTENCE_CONFIG = "sentence_bert_config.json"
+SIDE_FILES = (
+    *(CONFIG, LABELS, "config.pbtxt"),
+    *(HUB_CONFIG, TOKENIZER, TOKENIZER_CONFIG, MODULES, POOLING, SENTENCE_CONFIG),
+)
+
+_Count = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(only_numbers)]
 
 
 class ModelConfig(Strict):
     profile: str | None = None
     backend: str = "auto"
     # Zero sets no limit of the model's own.
-    max_batch_size: Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(only_numbers)] = 0
+    max_batch_size: _Count = 0
+    max_queue_delay_microseconds: _Count = 0
+    # For photos, as the command line's flags of these names.
+    pixels: str = "auto"
+    crop: StrictBool = False
+    bgr: StrictBool = False
+    # For text. Zero tokens leaves the length to the model's other files.
+    pooling: Literal["mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens"] = (
+        "mean"
+    )
+    normalize: StrictBool = True
+    max_tokens: _Count = 0
+    truncate: StrictBool = False
 
 
 def read_config(path: Path | None) -> ModelConfig:
     try:
-        return validate(ModelConfig, tomllib.loads(_text(_read(path))))
+        return validate(ModelConfig, tomllib.loads(read_text(path)))
     except (tomllib.TOMLDecodeError, InvalidInput) as error:
         raise InvalidModel(f"{CONFIG}: {error}") from None
 
@@ -38,6 +64,39 @@ def parse_labels(content: bytes) -> tuple[str, ...]:
     """Line n names class n, so a blank line keeps its place."""
     text = _text(content)
     return tuple(line.strip() for line in text.rstrip().split("\n")) if text else ()
+
+
+def fitted_labels(labels: Sequence[str], classes: int) -> Sequence[str]:
+    """Many ImageNet lists begin with a class that many models lack."""
+    is_longer = len(labels) == classes + 1
+    is_spare = is_longer and labels[0].lower().strip("_") in ("background", "dummy")
+    return labels[1:] if is_spare else labels
+
+
+def read_hub_labels(path: Path | None) -> tuple[str, ...]:
+    """`id2label` of transformers' configuration, if that is what the file is."""
+    try:
+        names = read_json(path, dict)["id2label"]
+        return parse_labels("\n".join(names[str(n)] for n in range(len(names))).encode())
+    except (InvalidModel, LookupError, TypeError, UnicodeError):
+        return ()
+
+
+def read_json(path: Path | None, kind: type[Document]) -> Document:
+    """A missing file is an empty document."""
+    if path is None:
+        return kind()
+    try:
+        document = json.loads(_read(path))
+    except (ValueError, RecursionError) as error:
+        raise InvalidModel(f"{path.name} is not valid JSON: {error!s:.200}") from None
+    if not isinstance(document, kind):
+        raise InvalidModel(f"{path.name} must hold {'a list' if kind is list else 'an object'}")
+    return document
+
+
+def read_text(path: Path | None) -> str:
+    return _text(_read(path))
 
 
 def _text(content: bytes) -> str:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from bittrue import Error, InvalidInput, InvalidModel
@@ -15,15 +16,10 @@ from bittrue.runtime.thread_pool import WorkerPool
 from bittrue_service.allocator import return_freed_memory
 from bittrue_service.errors import NotFound, Unavailable
 from bittrue_service.repository.layout import DEMO, Source, find_models
+from bittrue_service.repository.loading import from_disk, from_upload
 from bittrue_service.repository.overrides import Overrides
 from bittrue_service.repository.served import ServedModel
-from bittrue_service.repository.sidecars import (
-    CONFIG,
-    LABELS,
-    ModelConfig,
-    read_config,
-    read_labels,
-)
+from bittrue_service.repository.triton import PBTXT
 
 _log = logging.getLogger("bittrue")
 _NAMES_IN_A_MESSAGE = 30
@@ -60,18 +56,22 @@ class Repository:
 
     def __init__(self, root: Path | None, lone_name: str | None, pool: WorkerPool) -> None:
         # Links are not resolved: the name that the user typed is the one to serve under.
-        self._root = Path(os.path.normpath((root or DEMO).expanduser().absolute()))
+        self.root = Path(os.path.normpath((root or DEMO).expanduser().absolute()))
         self._lone_name, self._pool = lone_name, pool
-        self._sources = find_models(self._root, lone_name)
+        self._sources = self.scan()
         # What the folder held at start-up was the operator's own choice, wherever it leads.
         self._trusted_links = self._links_outward(self._sources)
         self._models: dict[str, dict[str, Entry]] = {}
-        for source in self._sources:
+        # Folders without a model are listed from start-up on; the command line never needs them.
+        for source in (each for each in self._sources if each.has_file):
             entry = Entry(source.name, source.version, reason="loading")
             self._models.setdefault(source.name, {})[source.version] = entry
         self._changing = threading.Lock()
         self._stopping = False
         self.started = False
+
+    def scan(self) -> list[Source]:
+        return find_models(self.root, self._lone_name)
 
     def index(self) -> list[Entry]:
         entries = (entry for versions in self._models.values() for entry in versions.values())
@@ -81,8 +81,9 @@ class Repository:
         """Also lists what has appeared in the folder, and waits for a load."""
         entries = {(entry.name, entry.version): entry for entry in self.index()}
         with suppress(InvalidInput):
-            for source in find_models(self._root, self._lone_name):
-                new = Entry(source.name, source.version, refusal=NotFound, reason="not loaded")
+            for source in (each for each in self.scan() if each.has_file or self.started):
+                reason = source.problem or "not loaded"
+                new = Entry(source.name, source.version, refusal=NotFound, reason=reason)
                 entries.setdefault((source.name, source.version), new)
         return sorted(entries.values(), key=_order)
 
@@ -108,14 +109,14 @@ class Repository:
 
     def load_all(self) -> None:
         """Start-up. A model that fails is reported, and the others still serve."""
-        if not self._sources:
-            _log.warning("%s holds no model (%s)", self._root, ", ".join(SUFFIXES))
+        if not any(source.has_file for source in self._sources):
+            _log.warning("%s holds no model (%s)", self.root, ", ".join(SUFFIXES))
         with self._changing:
-            for name in list(self._models):
+            for name in dict.fromkeys(source.name for source in self._sources):
                 if self._stopping:
                     return
                 sources = [source for source in self._sources if source.name == name]
-                self._publish(name, [self._from_disk(source, Overrides()) for source in sources])
+                self._publish(name, self._from_disk(sources, Overrides()))
         return_freed_memory()
         self.started = True
 
@@ -133,10 +134,11 @@ class Repository:
         with self._changing:
             if overrides.files:
                 entries = [
-                    self._from_upload(name, version, overrides) for version in overrides.files
+                    _attempt(name, x, partial(from_upload, name, x, overrides, self._pool))
+                    for x in overrides.files
                 ]
             else:
-                entries = [self._from_disk(source, overrides) for source in self._rescan(name)]
+                entries = self._from_disk(self._rescan(name), overrides)
             before = self._models.get(name, {})
             known_bad = {x.version for x in before.values() if x.served is None}
             failed = [entry for entry in entries if entry.served is None]
@@ -160,21 +162,28 @@ class Repository:
             self._publish(name, entries if on_disk else [])
         return_freed_memory()
 
+    def remove(self, name: str) -> None:
+        """For a model whose files have gone."""
+        with self._changing:
+            self._sources = [source for source in self._sources if source.name != name]
+            self._publish(name, [])
+        _log.info("model removed", extra={"fields": {"model": name}})
+        return_freed_memory()
+
     def _publish(self, name: str, entries: list[Entry]) -> None:
         # Readers take no lock, so the table is replaced, never changed.
         models = {**self._models, name: {entry.version: entry for entry in entries}}
         self._models = {name: versions for name, versions in models.items() if versions}
 
     def _own_name(self, name: str) -> str:
-        """A lone model.tflite is named after its folder, but answers to its file's name too."""
-        if name in self._models or len(self._models) != 1:
+        if name in self._models:
             return name
-        lone = (x for x in self._sources if self._root in (x.file, x.file.parent))
-        return next((x.name for x in lone if x.file.stem == name), name)
+        meant = {source.name for source in self._sources if name in source.aliases}
+        return meant.pop() if len(meant) == 1 else name
 
     def _rescan(self, name: str) -> list[Source]:
         """The name is only compared with what the folder lists; it never becomes a path."""
-        self._sources = find_models(self._root, self._lone_name)
+        self._sources = self.scan()
         sources = [source for source in self._sources if source.name == name]
         if not sources:
             raise NotFound(f"the repository holds no model {name!r:.200}")
@@ -183,35 +192,20 @@ class Repository:
         return sources
 
     def _links_outward(self, sources: list[Source]) -> set[Path]:
-        root, paths = self._root.resolve(), set[Path | None]()
+        root, paths = self.root.resolve(), set[Path]()
         for source in sources:
             with suppress(InvalidModel):
-                paths |= {source.file, source.side_file(CONFIG), source.side_file(LABELS)}
-        return {x for x in paths if x and not Path(os.path.realpath(x)).is_relative_to(root)}
+                paths |= source.files()
+        return {x for x in paths if not Path(os.path.realpath(x)).is_relative_to(root)}
 
-    def _from_disk(self, source: Source, overrides: Overrides) -> Entry:
-        def load() -> ServedModel:
-            if source.problem:
-                raise InvalidModel(source.problem)
-            try:
-                content = source.file.read_bytes()
-            except OSError as error:
-                raise InvalidModel(f"cannot read {source.file.name!r}: {error.strerror}") from None
-            config = read_config(source.side_file(CONFIG)).model_copy(update=overrides.config)
-            labels = overrides.labels or read_labels(source.side_file(LABELS))
-            return ServedModel(
-                source.name, source.version, content, config, labels, self._pool, source.file.parent
-            )
-
-        return _attempt(source.name, source.version, load)
-
-    def _from_upload(self, name: str, version: str, overrides: Overrides) -> Entry:
-        content, config = overrides.files[version], ModelConfig(**overrides.config)
-        return _attempt(
-            name,
-            version,
-            lambda: ServedModel(name, version, content, config, overrides.labels, self._pool),
-        )
+    def _from_disk(self, sources: list[Source], overrides: Overrides) -> list[Entry]:
+        if ignored := next((x.triton.ignored for x in sources if x.triton.ignored), None):
+            fields = {"fields": {"model": sources[0].name}}
+            _log.warning("these have no effect in %s: %s", PBTXT, ", ".join(ignored), extra=fields)
+        return [
+            _attempt(x.name, x.version, partial(from_disk, x, overrides, self._pool))
+            for x in sources
+        ]
 
 
 def _order(entry: Entry) -> tuple[str, int]:
@@ -228,11 +222,6 @@ def _attempt(name: str, version: str, load: Callable[[], ServedModel]) -> Entry:
     except Exception as error:
         _log.exception("model failed to load", extra={"fields": fields})
         return Entry(name, version, refusal=InvalidModel, reason=f"internal error: {error!r}")
-    classes = {(spec.shape or (1,))[-1] for spec in served.default.outputs.specs.values()}
-    if served.labels and len(served.labels) not in classes:
-        _log.warning(
-            "%d labels fit no output's last axis", len(served.labels), extra={"fields": fields}
-        )
     seconds = round(time.perf_counter() - started, 3)
     _log.info("model loaded", extra={"fields": {**fields, "seconds": seconds}})
     return Entry(name, version, served)

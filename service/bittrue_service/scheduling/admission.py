@@ -54,9 +54,9 @@ class Ticket:
     """One request's claim on memory and workers. It is used as a context manager."""
 
     def __init__(self, scheduler: Scheduler, departure: Departure) -> None:
-        self._scheduler, self._settings, self._departure = scheduler, scheduler.settings, departure
+        self._scheduler, self.settings, self._departure = scheduler, scheduler.settings, departure
         self.arrived = time.perf_counter()
-        self.idle_timeout = self._settings.idle_timeout
+        self.idle_timeout = self.settings.idle_timeout
         self._waited = 0.0
         self._job: Job | None = None
         self._bytes = 0
@@ -71,7 +71,7 @@ class Ticket:
 
     @property
     def seconds_left(self) -> float:
-        return self._settings.deadline - (time.perf_counter() - self.arrived)
+        return self.settings.deadline - (time.perf_counter() - self.arrived)
 
     @property
     def queue_seconds(self) -> float:
@@ -80,9 +80,12 @@ class Ticket:
         return self._waited + (job.batch.began - job.queued if job and job.batch else 0)
 
     def check_room(self, size: int) -> None:
-        limit = self._settings.max_bytes_in_flight
+        limit = self.settings.max_bytes_in_flight
         if self._bytes + size > limit:
-            raise LimitExceeded(f"the body needs more than all {limit:,} bytes allowed in flight")
+            raise LimitExceeded(
+                f"the body needs more than all {limit:,} bytes allowed in flight "
+                "(--max-bytes-in-flight)"
+            )
         # Small requests have some room of their own, so that large ones cannot shut them out.
         spare = limit // 8 if self._bytes + size <= _SMALL_REQUEST_BYTES else 0
         if self._scheduler.held.total() + size > limit + spare:
@@ -101,7 +104,7 @@ class Ticket:
         self._scheduler.held.add(size)
 
     def too_late(self, doing: str) -> Unavailable:
-        return Unavailable(f"the deadline of {self._settings.deadline:g} s passed {doing}")
+        return Unavailable(f"the deadline of {self.settings.deadline:g} s passed {doing}")
 
     def hold_reply(self, size: int) -> bool:
         """Whether it is large enough to count. If so, its sender leaves the ticket once more."""
@@ -125,6 +128,7 @@ class Ticket:
         kind: Hashable,
         share: float,
         patience: float,
+        delay: float = 0,
     ) -> Result:
         """Like `run`, but `work` may get other requests' items too, as `Job` describes."""
         self.check_queue()
@@ -134,7 +138,7 @@ class Ticket:
             self._release()
             wait.end(_DONE)
 
-        job = self._job = Job(item, work, finished, kind, share)
+        job = self._job = Job(item, work, finished, kind, share, delay)
         dispatcher.add(job)
         self._holders += 1
         wait.until(self.seconds_left)

@@ -1,7 +1,7 @@
 """The queue between the event loop and the workers, which batches the jobs that wait.
 
-There is no batching delay: a worker takes the oldest job, and with it only those of its kind that
-are already queued.
+A worker takes the oldest job, and with it those of its kind that are already queued. A job with a
+delay is first held back that long, or until enough of its kind have come to fill a batch.
 """
 
 import asyncio
@@ -18,6 +18,8 @@ from bittrue.runtime.thread_pool import WorkerPool
 
 # How far down the queue a worker looks for jobs to batch.
 _MAX_CONSIDERED = 256
+# Shares such as 1/3 do not add up exactly.
+_ROUNDING = 1e-12
 
 
 @dataclass(eq=False, slots=True)
@@ -33,6 +35,7 @@ class Job:
     finished: Callable[[], None]
     kind: Hashable = None
     share: float = 1
+    delay: float = 0
     # These are the dispatcher's to set.
     queued: float = field(default_factory=time.perf_counter)
     batch: "_Batch | None" = None
@@ -55,26 +58,33 @@ class Dispatcher:
         self._lock = threading.Lock()
         # In the order of arrival.
         self._queue: dict[Job, None] = {}
+        # By kind, the jobs that are held back and the timer that releases them. Only on the loop.
+        self._held: dict[Hashable, tuple[list[Job], asyncio.TimerHandle]] = {}
         # Workers that have been asked to take a batch, and those that are running one.
         self._called = self._running = 0
 
     @property
     def backlog(self) -> int:
         """The jobs that wait for a busy worker. Below 0, that many workers are idle."""
+        held = sum(len(jobs) for jobs, _ in self._held.values()) if self._held else 0
         with self._lock:
-            return len(self._queue) + self._running - self._pool.threads
+            return held + len(self._queue) + self._running - self._pool.threads
 
     def add(self, job: Job) -> None:
-        with self._lock:
-            self._queue[job] = None
-            self._call_a_worker(asyncio.get_running_loop())
+        if job.delay and job.kind is not None:
+            self._hold(job)
+        else:
+            self._enqueue([job])
 
     def withdraw(self, job: Job) -> bool:
         """Finishes a job that no worker has taken. Returns whether it was one."""
-        with self._lock:
-            if job not in self._queue:
-                return False
-            del self._queue[job]
+        if job.kind in self._held and job in (held := self._held[job.kind][0]):
+            held.remove(job)
+        else:
+            with self._lock:
+                if job not in self._queue:
+                    return False
+                del self._queue[job]
         _finish([job])
         return True
 
@@ -85,6 +95,28 @@ class Dispatcher:
             job.batch.wanted -= 1
             if not job.batch.wanted:
                 job.batch.stop.set()
+
+    def _enqueue(self, jobs: list[Job]) -> None:
+        with self._lock:
+            for job in jobs:
+                self._queue[job] = None
+            self._call_a_worker(asyncio.get_running_loop())
+
+    def _hold(self, job: Job) -> None:
+        kind = job.kind
+        if kind in self._held and _filled([*self._held[kind][0], job]) > 1 + _ROUNDING:
+            self._release(kind)
+        if kind not in self._held:
+            timer = asyncio.get_running_loop().call_later(job.delay, self._release, kind)
+            self._held[kind] = [], timer
+        (held := self._held[kind][0]).append(job)
+        if _filled(held) >= 1 - _ROUNDING:
+            self._release(kind)
+
+    def _release(self, kind: Hashable) -> None:
+        jobs, timer = self._held.pop(kind)
+        timer.cancel()
+        self._enqueue(jobs)
 
     def _call_a_worker(self, loop: asyncio.AbstractEventLoop) -> None:
         # One call for each batch, so that chunks of a long run get their turns in the pool too.
@@ -118,13 +150,16 @@ class Dispatcher:
             # Workers that are on their way get their part of the queue.
             most = math.ceil(len(self._queue) / (self._called + 1))
             for job in itertools.islice(self._queue, 1, _MAX_CONSIDERED):
-                # Shares such as 1/3 do not add up exactly.
-                if len(jobs) < most and job.kind == first.kind and job.share <= room + 1e-12:
+                if len(jobs) < most and job.kind == first.kind and job.share <= room + _ROUNDING:
                     jobs.append(job)
                     room -= job.share
         for job in jobs:
             del self._queue[job]
         return jobs
+
+
+def _filled(jobs: list[Job]) -> float:
+    return sum(job.share for job in jobs)
 
 
 def _run(jobs: list[Job]) -> None:

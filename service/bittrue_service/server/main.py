@@ -20,7 +20,9 @@ from bittrue_service.http.app import create_app
 from bittrue_service.http.connection import Connection
 from bittrue_service.observability.logs import configure_logging
 from bittrue_service.processes.shared_state import SharedState
+from bittrue_service.repository import hub
 from bittrue_service.server.supervisor import Ends, supervise
+from bittrue_service.server.transports import Transports, address_of, require_grpc
 from bittrue_service.server.worker import ChildServer
 from bittrue_service.service import Service
 from bittrue_service.settings import Settings
@@ -35,6 +37,10 @@ def serve(settings: Settings) -> None:
     if settings.processes > 1 and not hasattr(os, "fork"):
         raise bittrue.Unsupported("--processes needs a system with fork; run replicas instead")
     configure_logging(settings.log_level)
+    if settings.grpc_port is not None:
+        require_grpc()
+    if settings.models and hub.is_hub_source(settings.models):
+        settings = settings.model_copy(update={"models": hub.download(settings.models)})
     reuse_freed_memory()
     service = Service(settings, SharedState(settings.processes))
     listener = _listen(settings.host, settings.port)
@@ -42,26 +48,30 @@ def serve(settings: Settings) -> None:
         # Connections inherit it: the kernel drops a client that leaves its reply unread.
         patience = min(int(settings.idle_timeout * 1000), 2**31 - 1)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, patience)
-    host, port = listener.getsockname()[:2]
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    url = f"http://{address_of(listener)}"
+    reserved = None if settings.grpc_port is None else _reserve(settings.host, settings.grpc_port)
+    grpc_address = address_of(reserved) if reserved else None
     fields = {"url": url, "threads": service.total_threads, "processes": settings.processes}
+    fields |= {"grpc": grpc_address} if grpc_address else {}
     logging.getLogger("bittrue").info("listening on %s", url, extra={"fields": fields})
     sys.setswitchinterval(_SWITCH_SECONDS)
     # numpy's matrix products would start threads of their own, and spin against the workers.
     threadpool_limits(1, "blas")
     if settings.processes == 1:
-        _DrainingServer(_configure(service), service).run([listener])
+        _DrainingServer(_configure(service), service, grpc_address).run([listener])
         return
     # That service has only checked the settings, so that a mistake is reported once.
     service.pool.close()
-    serve_as_child = partial(_serve_as_child, settings, os.getpid())
+    serve_as_child = partial(_serve_as_child, settings, grpc_address, os.getpid())
     if not supervise(listener, service.place, settings.drain_delay, serve_as_child):
         raise SystemExit(1)
 
 
-def _serve_as_child(settings: Settings, parent: int, place: SharedState, ends: Ends) -> None:
+def _serve_as_child(
+    settings: Settings, grpc_address: str | None, parent: int, place: SharedState, ends: Ends
+) -> None:
     service = Service(settings, place)
-    ChildServer(_configure(service), service, ends, parent).run()
+    ChildServer(_configure(service), service, grpc_address, ends, parent).run()
 
 
 def _configure(service: Service) -> uvicorn.Config:
@@ -92,14 +102,29 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-class _DrainingServer(uvicorn.Server):
+def _reserve(host: str, port: int) -> socket.socket:
+    """grpcio takes no connections from outside, so each process listens on this port itself.
+
+    It is bound before it is marked as shared, so a port that another server has is an error.
+    """
+    try:
+        reserved = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind((host, port))
+        if hasattr(socket, "SO_REUSEPORT"):
+            reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    except OSError as error:
+        raise bittrue.InvalidInput(
+            f"cannot listen on {host} port {port}: {error}. Choose another with --grpc-port"
+        ) from None
+    return reserved
+
+
+class _DrainingServer(Transports):
     """Readiness goes off at once. Connections are taken until the drain delay has passed, and
     then every accepted request is finished. A signal that ends in that is a clean exit."""
 
-    def __init__(self, config: uvicorn.Config, service: Service) -> None:
-        super().__init__(config)
-        self._service = service
-        self._closes_at: float | None = None
+    _closes_at: float | None = None
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self._service.place.draining and sig == signal.SIGINT:

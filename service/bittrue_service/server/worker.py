@@ -13,15 +13,23 @@ import uvicorn
 
 from bittrue_service.processes.link import Link
 from bittrue_service.server.supervisor import SIGNALS, Ends
+from bittrue_service.server.transports import Transports
 from bittrue_service.service import Service
 
 
-class ChildServer(uvicorn.Server):
+class ChildServer(Transports):
     """It finishes its requests and exits once the supervisor sends no more, or has died."""
 
-    def __init__(self, config: uvicorn.Config, service: Service, ends: Ends, parent: int) -> None:
-        super().__init__(config)
-        self._service, self._ends, self._parent = service, ends, parent
+    def __init__(
+        self,
+        config: uvicorn.Config,
+        service: Service,
+        grpc_address: str | None,
+        ends: Ends,
+        parent: int,
+    ) -> None:
+        super().__init__(config, service, grpc_address)
+        self._ends, self._parent = ends, parent
         self._adopting: set[asyncio.Task[None]] = set()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:

@@ -56,7 +56,8 @@ def check_reply_size(tensors: Iterable[tuple[int, DType, bool]], limit: int) -> 
     )
     if size > limit:
         raise LimitExceeded(
-            f"the reply could take {size:,} bytes; the limit is {limit:,}. Binary is smallest"
+            f"the reply could take {size:,} bytes; the limit is {limit:,} (--max-reply-bytes). "
+            "Binary is smallest"
         )
 
 
@@ -76,7 +77,7 @@ def encode_tensors(
         entry = describe(output.name, output.values, output.quantization)
         text += [b"," * bool(position), orjson.dumps(entry)[:-1]]
         if output.binary:
-            pieces = list(map(_binary, _slices(output.values)))
+            pieces = list(map(to_binary, _slices(output.values)))
             text.append(b',"parameters":{"binary_data_size":%d}}' % sum(map(len, pieces)))
             blobs += pieces
             is_binary = True
@@ -145,7 +146,7 @@ def _json_list(values: Array) -> bytes:
     return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-def _binary(values: Array) -> bytes:
+def to_binary(values: Array) -> bytes:
     if values.dtype.kind != "O":
         return values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
     texts = (text.encode() for text in values.flat)

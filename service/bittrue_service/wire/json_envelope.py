@@ -32,6 +32,7 @@ _NOT_TEXT = (
     f"the body is not JSON text. Binary tensors need the header {HEADER_LENGTH}, "
     "and a compressed body needs Content-Encoding"
 )
+_FIXED = ", a limit that no flag raises"
 _PLACEHOLDER = secrets.token_hex(16)
 
 
@@ -98,11 +99,13 @@ def parse_document(text: bytes, max_depth: int, max_envelope: int = MAX_ENVELOPE
 
 def _parse(envelope: bytes, arrays: list[ArrayText], max_depth: int) -> Any:
     if envelope.count(b",") > _MAX_VALUES:
-        raise LimitExceeded(f"the JSON has over {_MAX_VALUES:,} values beside its tensors' data")
+        raise LimitExceeded(
+            f"the JSON has over {_MAX_VALUES:,} values beside its tensors' data{_FIXED}"
+        )
 
     def restore(fields: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(fields) > _MAX_FIELDS:
-            raise LimitExceeded(f"an object in the JSON has over {_MAX_FIELDS} fields")
+            raise LimitExceeded(f"an object in the JSON has over {_MAX_FIELDS} fields{_FIXED}")
         members = dict(fields)
         if len(members) < len(fields):
             keys = sorted(key for key, _ in fields)
@@ -142,12 +145,14 @@ def _cut_out_arrays(text: bytes, max_envelope: int) -> tuple[bytes, list[ArrayTe
             raise InvalidInput(
                 f"the data at byte {key.end()} is truncated, or holds what is not a number"
             )
-        raise LimitExceeded(f"the JSON has over {max_envelope:,} bytes beside its tensors' data")
+        raise LimitExceeded(
+            f"the JSON has over {max_envelope:,} bytes beside its tensors' data{_FIXED}"
+        )
     return b"".join([*pieces, text[copied:]]), arrays
 
 
 def _array_at(text: bytes, start: int) -> ArrayText | None:
-    """An array of numbers ends before the next key, or the end of its object."""
+    """An array of numbers or of base64 ends before the next key, or the end of its object."""
     brace = text.find(b"}", start)
     if brace < 0:
         return None
@@ -155,7 +160,8 @@ def _array_at(text: bytes, start: int) -> ArrayText | None:
     array = ArrayText(text, start, text.rfind(b"]", start, brace if colon < 0 else colon) + 1)
     if array.stop == 0 or array.has(b"{"):
         return None
-    if array.has(b'"') and array.count(b'"') != 2 * sum(map(array.count, NON_FINITE)):
+    # Otherwise its last bracket might be inside a string.
+    if array.has(b'"') and (array.count(b'"') % 2 or array.has(b'\\"')):
         return None
     return array
 
@@ -183,4 +189,4 @@ def _check_depth(document: Any, max_depth: int) -> None:
 
 
 def _too_deep(max_depth: int) -> LimitExceeded:
-    return LimitExceeded(f"the JSON is nested more than {max_depth} deep")
+    return LimitExceeded(f"the JSON is nested more than {max_depth} deep (--max-json-depth)")

@@ -21,7 +21,8 @@ from bittrue_service.wire.datatypes import DTYPES, OTHER_NAMES, canonical_name
 
 Envelope = TypeVar("Envelope", bound=BaseModel)
 
-_TENSORS = Field(max_length=4096, fail_fast=True)
+MAX_TENSORS, MAX_ID = 4096, 1024
+_TENSORS = Field(max_length=MAX_TENSORS, fail_fast=True)
 # Far above any legal rank, which has a limit and an error of its own.
 _MAX_AXES = 64
 # The parameters that change an answer.
@@ -66,7 +67,7 @@ Scale: TypeAlias = Annotated[float, BeforeValidator(only_numbers)]
 # Lists stop at their first error, as a report on every element of a long one takes gigabytes.
 Sizes: TypeAlias = Annotated[list[Size], Field(max_length=_MAX_AXES, fail_fast=True)]
 Name: TypeAlias = Annotated[str, Field(max_length=2**16)]
-Id: TypeAlias = Annotated[str | None, Field(max_length=1024), BeforeValidator(_number_as_text)]
+Id: TypeAlias = Annotated[str | None, Field(max_length=MAX_ID), BeforeValidator(_number_as_text)]
 OrEmpty = BeforeValidator(_none_as_empty)
 
 
@@ -103,7 +104,7 @@ class TensorParameters(Parameters):
 
 class OutputParameters(TensorParameters):
     binary_data: StrictBool | None = None
-    dequantize: StrictBool = Field(default=False, description="Return real values as FP32")
+    dequantize: StrictBool = Field(default=False, description="Return float values as FP32")
     classification: Size = Field(default=0, description="Return this many of the largest elements")
 
 

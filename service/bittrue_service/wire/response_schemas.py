@@ -61,6 +61,7 @@ class ModelConfiguration(BaseModel):
     input: list[TensorConfig]
     output: list[TensorConfig]
     parameters: dict[str, dict[Literal["string_value"], str]]
+    dynamic_batching: dict[Literal["max_queue_delay_microseconds"], int] | None = None
 
 
 class Duration(BaseModel):

@@ -88,8 +88,10 @@ def serving(models=None, **settings):
 def assert_refused(response, status, *fragments):
     assert response.status_code == status, response.text
     assert list(response.json()) == ["error"]
+    error = response.json()["error"]
+    message = error["message"] if response.url.path.startswith("/v1/") else error
     for fragment in fragments:
-        assert fragment in response.json()["error"]
+        assert fragment in message
 
 
 def with_binary(document, *blobs):

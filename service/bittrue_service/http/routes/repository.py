@@ -6,12 +6,12 @@ from typing import TypeVar
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
-from bittrue_service.errors import Forbidden
 from bittrue_service.http.body import read_body
 from bittrue_service.http.openapi import documented
 from bittrue_service.http.responses import json_response
 from bittrue_service.http.routes import service_of
-from bittrue_service.repository.overrides import Overrides, parse_overrides
+from bittrue_service.management import replica
+from bittrue_service.repository.overrides import parse_overrides
 from bittrue_service.scheduling.admission import Ticket
 from bittrue_service.service import Service
 from bittrue_service.wire.json_envelope import parse_document
@@ -31,14 +31,7 @@ async def repository_index(request: Request) -> Response:
     service = service_of(request)
     with service.scheduler.admit(request.receive) as ticket:
         asked = await _envelope(request, ticket, IndexRequest, _SMALL_BODY_BYTES)
-    entries = await asyncio.to_thread(service.repository.index_with_new_files)
-    return json_response(
-        [
-            {"name": x.name, "version": x.version, "state": x.state, "reason": x.reason}
-            for x in entries
-            if x.served or not asked.ready
-        ]
-    )
+    return json_response(await replica.index(service, asked.ready))
 
 
 @router.post("/models/{name}/load", **documented(dict[str, str], ControlRequest))
@@ -48,7 +41,7 @@ async def load_model(request: Request) -> Response:
     with service.scheduler.admit(request.receive) as ticket:
         asked = await _envelope(request, ticket, ControlRequest, service.settings.max_body_bytes)
         overrides = await asyncio.to_thread(parse_overrides, asked.parameters)
-        await service.in_every_process(_load, name, overrides, changes=True)
+        await replica.load(service, name, overrides)
     return json_response({})
 
 
@@ -58,24 +51,13 @@ async def unload_model(request: Request) -> Response:
     service, name = _controlled(request), request.path_params["name"]
     with service.scheduler.admit(request.receive) as ticket:
         await _envelope(request, ticket, ControlRequest, _SMALL_BODY_BYTES)
-    await service.in_every_process(_unload, name, changes=True)
+    await replica.unload(service, name)
     return json_response({})
-
-
-async def _load(service: Service, name: str, overrides: Overrides) -> None:
-    # Not on a worker: compiling must not take one from inference.
-    await asyncio.to_thread(service.repository.load, name, overrides)
-
-
-async def _unload(service: Service, name: str) -> None:
-    await asyncio.to_thread(service.repository.unload, name)
-    service.metrics.forget_model(name)
 
 
 def _controlled(request: Request) -> Service:
     service = service_of(request)
-    if not service.settings.model_control:
-        raise Forbidden("loading and unloading are off; start the server with --model-control")
+    replica.require_control(service)
     return service
 
 

@@ -3,25 +3,15 @@
 from fastapi import APIRouter, Request, Response
 from prometheus_client import Metric
 
-import bittrue
-from bittrue_service.errors import Unavailable
 from bittrue_service.http.openapi import documented
 from bittrue_service.http.responses import json_response
 from bittrue_service.http.routes import service_of
+from bittrue_service.management import descriptions, replica
 from bittrue_service.observability.metrics import exposition
 from bittrue_service.service import Service
 from bittrue_service.wire.response_schemas import Health, ServerMetadata
 
 router = APIRouter(tags=["server"])
-
-_EXTENSIONS = (
-    "binary_tensor_data",
-    "classification",
-    "model_configuration",
-    "model_repository",
-    "parameters",
-    "statistics",
-)
 
 
 class _Exposition(Response):
@@ -31,9 +21,7 @@ class _Exposition(Response):
 @router.get("/v2", **documented(ServerMetadata))
 async def server_metadata() -> Response:
     """The server's name, version and protocol extensions."""
-    return json_response(
-        {"name": "bittrue", "version": bittrue.__version__, "extensions": _EXTENSIONS}
-    )
+    return json_response(descriptions.server_metadata())
 
 
 @router.get("/v2/health/live", **documented(Health))
@@ -45,11 +33,7 @@ async def live() -> Response:
 @router.get("/v2/health/ready", **documented(Health))
 async def ready(request: Request) -> Response:
     """200 once start-up has finished, and until a drain begins."""
-    service = service_of(request)
-    if service.place.draining:
-        raise Unavailable("the server is shutting down")
-    if not service.is_started:
-        raise Unavailable("the server is loading its models")
+    replica.require_ready(service_of(request))
     return json_response({"live": True, "ready": True})
 
 

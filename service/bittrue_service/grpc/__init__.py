@@ -1,0 +1,1 @@
+"""The gRPC transport. Nothing else imports grpcio, which is the extra `grpc`."""

@@ -1,0 +1,176 @@
+"""A grpcio server on the event loop that also serves HTTP."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from grpc_health.v1 import health_pb2
+from tritonclient.grpc import service_pb2
+
+from bittrue import Error, InvalidInput, LimitExceeded
+from bittrue_service.errors import status_of
+from bittrue_service.grpc.calls import HEALTH, INFER, INFERENCE, METHODS, Call, Method, health_of
+from bittrue_service.management.access import (
+    CLIENT_LEFT,
+    WRONG_KEY,
+    Access,
+    report_fault,
+    request_id_of,
+)
+from bittrue_service.service import Service
+
+_CODES = {
+    400: grpc.StatusCode.INVALID_ARGUMENT,
+    401: grpc.StatusCode.UNAUTHENTICATED,
+    403: grpc.StatusCode.PERMISSION_DENIED,
+    404: grpc.StatusCode.NOT_FOUND,
+    413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    500: grpc.StatusCode.INTERNAL,
+    501: grpc.StatusCode.UNIMPLEMENTED,
+    503: grpc.StatusCode.UNAVAILABLE,
+}
+# An error travels percent-encoded in a trailer, and clients refuse trailers of over 8 KiB.
+_LONGEST_MESSAGE_BYTES = 2000
+_TICK_SECONDS = 0.1
+
+
+class _Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        self.status = status
+        self.text = message.encode(errors="replace")[:_LONGEST_MESSAGE_BYTES].decode(
+            errors="ignore"
+        )
+
+
+class GrpcServer:
+    """Made on the running event loop, and after any fork."""
+
+    def __init__(self, service: Service, address: str) -> None:
+        self._service, self._access = service, Access(service)
+        self._stopping = asyncio.Event()
+        settings = service.settings
+        options = {
+            # grpcio refuses a longer message itself. Up to here, our refusal names the flag.
+            "grpc.max_receive_message_length": min(settings.max_body_bytes + 2**24, 2**31 - 1),
+            "grpc.max_send_message_length": -1,
+            "grpc.so_reuseport": 1,
+        }
+        self._server = grpc.aio.server(options=list(options.items()))
+        streams = {
+            INFERENCE: {"ModelStreamInfer": grpc.stream_stream_rpc_method_handler(self._stream)},
+            HEALTH: {"Watch": grpc.unary_stream_rpc_method_handler(self._watch)},
+        }
+        for name, methods in METHODS.items():
+            handlers = streams[name] | {
+                route: grpc.unary_unary_rpc_method_handler(partial(self._unary, name, route))
+                for route in methods
+            }
+            self._server.add_generic_rpc_handlers(
+                [grpc.method_handlers_generic_handler(name, handlers)]
+            )
+        self._server.add_insecure_port(address)
+
+    async def start(self) -> None:
+        await self._server.start()
+
+    async def stop(self, grace: float) -> None:
+        """Takes no new calls, and finishes those that have begun."""
+        self._stopping.set()
+        await self._server.stop(grace)
+
+    async def _unary(self, name: str, route: str, content: bytes, context: Any) -> bytes:
+        headers = dict(context.invocation_metadata())
+        try:
+            reply = await self._answer(METHODS[name][route], name, route, content, headers)
+        except _Refusal as refusal:
+            await context.abort(_CODES[refusal.status], refusal.text)
+        return bytes(reply.SerializeToString())
+
+    async def _stream(self, _requests: Any, context: Any) -> AsyncIterator[bytes]:
+        """Answers in order. As in Triton, a request that fails does not end the stream."""
+        headers, route = dict(context.invocation_metadata()), "ModelStreamInfer"
+        while (content := await self._next(context)) is not grpc.aio.EOF:
+            reply = service_pb2.ModelStreamInferResponse()
+            try:
+                answer = await self._answer(INFER, INFERENCE, route, content, headers)
+                reply.infer_response.CopyFrom(answer)
+                # Triton's clients may wait for this mark.
+                reply.infer_response.parameters["triton_final_response"].bool_param = True
+            except _Refusal as refusal:
+                if refusal.status == 401:
+                    await context.abort(_CODES[401], refusal.text)
+                reply.error_message = refusal.text
+            yield reply.SerializeToString()
+
+    async def _next(self, context: Any) -> Any:
+        """A stream that is idle must not hold up a drain."""
+        reading = asyncio.ensure_future(context.read())
+        stopping = asyncio.ensure_future(self._stopping.wait())
+        try:
+            await asyncio.wait((reading, stopping), return_when=asyncio.FIRST_COMPLETED)
+            if not reading.done():
+                await context.abort(_CODES[503], "the server is shutting down")
+            return reading.result()
+        finally:
+            reading.cancel()
+            stopping.cancel()
+
+    async def _watch(self, content: bytes, context: Any) -> AsyncIterator[bytes]:
+        try:
+            name, sent = _parse(health_pb2.HealthCheckRequest, content).service, None
+        except InvalidInput as error:
+            await context.abort(_CODES[400], str(error))
+        while True:
+            # Readiness changes in other processes too, so it is polled.
+            if (status := health_of(self._service, name)) != sent:
+                yield health_pb2.HealthCheckResponse(status=(sent := status)).SerializeToString()
+            elif self._stopping.is_set():
+                return
+            else:
+                await asyncio.sleep(_TICK_SECONDS)
+
+    async def _answer(
+        self, method: Method, name: str, route: str, content: bytes, headers: dict[str, str]
+    ) -> Any:
+        service, started, status = self._service, time.perf_counter(), CLIENT_LEFT
+        state: dict[str, Any] = {"headers": headers, "request_id": request_id_of(headers)}
+        try:
+            if not method.is_probe and not self._access.admits(headers):
+                status, state["error"] = 401, WRONG_KEY
+            else:
+                with service.scheduler.admit(_never) as ticket:
+                    if (size := len(content)) > (limit := service.settings.max_body_bytes):
+                        raise LimitExceeded(
+                            f"the message has {size:,} bytes; the limit is {limit:,} "
+                            "(--max-body-bytes)"
+                        )
+                    if not method.is_probe:
+                        ticket.hold(size)
+                    message = _parse(method.request, content)
+                    reply = await method.answer(Call(service, message, size, ticket, state))
+                status = 200
+                return reply
+        except Error as error:
+            status, state["error"] = status_of(error), str(error)
+        except Exception:
+            status, state["error"] = 500, report_fault(state["request_id"])
+        finally:
+            seconds = time.perf_counter() - started
+            self._access.record(route, "gRPC", f"/{name}/{route}", status, seconds, state)
+        raise _Refusal(status, state["error"])
+
+
+def _parse(kind: Any, content: bytes) -> Any:
+    try:
+        return kind.FromString(content)
+    except DecodeError:
+        raise InvalidInput(f"the message is not a valid {kind.DESCRIPTOR.name}") from None
+
+
+async def _never() -> None:
+    """When a client leaves, grpcio cancels its call's task, so nothing needs to watch for that."""
+    await asyncio.Event().wait()

@@ -1,0 +1,1 @@
+"""What every transport offers beside inference: descriptions, readiness, load and unload."""

@@ -1,0 +1,127 @@
+"""Prepares JPEG and PNG files for an image model, with the command line's own steps."""
+
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from bittrue import InvalidInput, InvalidModel, LimitExceeded, TensorSpec
+from bittrue.runtime.executor import Executor
+from bittrue.runtime.thread_pool import check_stop
+from bittrue.tensor import Array, Shape
+from bittrue_service.repository.sidecars import ModelConfig
+from bittrue_service.settings import Settings
+from bittrue_service.tensor_files import images
+from bittrue_service.tensor_files.fitting import fitted, is_quantized
+from bittrue_service.tensor_files.reading import Stored, reading
+
+_FORMATS = ("JPEG", "PNG")
+
+
+class Preparation:
+    """For one input. Constructing it raises InvalidInput if the input's shape is no image's."""
+
+    def __init__(self, executor: Executor, spec: TensorSpec, config: ModelConfig) -> None:
+        self._stored_shape, self._config = spec.shape or (), config
+        self._spec = replace(spec, shape=spec.shape_signature)
+        self._layout = images.Layout.of(self._spec)
+        self.mapping = config.pixels.strip().lower()
+        if self.mapping == "auto":
+            quantized = _first_quantized(executor, spec)
+            self.mapping, _ = images.guess_mapping(spec, quantized, self._layout)
+
+    @classmethod
+    def check_mapping(cls, executor: Executor, config: ModelConfig) -> None:
+        for spec in executor.inputs.specs.values():
+            with suppress(InvalidInput):
+                photos = cls(executor, spec, config)
+                try:
+                    images.mapped(
+                        np.zeros((1, 1, photos._layout.channels), np.uint8), photos.mapping, spec
+                    )
+                except InvalidInput as error:
+                    why = str(error).replace("--pixels", "pixels")
+                    raise InvalidModel(f"its configuration: {why}") from None
+
+    @property
+    def has_free_size(self) -> bool:
+        return -1 in (self._layout.height, self._layout.width)
+
+    def shape_for(self, label: str, shape: Shape) -> Shape:
+        """What a BYTES tensor will become. A free size is the model file's own until then."""
+        if shape[1:] not in ((), (1,)) or not shape or not shape[0]:
+            raise InvalidInput(f"{label} has shape {list(shape)}; photos need [N], with N over 0")
+        if shape[0] == 1:
+            return self._stored_shape
+        wanted, layout = self._spec.shape or (), self._layout
+        if wanted[0] != -1 or wanted == (layout.height, layout.width, layout.channels):
+            raise InvalidInput(f"{label} has {shape[0]} photos; the model takes one at a time")
+        return shape[0], *self._stored_shape[1:]
+
+    def prepare(self, label: str, files: Sequence[bytes], settings: Settings) -> Array:
+        """Quantized values, or float32 ones that may still need quantizing."""
+        layout, config = self._layout, self._config
+        uploads = [_Upload(f"photo {n} of {label}", file) for n, file in enumerate(files)]
+        pixels = sum(each.checked_pixels(settings.max_photo_pixels) for each in uploads)
+        if self.has_free_size and pixels * layout.channels > settings.max_elements:
+            raise LimitExceeded(
+                f"{label} has {pixels * layout.channels:,} elements once decoded; "
+                f"the limit is {settings.max_elements:,} (--max-elements)"
+            )
+        samples = []
+        for upload in uploads:
+            check_stop()
+            decoded = images.read_pixels(cast(Path, upload), layout, config.crop, config.bgr)
+            values = images.mapped(decoded, self.mapping, self._spec)
+            values = values.transpose(2, 0, 1) if layout.channels_first else values
+            samples.append(fitted(Stored(upload.name, values), self._spec, takes_float32=True))
+            if samples[-1].shape != samples[0].shape:
+                raise InvalidInput(f"{upload} differs in size from photo 0, so they form no batch")
+        return np.concatenate(samples)
+
+
+@dataclass(frozen=True)
+class _Upload:
+    """A file in memory, with as much of a path's interface as `read_pixels` uses."""
+
+    name: str
+    content: bytes
+
+    def __str__(self) -> str:
+        return self.name
+
+    def open(self, _mode: str) -> io.BytesIO:
+        return io.BytesIO(self.content)
+
+    def checked_pixels(self, limit: int) -> int:
+        """From the header alone."""
+        from PIL import Image, UnidentifiedImageError
+
+        with reading(self.name, "an image"):
+            try:
+                width, height = Image.open(self.open("rb"), formats=_FORMATS).size
+            except UnidentifiedImageError:
+                raise ValueError(f"it is no JPEG or PNG, and begins {self.content[:8]!r}") from None
+            except Image.DecompressionBombError:
+                # pillow's own bound is above any that the flag allows.
+                width, height = limit + 1, 1
+        if width * height > limit:
+            raise LimitExceeded(
+                f"{self} is over the limit of {limit:,} pixels (--max-photo-pixels)"
+            )
+        return width * height
+
+
+def _first_quantized(executor: Executor, spec: TensorSpec) -> TensorSpec | None:
+    if spec.dtype.kind != "f":
+        return spec if is_quantized(spec) else None
+    graph = executor.graph
+    index = next(each for each in graph.inputs if graph.tensors[each].name == spec.name)
+    for node in graph.nodes:
+        if index in node.inputs and node.op.startswith("Quantize"):
+            return graph.tensors[node.outputs[0]]
+    return None

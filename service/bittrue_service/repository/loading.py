@@ -1,0 +1,105 @@
+"""Reads one version of a model, with its side files."""
+
+import logging
+import math
+from collections.abc import Mapping
+
+from bittrue import Error, InvalidInput, InvalidModel
+from bittrue.runtime.thread_pool import WorkerPool
+from bittrue_service.embeddings.encoder import TextEncoder
+from bittrue_service.photos import Preparation
+from bittrue_service.repository.hub import log_choice
+from bittrue_service.repository.layout import Source
+from bittrue_service.repository.overrides import Overrides
+from bittrue_service.repository.served import ServedModel
+from bittrue_service.repository.sidecars import (
+    CONFIG,
+    HUB_CONFIG,
+    LABELS,
+    TOKENIZER,
+    ModelConfig,
+    fitted_labels,
+    read_config,
+    read_hub_labels,
+    read_labels,
+)
+from bittrue_service.repository.triton import PBTXT
+from bittrue_service.wire.request_schemas import validate
+
+_log = logging.getLogger("bittrue")
+
+
+def from_disk(source: Source, overrides: Overrides, pool: WorkerPool) -> ServedModel:
+    if source.problem:
+        raise InvalidModel(source.problem)
+    try:
+        content = source.file.read_bytes()
+    except OSError as error:
+        raise InvalidModel(f"cannot read {source.file.name!r}: {error.strerror}") from None
+    config = _config(source).model_copy(update=overrides.config)
+    labels = overrides.labels or read_labels(source.side_file(LABELS))
+    model = ServedModel(
+        source.name, source.version, content, config, labels, pool, source.file.parent
+    )
+    log_choice(source.file.name, source.passed_over)
+    if not overrides.labels:
+        model.output_labels = _output_labels(source, model)
+    if source.triton.is_batched is not None:
+        model.state_batching(source.triton.is_batched)
+    if source.side_file(TOKENIZER):
+        try:
+            model.text = TextEncoder(source.side_file, config, model.default)
+        except Error as error:
+            # Its tensor routes still serve.
+            model.text = type(error)(f"model {model.name!r} gives no embeddings: {error}")
+            _warn(model, "%s", model.text)
+    return _checked(model)
+
+
+def from_upload(name: str, version: str, overrides: Overrides, pool: WorkerPool) -> ServedModel:
+    content, config = overrides.files[version], ModelConfig(**overrides.config)
+    return _checked(ServedModel(name, version, content, config, overrides.labels, pool))
+
+
+def _config(source: Source) -> ModelConfig:
+    own = read_config(source.side_file(CONFIG)).model_dump(exclude_unset=True)
+    try:
+        return validate(ModelConfig, {**source.triton.settings, **own})
+    except InvalidInput as error:
+        raise InvalidModel(f"{PBTXT}: {error}") from None
+
+
+def _output_labels(source: Source, model: ServedModel) -> Mapping[str, tuple[str, ...]]:
+    labels, outputs = {}, model.default.outputs
+    if not model.labels and "logits" in outputs.specs:
+        labels["logits"] = read_hub_labels(source.side_file(HUB_CONFIG))
+    for output, name in source.triton.label_files.items():
+        if (file := source.side_file(name)) is None:
+            raise InvalidModel(f"{PBTXT}: the label_filename {name!r:.200} is missing")
+        try:
+            labels[outputs.find(output).name] = read_labels(file)
+        except InvalidInput as error:
+            raise InvalidModel(f"{PBTXT}: {error}") from None
+    return labels
+
+
+def _checked(model: ServedModel) -> ServedModel:
+    """Reports mistakes in the side files now, and not at the first request."""
+    outputs = model.default.outputs.specs
+    for labels, specs in (
+        (model.labels, list(outputs.values())),
+        *((labels, [outputs[name]]) for name, labels in model.output_labels.items()),
+    ):
+        shapes = [spec.shape or (1,) for spec in specs]
+        sizes = {size for shape in shapes for size in (shape[-1], math.prod(shape))}
+        if labels and not any(len(fitted_labels(labels, size)) == size for size in sizes):
+            listed = ", ".join(f"{x.name!r:.80} {list(x.shape or ())}" for x in specs[:8])
+            _warn(model, "%d labels fit no output: %s", len(labels), listed)
+    if model.config.pixels != "auto":
+        Preparation.check_mapping(model.default, model.config)
+    return model
+
+
+def _warn(model: ServedModel, message: str, *values: object) -> None:
+    fields = {"model": model.name, "version": model.version}
+    _log.warning(message, *values, extra={"fields": fields})
