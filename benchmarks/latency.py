@@ -28,6 +28,7 @@ from loading import load_seconds
 from peak import Peak, multiply_adds
 from peers import PEERS, Engine, exact_answers, random_inputs
 from resnet import resnet18
+from targets import Target, print_targets
 from timing import interleaved, speed_up
 
 MOBILENET, MINILM, RESNET = "mobilenet_v2_224_int8", "all-MiniLM-L6-v2", "generated ResNet-18"
@@ -63,18 +64,6 @@ class Row:
             f"{self.speed_up:.2f}" if self.speed_up else "",
             f"{self.share_of_peak:.0%}",
         ]
-
-
-@dataclass(frozen=True)
-class Target:
-    what: str
-    measured: float
-    limit: float
-    is_upper: bool = False
-
-    @property
-    def is_met(self) -> bool:
-        return self.measured < self.limit if self.is_upper else self.measured >= self.limit
 
 
 def measure(path: Path, threads: int, seconds: float, peak: Peak) -> Row:
@@ -217,11 +206,7 @@ def main(scratch: Path) -> int:
             scaling_targets(files[MOBILENET], options.seconds) if available_cpus() > 1 else []
         )
         targets += loading_targets(files[MOBILENET])
-    print("\n| Figure | Measured | Target | Met |\n|---|---:|---:|---|")
-    for each in targets:
-        limit = f"{'under' if each.is_upper else 'at least'} {each.limit:g}"
-        print(f"| {each.what} | {each.measured:.2f} | {limit} | {'yes' if each.is_met else 'no'} |")
-    return 0 if all(each.is_met for each in targets) and len(rows) == len(files) else 1
+    return 0 if print_targets(targets) and len(rows) == len(files) else 1
 
 
 if __name__ == "__main__":

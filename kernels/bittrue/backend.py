@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -66,8 +66,21 @@ class Program(Protocol):
     def bind(self, arguments: Sequence[Array]) -> Callable[[], int]: ...
 
 
+class SizedStage(Protocol):
+    """A stage for known sizes. Every array has an extra leading axis for the samples."""
+
+    @property
+    def program(self) -> Program | None: ...
+
+    def run(self, values: dict[int, Array], samples: int, workers: Workers) -> bool:
+        """Fills its `writes` in `values`, and allocates those that are not there.
+
+        On False, the reference kernels repeat the steps, to word an error or compute a rare case.
+        """
+
+
 class Stage(Protocol):
-    """Steps that run as one. Every array has an extra leading axis for the samples."""
+    """Steps that run as one. Their shapes may be symbolic."""
 
     @property
     def steps(self) -> Sequence[Step]: ...
@@ -80,14 +93,8 @@ class Stage(Protocol):
     def writes(self) -> Sequence[int]:
         """The tensors that it hands on."""
 
-    @property
-    def program(self) -> Program | None: ...
-
-    def run(self, values: dict[int, Array], samples: int, workers: Workers) -> bool:
-        """Fills its `writes` in `values`, and allocates those that are not there.
-
-        On False, the reference kernels repeat the steps, to word an error or compute a rare case.
-        """
+    def sized(self, symbols: Sequence[Any]) -> SizedStage:
+        """For these values of the symbols. It generates no code, and takes microseconds."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """One use of an operator, as shape rules, rounding rules and kernels see it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from bittrue.errors import InvalidInput, Unsupported
+from bittrue.sizes import is_fixed
 from bittrue.tensor import Array, DType, Quantization, Shape
 
 
@@ -24,6 +25,8 @@ class Operand:
     role: str = ""
     # It belongs to a graph, and is not one of the inputs that the caller supplies.
     is_inner: bool = False
+    # In place of `data`, values that follow from the free sizes: ints and Dims, as objects.
+    symbolic: Array | None = None
 
     @property
     def size(self) -> int:
@@ -35,11 +38,30 @@ class Operand:
 
     @property
     def constant(self) -> Array:
-        if self.data is None:
+        if (values := self.symbolic if self.data is None else self.data) is None:
             raise Unsupported(
                 f"{self.label} must follow from constants and shapes, not from values"
             )
-        return self.data
+        return values
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it follows from constants and shapes."""
+        return self.data is not None or self.symbolic is not None
+
+    def with_sizes(self, size_of: Callable[[int], int]) -> "Operand":
+        """With `size_of(size)` for every symbolic size and value."""
+        if self.symbolic is None:
+            shape = self.shape
+            return self if is_fixed(*shape) else replace(self, shape=tuple(map(size_of, shape)))
+        return self.holding(list(map(size_of, self.symbolic.flat)))
+
+    def holding(self, values: Sequence[Any]) -> "Operand":
+        """With these values in row-major order, which may be symbolic."""
+        if is_fixed(*values):
+            data = np.array(values).astype(self.dtype).reshape(self.shape)
+            return replace(self, data=data, symbolic=None)
+        return replace(self, data=None, symbolic=np.array(values, object).reshape(self.shape))
 
     @property
     def type_range(self) -> tuple[int, int]:
@@ -117,6 +139,12 @@ class Call:
 
     def find(self, role: str) -> Operand | None:
         return next((each for each in self.inputs if each.role == role), None)
+
+    def with_sizes(self, size_of: Callable[[int], int]) -> "Call":
+        inputs, outputs = (
+            [x.with_sizes(size_of) for x in side] for side in (self.inputs, self.outputs)
+        )
+        return replace(self, inputs=tuple(inputs), outputs=tuple(outputs))
 
     def with_output_shapes(self, shapes: Sequence[Shape]) -> "Call":
         pairs = zip(self.outputs, shapes, strict=True)

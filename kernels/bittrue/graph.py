@@ -63,5 +63,5 @@ class Graph:
     initializer: "Graph | None" = None
     # What a trace shows, by name, if the nodes' outputs are not the file's own tensors.
     views: Mapping[str, View] | None = None
-    # Its free sizes are expected to change from one request to the next.
-    resizes_often: bool = False
+    # By input: the file's own name for the size of each axis, or "".
+    size_names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from bittrue.errors import LimitExceeded
+from bittrue.sizes import is_fixed
 from bittrue.tensor import Shape
 
 MAX_RANK = 8
@@ -14,7 +15,10 @@ LOOP_WORK = 2**33
 
 @dataclass(frozen=True)
 class Limits:
-    """`elements` bounds one tensor, and `work` the multiply-adds (or the like) of one node."""
+    """`elements` bounds one tensor, and `work` the multiply-adds (or the like) of one node.
+
+    Symbolic sizes pass, and are checked for each request.
+    """
 
     elements: int
     work: int
@@ -24,13 +28,13 @@ class Limits:
         if len(shape) > self.rank:
             raise LimitExceeded(f"{label} has rank {len(shape)}; the limit is {self.rank}")
         # An empty axis must not excuse the others: kernels still loop over them.
-        if math.prod(max(size, 1) for size in shape) > self.elements:
+        if is_fixed(*shape) and math.prod(max(size, 1) for size in shape) > self.elements:
             raise LimitExceeded(
                 f"{label} has shape {list(shape)}; the limit is {self.elements:,} elements"
             )
 
     def check_work(self, work: int) -> None:
-        if work > self.work:
+        if is_fixed(work) and work > self.work:
             raise LimitExceeded(f"it would take {work:,} operations; the limit is {self.work:,}")
 
 

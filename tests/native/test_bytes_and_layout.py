@@ -8,7 +8,6 @@ from bittrue.api.run_op import prepare_op
 from bittrue.native.builder import Builder
 from bittrue.native.isa import Isa
 from bittrue.native.kernels.elementwise.lookup import byte_form
-from native.test_guard_pages import guard_pages  # noqa: F401
 from support.case import Case, assert_informative, assert_same, indexes, spec, tensor
 from support.engines import ISAS, using
 

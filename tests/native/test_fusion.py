@@ -5,7 +5,6 @@ import pytest
 
 import bittrue
 from bittrue import Quantization
-from native.test_guard_pages import guard_pages  # noqa: F401
 from support.case import assert_informative, assert_same
 from support.engines import ISAS, using
 from support.models.graphs import GraphBuilder
@@ -21,7 +20,7 @@ def check(content, feeds, kernels, isa=None):
     with using(isa or "portable") as backend:
         model = bittrue.load(content, backend=backend)
     (stage,) = model._executor.plans.stored.stages
-    assert len(stage.program.invocations) == kernels
+    assert len(stage.program.linked.invocations) == kernels
     expected = litert.run(content, feeds)
     assert_same(list(model.run(feeds).values()), list(expected.values()))
     assert_informative(list(expected.values())[-1])

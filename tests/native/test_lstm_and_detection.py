@@ -7,7 +7,6 @@ import pytest
 
 from bittrue import Tensor, Unsupported
 from bittrue.ops.reduction.detection import DetectionPostProcess
-from native.test_guard_pages import guard_pages  # noqa: F401
 from ops.test_detection import at_anchors
 from ops.test_recurrent import SEQUENCE, changed, with_states
 from support.case import assert_informative, assert_same, tensor

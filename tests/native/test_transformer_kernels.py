@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from bittrue import Tensor, TensorSpec
-from native.test_guard_pages import guard_pages  # noqa: F401
 from support.case import Case, assert_every_engine_gives, assert_same, indexes
 from support.engines import ISAS, using
 from support.harness.qemu_arm import run_on_arm
@@ -27,6 +26,7 @@ def check(case, isa, profile=ORT):
     expected = case.run(profile)
     with using(isa) as backend:
         assert_same(case.run(profile, backend), expected, case)
+    return expected
 
 
 def product(a, b):
@@ -116,8 +116,8 @@ def test_softmax_of_masked_and_broken_rows(isa):
     ids=str,
 )
 def test_means(isa, profile, shape, axes):
-    x, are_last = reals(*shape), axes in ([-1], [0, 1, 2]) or len(shape) == 2
-    means = check(Case("Mean", [Tensor(x), indexes(axes)], REAL), isa, profile, are_last)
+    x = reals(*shape)
+    means = check(Case("Mean", [Tensor(x), indexes(axes)], REAL), isa, profile)
     np.testing.assert_allclose(means, np.float64(x).mean(tuple(axes)), 0, 1e-6)
 
 

@@ -10,7 +10,6 @@ from bittrue.arithmetic.rescale import double_rounded, requantize, split_flushin
 from bittrue.native.isa.avx2 import Avx2
 from bittrue.native.kernels.products import convolution
 from bittrue.native.kernels.products.gemm import loops, pack_weights
-from native.test_guard_pages import guard_pages  # noqa: F401
 from support.case import assert_informative, assert_same
 from support.cases.weighted_cases import STRAINED
 from support.engines import ISAS, using
@@ -50,8 +49,9 @@ def test_the_cases_reach_every_way_on_avx2(name, way, monkeypatch):
         pack_weights, "_ExtraSteps", extra := mock.Mock(wraps=pack_weights._ExtraSteps)
     )
     monkeypatch.setattr("bittrue.native.stage.Program", mock.Mock())
+    monkeypatch.setattr("bittrue.native.stage.Linked", mock.Mock())
     STRAINED[name]().run(backend="native")
-    assert way == ("Winograd" if winograd.called else (packed.call_args[0][3].depth, extra.called))
+    assert way == ("Winograd" if winograd.called else (packed.call_args[0][4].depth, extra.called))
 
 
 @pytest.mark.parametrize("dot", Avx2().byte_dots(), ids=["pairs", "fours"])

@@ -8,7 +8,7 @@ import pytest
 
 import bittrue
 from bittrue.native import jit
-from bittrue.native.stage import NativeStage
+from support.free_sizes import only_compiled_code
 from support.harness.server import serving
 from support.oracles import onnxruntime as oracle
 from support.oracles.onnxruntime import onnx
@@ -87,14 +87,14 @@ def test_embeddings_are_as_close_to_the_runtime_as_it_is_to_itself(path, model, 
 
 @pytest.mark.parametrize(("threads", "batch", "length"), [(1, 1, 5), (2, 3, 21), (2, 1, 131)])
 def test_every_way_to_run_gives_the_same_bits(path, threads, batch, length):
-    """A last bit can flip a code. The first run compiles nothing, and the second everything."""
+    """A last bit can flip a quantized value."""
     ids = np.random.default_rng(length).integers(1000, 30000, (batch, length))
     mask = np.int64(np.arange(length) < length - 2 * np.arange(1, batch + 1)[:, None])
     feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
     model = bittrue.load(path, threads=threads)
-    first, *others = (each(feeds) for each in (model.run, model.run, model.run, model.trace))
-    (stage,) = model._executor.plans.known((ids.shape,) * 3).stages
-    assert isinstance(stage, NativeStage)
+    with only_compiled_code():
+        first = model.run(feeds)
+    others = [model.trace(feeds)]
     if length < 10:
         others.append(bittrue.load(path, backend="reference").run(feeds))
     if oracle.USES_AVX2:

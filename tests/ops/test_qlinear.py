@@ -87,7 +87,7 @@ def test_weights_of_one_shape_share_their_code():
             b, result = codes(rng, "i1", (21, 37)) >> 2, np.zeros((3, 37), np.int32)
             step = prepare_op("MatMulInteger", [Tensor(a), Tensor(b)], None, {}, None, "native")
             stages += make_stages([step], None)
-            stages[-1][1].run({2: result[None]}, 1, WorkerPool(1))
+            stages[-1][1].sized(()).run({2: result[None]}, 1, WorkerPool(1))
             assert_same(result, exact_product(a, b, 0, 0))
     assert compiler.call_count == 1
 

@@ -10,7 +10,7 @@ import pytest
 import bittrue
 from bittrue import Quantization
 from bittrue.native.program import Program
-from bittrue.runtime.planning.plan import Plan
+from bittrue.runtime.planning.plan import SizedPlan
 from support.case import assert_same
 from support.models.graphs import GraphBuilder, pair_model, weighing_model
 from support.oracles import litert
@@ -165,10 +165,11 @@ def test_free_sizes_resize_and_the_cache_of_plans_is_bounded(backend):
     x = g.input("x", (1, 1, 1, 2), signature=(-1, -1, -1, 2))
     content = g.model(g.node("Mean", [x, g.indexes([1, 2])], "y", (1, 2), signature=(-1, 2)))
     model, rng = bittrue.load(content, backend=backend), np.random.default_rng(0)
-    for size in range(1, 12):
+    for size in range(1, 140):
         inputs = {"x": rng.integers(-128, 128, (3, size, 2, 2), np.int8)}
         assert_same(model.run(inputs)["y"], litert.run(content, inputs)["y"])
-    assert len(model._executor.plans.compiled) == 8
+    plans = model._executor.plans
+    assert len(plans._sized) + len(plans._by_reference) == (8 if backend == "reference" else 128)
 
 
 @pytest.mark.parametrize("op", ["Mean", "Softmax"])
@@ -196,7 +197,7 @@ def test_folding_cannot_make_a_small_file_huge():
     y = g.indexes([1, 2])
     for number in range(7):
         y = g.node("Concatenation", [y] * 10, f"y{number}", (1,), dtype="int32", quantization=None)
-    constants = bittrue.load(g.model(y), backend="reference")._executor._plan.constants
+    constants = bittrue.load(g.model(y), backend="reference")._executor.prepared.stored.constants
     assert sum(each.size for each in constants.values()) < 10_000
 
 
@@ -208,8 +209,12 @@ def test_a_constant_index_out_of_range_is_the_models_fault():
 
 
 def test_a_batch_is_spread_over_the_workers(monkeypatch):
-    model, both, run = bittrue.load(weighing_model(), threads=2), threading.Barrier(2), Plan.run
-    monkeypatch.setattr(Plan, "run", lambda *args: (both.wait(60), run(*args)))
+    model, both, run = (
+        bittrue.load(weighing_model(), threads=2),
+        threading.Barrier(2),
+        SizedPlan.run,
+    )
+    monkeypatch.setattr(SizedPlan, "run", lambda *args: (both.wait(60), run(*args)))
     assert model.run({"x": int8([[1, 2], [3, 4]])})["y"].tolist() == [[11], [25]]
 
 

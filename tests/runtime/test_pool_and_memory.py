@@ -1,11 +1,13 @@
 import itertools
 import threading
 from concurrent.futures import CancelledError
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bittrue.native.arena import aligned_size
 from bittrue.native.memory_planner import Lifetime, plan_arena
 from bittrue.runtime.thread_pool import WorkerPool, available_cpus
 from support.models.graphs import write_repository
@@ -69,12 +71,20 @@ def test_a_containers_quota_bounds_the_threads(tmp_path, monkeypatch, files, exp
     assert available_cpus(write_repository(tmp_path, files)) == expected
 
 
+def laid_out(lives, size_of=lambda size: size):
+    offsets, ends = {}, {}
+    for name, below in plan_arena(lives).items():
+        offsets[name] = max((ends[each] for each in below), default=0)
+        ends[name] = offsets[name] + aligned_size(size_of(lives[name].size))
+    return offsets, max(ends.values(), default=0)
+
+
 @given(st.lists(st.tuples(st.integers(0, 500), st.integers(0, 9), st.integers(0, 4)), max_size=20))
 def test_buffers_that_live_together_never_overlap(entries):
-    lives = {
-        n: Lifetime(size, first, first + span) for n, (size, first, span) in enumerate(entries)
-    }
-    offsets, size = plan_arena(lives)
+    """The order is planned for other sizes than those that then come."""
+    planned = {n: Lifetime(size, at, at + span) for n, (size, at, span) in enumerate(entries)}
+    lives = {n: replace(x, size=x.size * 37 % 501) for n, x in planned.items()}
+    offsets, size = laid_out(planned, lambda size: size * 37 % 501)
     assert all(offsets[n] % 64 == 0 and offsets[n] + lives[n].size <= size for n in lives)
     for moment in range(14):
         alive = [
@@ -84,4 +94,4 @@ def test_buffers_that_live_together_never_overlap(entries):
 
 
 def test_a_chain_needs_only_two_buffers():
-    assert plan_arena({step: Lifetime(640, step, step + 1) for step in range(30)})[1] == 1280
+    assert laid_out({step: Lifetime(640, step, step + 1) for step in range(30)})[1] == 1280

@@ -7,7 +7,7 @@ from support.models.graphs import weighing_model
 
 FORK = """
 import os, threading
-from bittrue.runtime.pool import WorkerPool
+from bittrue.runtime.thread_pool import WorkerPool
 
 def meets_a_helper():
     both = threading.Barrier(2)

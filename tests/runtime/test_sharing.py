@@ -10,6 +10,8 @@ import pytest
 
 import bittrue
 from bittrue.native import program
+from bittrue.native.linking import InArena, Invocation, Linked
+from bittrue.native.memory_planner import Lifetime
 from bittrue.native.routine import Routine
 from bittrue.runtime.thread_pool import WorkerPool
 from support.case import assert_same
@@ -22,8 +24,8 @@ KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_int64
 
 @pytest.fixture(autouse=True)
 def _everything_is_worth_sharing(monkeypatch):
-    monkeypatch.setattr(program, "_LEAST_SHARED_PROGRAM", 1)
-    monkeypatch.setattr(program, "_LEAST_SHARE", 1)
+    monkeypatch.setattr(program, "_MIN_SHARED_PROGRAM", 1)
+    monkeypatch.setattr(program, "_MIN_SHARE", 1)
 
 
 def program_of(*stages, parts=8):
@@ -36,10 +38,11 @@ def program_of(*stages, parts=8):
         def address(self, name):
             return ctypes.cast(self.kernels[int(name)], ctypes.c_void_p).value
 
-    routines = [Routine(str(n), [], [1], 0, parts, 1000, np.zeros(1)) for n in range(len(stages))]
-    return program.Program(
-        Code(), [program.Invocation(x, [program.InArena(0)]) for x in routines], 1
+    routines = (
+        Routine(str(n), [], False, [], [1], 0, parts, 1000, np.zeros(1)) for n in range(len(stages))
     )
+    invocations = [Invocation(each, [InArena("x")]) for each in routines]
+    return program.Program(Linked(Code(), invocations, {"x": Lifetime(1, 0, len(stages))}))
 
 
 def is_idle(pool):

@@ -12,7 +12,7 @@ from bittrue.errors import Error, InvalidInput
 from bittrue.limits import OPERATOR_LIMITS, Limits
 from bittrue.ops.operator import Operator
 from bittrue.runtime.catalog import default_catalog
-from bittrue.runtime.planning.stages import make_stages, run_stage
+from bittrue.runtime.planning.stages import make_stages, run_by_reference
 from bittrue.runtime.planning.step import prepare_step
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.tensor import Array, Tensor, TensorSpec
@@ -71,7 +71,8 @@ def run_prepared(step: Step, pool: WorkerPool) -> tuple[list[Tensor], str]:
     """Returns the results, and the backend that computed them."""
     ((backend, stage),) = make_stages([step], None, persistent=False)
     values: dict[int, Array] = {}
-    run_stage(stage, values, 1, pool)
+    if not stage.sized(()).run(values, 1, pool):
+        run_by_reference(stage, (), values, 1, pool)
     outputs = zip(step.outputs, step.call.outputs, strict=True)
     return [Tensor(values[i][0, ...], x.quantization) for i, x in outputs], backend.name
 

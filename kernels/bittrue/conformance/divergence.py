@@ -13,7 +13,7 @@ from bittrue.conformance.replay import Replay, whole_run
 from bittrue.errors import Error, InvalidInput
 from bittrue.registry import Choice
 from bittrue.runtime.catalog import default_catalog
-from bittrue.runtime.planning.prepare import present
+from bittrue.runtime.planning.inferred import present
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.tensor import Array
 

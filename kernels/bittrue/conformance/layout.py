@@ -10,7 +10,7 @@ import numpy as np
 from bittrue.errors import InvalidInput
 from bittrue.graph import View
 from bittrue.runtime.executor import Executor
-from bittrue.runtime.planning.prepare import present
+from bittrue.runtime.planning.inferred import present
 from bittrue.tensor import Array, Quantization, Shape, TensorSpec
 
 Kind = Literal["input", "state", "constant", "computed", "internal"]

@@ -11,7 +11,7 @@ from bittrue.limits import MODEL_LIMITS
 from bittrue.registry import Choice
 from bittrue.runtime.catalog import default_catalog
 from bittrue.runtime.executor import Executor
-from bittrue.runtime.planning.prepare import naming_node, present
+from bittrue.runtime.planning.inferred import naming_node, present
 from bittrue.runtime.planning.step import Selection, prepare_step
 from bittrue.runtime.reference_backend import ReferenceStage
 from bittrue.runtime.thread_pool import WorkerPool, check_stop
@@ -20,7 +20,7 @@ from bittrue.tensor import Array, TensorSpec
 
 def run_step(step: Step, inputs: Sequence[Array], pool: WorkerPool) -> list[Array]:
     outputs = [np.empty(each.shape, each.dtype) for each in step.call.outputs]
-    ReferenceStage(step).compute(inputs, outputs, pool)
+    ReferenceStage(step).sized().compute(inputs, outputs, pool)
     return outputs
 
 

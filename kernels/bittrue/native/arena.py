@@ -16,7 +16,7 @@ _workers = threading.local()
 
 
 def aligned_size(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
 
 
 def aligned_bytes(size: int) -> Array:

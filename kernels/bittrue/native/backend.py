@@ -4,23 +4,15 @@ import itertools
 from bisect import bisect
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
-from functools import cache
 
 from bittrue.arithmetic.rules import Elementwise
 from bittrue.backend import Compiled, Step
-from bittrue.discovery import table_of
 from bittrue.native.compiled_graph import Entry, compile_graph
 from bittrue.native.fusion import Unit
 from bittrue.native.isa import Isa, current_isa
-from bittrue.native.kernel import Lowering
+from bittrue.native.kernel import lowerings
 from bittrue.native.stage import NativeStage
 from bittrue.registry import Implementation
-
-
-@cache
-def lowerings() -> dict[object, Lowering]:
-    """By the reference kernel's class. Every profile whose rule leads to it gets native code."""
-    return table_of("bittrue.native.kernels", "LOWERINGS", lambda each: each.reference_type)
 
 
 @dataclass(frozen=True)

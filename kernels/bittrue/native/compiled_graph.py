@@ -13,6 +13,8 @@ from bittrue.native.fusion import Unit, fuse
 from bittrue.native.jit import MachineCode, target_name
 from bittrue.native.kernel import generate
 from bittrue.native.routine import Routine, Source, compiled, shared_constants
+from bittrue.sizes.dim import active
+from bittrue.sizes.evaluation import from_json, to_json
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ def compile_graph(
 
 def _key(units: Sequence[Unit], needed: Set[int] | None) -> str:
     """Covers all that a kernel's generator can see."""
-    digest = hashlib.sha256(f"{target_name(units[0].isa)} {needed and sorted(needed)}".encode())
+    setting = target_name(units[0].isa), needed and sorted(needed), active.get()
+    digest = hashlib.sha256(repr(setting).encode())
     for unit in units:
         call = unit.call
         facts = unit.nodes, unit.inputs, unit.outputs, unit.profile, call.op, call.attributes
@@ -80,7 +83,10 @@ def _key(units: Sequence[Unit], needed: Set[int] | None) -> str:
             codes, has_data = x.quantization, x.data is not None
             scales = np.array([*codes.scales, *codes.zero_points] if codes else [], np.float64)
             form = x.dtype.str, x.shape, x.role, x.is_inner, has_data, codes and codes.axis
-            digest.update(repr((form, scales.size)).encode() + scales.tobytes())
+            digest.update(
+                repr((form, scales.size, x.symbolic is not None and x.symbolic.tolist())).encode()
+                + scales.tobytes()
+            )
             if has_data:
                 digest.update(np.ascontiguousarray(x.constant).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
@@ -93,14 +99,14 @@ def _to_sections(graph: CompiledGraph) -> list[bytes | memoryview]:
     ]
     constants = (each.routine.constants.data for each in graph.entries)
     return [
-        json.dumps([described, list(graph.refusals.items())]).encode(),
+        json.dumps([described, list(graph.refusals.items())], default=to_json).encode(),
         *constants,
         *graph.code.object_files,
     ]
 
 
 def _from_sections(sections: Sequence[memoryview]) -> CompiledGraph:
-    described, refusals = json.loads(bytes(sections[0]))
+    described, refusals = json.loads(bytes(sections[0]), object_hook=from_json)
     constants, object_files = sections[1 : 1 + len(described)], sections[1 + len(described) :]
     entries = []
     for fields, content in zip(described, constants, strict=True):

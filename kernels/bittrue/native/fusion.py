@@ -19,6 +19,7 @@ from bittrue.ops.movement.pad import Pad, margins, quantized_zero
 from bittrue.ops.movement.reshape import Reshape
 from bittrue.ops.products.convolution import Convolution, DepthwiseConvolution
 from bittrue.ops.window import convolution_window
+from bittrue.sizes import estimate, maximum, provably, same_shape
 
 _LONGEST_CHAIN = 16
 # Smaller tensors stay in the second-level cache anyway, and layers apart can share their code.
@@ -49,7 +50,7 @@ class Unit:
 
     @property
     def is_copy(self) -> bool:
-        return type(self.reference) is Reshape and self.call.output.size > 0
+        return type(self.reference) is Reshape and not provably(self.call.output.size == 0)
 
 
 def fuse(units: Sequence[Unit], needed: Set[int]) -> list[Unit]:
@@ -75,16 +76,24 @@ def _padded(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | 
     if not isinstance(kernel, Convolution | DepthwiseConvolution) or reads[unit.inputs[0]] > 1:
         return None
     pad = makers.get(unit.inputs[0])
-    if pad is None or not isinstance(pad.reference, Pad) or not pad.call.input.size:
+    if pad is None or not isinstance(pad.reference, Pad) or provably(pad.call.input.size == 0):
         return None
     value = pad.call.find("value")
     code = value.data if value else quantized_zero(pad.call.output)
     batch, *sides, depth = margins(pad.call)
-    if code is None or code != kernel.input_zero_point or any(batch + depth) or kernel.input_limits:
+    if (
+        code is None
+        or code != kernel.input_zero_point
+        or not all(provably(x == 0) for x in batch + depth)
+        or kernel.input_limits
+    ):
         return None
     window = convolution_window(call)
     padding = [
-        (before + axis.before, after + max(axis.span(axis.outputs) - axis.before - axis.size, 0))
+        (
+            before + axis.before,
+            after + maximum(axis.span(axis.outputs) - axis.before - axis.size, 0),
+        )
         for (before, after), axis in zip(sides, (window.rows, window.columns), strict=True)
     ]
     call = replace(
@@ -99,7 +108,7 @@ def _padded(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | 
 
 
 def _chained(last: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | None:
-    """Elementwise nodes of one shape keep their wide values in registers.
+    """Elementwise nodes of one shape keep their values of 32 bits or more in registers.
 
     Tensors of bytes stay: they are small, and their operators may be tables.
     """
@@ -114,7 +123,7 @@ def _chained(last: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit |
             and maker not in chain
             and inside[tensor] == reads[tensor]
             and isinstance(maker.reference, ElementwiseKernel)
-            and maker.call.output.shape == last.call.output.shape
+            and same_shape(maker.call.output.shape, last.call.output.shape)
             and maker.call.output.dtype.itemsize >= np.dtype(np.float32).itemsize
         )
 
@@ -126,19 +135,20 @@ def _chained(last: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit |
 
 def _merged_chain(chain: Sequence[Unit]) -> Unit:
     made = [unit.outputs[0] for unit in chain]
-    outside: dict[tuple[int, tuple[int, ...]], Operand] = {}
+    # A tensor may be read in two shapes. Symbolic ones are told apart by their text.
+    outside: dict[tuple[int, str], Operand] = {}
     uses = []
     for unit in chain:
         shapes = unit.reference.input_shapes(unit.call)
         uses.append(list(zip(unit.inputs, shapes, strict=True)))
         for (tensor, shape), operand in zip(uses[-1], unit.call.inputs, strict=True):
             if tensor not in made:
-                outside.setdefault((tensor, shape), replace(operand, shape=shape))
+                outside.setdefault((tensor, str(shape)), replace(operand, shape=shape))
 
     def value(tensor: int, shape: tuple[int, ...]) -> int:
         if tensor in made:
             return len(outside) + made.index(tensor)
-        return list(outside).index((tensor, shape))
+        return list(outside).index((tensor, str(shape)))
 
     links = [
         Link(unit.reference, unit.call, [value(*each) for each in used])
@@ -167,7 +177,9 @@ def _with_producer(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> 
     is_cheap = maker.call.inputs[1].size <= _MAX_LINE_BUFFER_WEIGHTS
     if not is_cheap or not (window.is_pointwise or window.rows.stride > 1):
         return None
-    if between.nbytes < _MIN_LINE_BUFFER_BYTES or 4 * own.span(2) > between.shape[1]:
+    if estimate(between.nbytes) < _MIN_LINE_BUFFER_BYTES or 4 * own.span(2) > estimate(
+        between.shape[1]
+    ):
         return None
     if len({maker.call.input.dtype, between.dtype, unit.call.output.dtype}) > 1:
         return None

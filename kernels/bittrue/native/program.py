@@ -1,20 +1,18 @@
-"""Links compiled kernels into a program that runs them all in one foreign call."""
+"""Runs linked kernels, for known sizes, in one foreign call."""
 
-import itertools
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any
 
 import numpy as np
 
 from bittrue.backend import Workers
-from bittrue.native.arena import address, aligned_bytes, aligned_size, arena_address
+from bittrue.native.arena import address, aligned_bytes, arena_address
 from bittrue.native.driver import JOB_CLAIMS, JOB_DONE, JOB_FAILED, driver
 from bittrue.native.isa import Isa
-from bittrue.native.jit import MachineCode
-from bittrue.native.routine import Routine, Source, compiled
+from bittrue.native.linking import FIRST_ARGUMENT, Argument, Invocation, Linked
+from bittrue.native.routine import Source, compiled
 from bittrue.tensor import Array
 
 # In instructions: what is worth waking a thread for, and what is worth handing to one that waits.
@@ -22,57 +20,31 @@ _MIN_SHARED_PROGRAM = 6_000_000
 _MIN_SHARE = 60_000
 # Several shares for each thread let the quicker one take more.
 _SHARES_PER_THREAD = 4
-_ARENA, _SCRATCH, _NO_BASE, _FIRST_ARGUMENT = range(4)
+# Columns of an item.
+_OPERANDS, _FIRST, _LAST = 2, 4, 5
 _STAYS = np.zeros(1, np.int64)
-
-
-@dataclass(frozen=True)
-class InArena:
-    offset: int
-
-
-@dataclass(frozen=True)
-class Argument:
-    """One of the caller's arrays. `stride` bytes part its samples."""
-
-    position: int
-    stride: int
-
-
-@dataclass(frozen=True, eq=False)
-class Fixed:
-    values: Array
-
-
-Place: TypeAlias = InArena | Argument | Fixed
-
-
-@dataclass(frozen=True)
-class Invocation:
-    """A routine, and where its operands are."""
-
-    routine: Routine
-    places: Sequence[Place]
 
 
 class Program:
     """The arena holds `tensor_bytes` of tensors, then the scratch memory of one kernel.
 
-    Its runs return False if a kernel gave up. The outputs then hold anything.
+    Its runs return False if a kernel set its status. The outputs then hold anything.
     """
 
     def __init__(
-        self, code: MachineCode, invocations: Sequence[Invocation], tensor_bytes: int
+        self, linked: Linked, symbols: Sequence[Any] = (), sized_arrays: Sequence[Array] = ()
     ) -> None:
-        self.code, self.invocations, self.tensor_bytes = code, invocations, tensor_bytes
-        self._scratch_offset = aligned_size(tensor_bytes)
-        self._scratch_size = max(each.routine.scratch_size for each in invocations)
-        self.arena_size = self._scratch_offset + self._scratch_size
-        self._operands = [np.array(list(map(_operand, x.places)), np.int64) for x in invocations]
+        self.linked, self.symbols, self.sized_arrays = linked, symbols, sized_arrays
+        values = linked.evaluator.run(symbols)
+        words = np.array([*values, *map(address, reversed(sized_arrays))], np.int64)
+        self.tensor_bytes = self._scratch_offset = values[linked.tensor_bytes]
+        self._scratch_size = values[linked.scratch_size]
+        self.arena_size: int = self._scratch_offset + self._scratch_size
+        self.operands = words[linked.operands]
+        self.parts, self._costs = np.maximum(words[linked.parts], 1), words[linked.costs]
         self._alone = self._schedule(1)
         self._together: dict[int, _Schedule] = {}
-        divisible = sum(each.routine.cost for each in invocations if each.routine.parts > 1)
-        self.max_threads = 1 + divisible // _MIN_SHARED_PROGRAM
+        self.max_threads = 1 + max(int(self._costs[self.parts > 1].sum()), 0) // _MIN_SHARED_PROGRAM
         self._run = driver().run
 
     def run(self, arguments: Sequence[Array], samples: int) -> bool:
@@ -118,7 +90,7 @@ class Program:
     def _bases(self, arguments: Sequence[Array], arena: int = 0) -> bytes:
         arena = arena or arena_address(self.arena_size)
         return struct.pack(
-            f"{_FIRST_ARGUMENT + len(arguments)}P",
+            f"{FIRST_ARGUMENT + len(arguments)}P",
             arena,
             arena + self._scratch_offset,
             0,
@@ -126,41 +98,30 @@ class Program:
         )
 
     def _schedule(self, threads: int) -> "_Schedule":
-        stages = []
-        for each, operands in zip(self.invocations, self._operands, strict=True):
-            routine, shares = each.routine, _shares(each.routine, threads)
-            kernel = self.code.address(routine.name), address(routine.constants)
-            ends = [routine.parts * share // shares for share in range(shares + 1)]
-            stages.append(
-                [(*kernel, address(operands), len(operands), *x) for x in itertools.pairwise(ends)]
-            )
-        return _Schedule(stages)
+        items = self.linked.items.copy()
+        items[:, _OPERANDS] += address(self.operands)
+        if threads == 1:
+            items[:, _LAST] = self.parts
+            return _Schedule(items, np.arange(len(items) + 1))
+        most = np.minimum(self.parts, self._costs // _MIN_SHARE)
+        rounds = np.clip(most // (4 * threads), 1, _SHARES_PER_THREAD)
+        shares = np.where(most <= threads, np.maximum(most, 1), threads * rounds)
+        firsts = np.append(0, shares.cumsum())
+        kernel = np.repeat(np.arange(len(items)), shares)
+        items, share = items[kernel], np.arange(len(kernel)) - firsts[kernel]
+        for column, end in ((_FIRST, share), (_LAST, share + 1)):
+            items[:, column] = self.parts[kernel] * end // shares[kernel]
+        return _Schedule(items, firsts)
 
 
 def lone_program(source: Source, isa: Isa) -> Program:
-    """One kernel whose operands are all arguments, to test or time it."""
+    """One kernel of fixed sizes whose operands are all arguments, to test or time it."""
     places = [Argument(position, 0) for position in range(len(source.routine.operand_sizes))]
-    return Program(compiled([source], isa), [Invocation(source.routine, places)], 0)
+    return Program(Linked(compiled([source], isa), [Invocation(source.routine, places)], {}))
 
 
 class _Schedule:
-    def __init__(self, stages: Sequence[Sequence[tuple[int, ...]]]) -> None:
-        self.items = np.array([item for stage in stages for item in stage], np.int64)
-        firsts = itertools.accumulate(map(len, stages), initial=0)
-        self._words = np.array([address(self.items), len(stages), *firsts], np.int64)
+    def __init__(self, items: Array, firsts: Array) -> None:
+        self.items = items
+        self._words = np.concatenate([[address(items), len(firsts) - 1], firsts], dtype=np.int64)
         self.address = address(self._words)
-
-
-def _shares(routine: Routine, threads: int) -> int:
-    most = min(routine.parts, routine.cost // _MIN_SHARE)
-    if threads == 1 or most <= threads:
-        return max(min(most, threads), 1)
-    return threads * min(max(most // (4 * threads), 1), _SHARES_PER_THREAD)
-
-
-def _operand(place: Place) -> tuple[int, int, int]:
-    if isinstance(place, InArena):
-        return _ARENA, place.offset, 0
-    if isinstance(place, Fixed):
-        return _NO_BASE, address(place.values), 0
-    return _FIRST_ARGUMENT + place.position, 0, place.stride

@@ -12,8 +12,10 @@ import numpy as np
 from bittrue.call import Call
 from bittrue.native.arena import aligned_bytes
 from bittrue.native.builder import Builder
+from bittrue.native.builder.function import MAX_SCRATCH_BYTES
 from bittrue.native.isa import Isa
 from bittrue.native.jit import MachineCode, compile_object
+from bittrue.sizes import minimum
 from bittrue.tensor import Array
 
 # About a tenth of a second of compiling.
@@ -25,11 +27,17 @@ _shared_code: WeakValueDictionary[tuple[str, Isa], MachineCode] = WeakValueDicti
 
 @dataclass(frozen=True, eq=False)
 class Routine:
-    """What a caller must know of one kernel. Its operands are the `inputs`, then the outputs."""
+    """What a caller must know of one kernel. Sizes may be symbolic.
+
+    Its operands are the `inputs`, the symbols' values if it `reads_sizes`, its tables, its outputs.
+    """
 
     # Layers that differ only in their constants have one name, and share their code.
     name: str
     inputs: Sequence[int]
+    reads_sizes: bool
+    table_sizes: Sequence[int]
+    # Of the inputs and outputs.
     operand_sizes: Sequence[int]
     scratch_size: int
     parts: int
@@ -47,7 +55,9 @@ class Source:
     @classmethod
     def of(cls, b: Builder, call: Call) -> "Source":
         inputs = sorted(b.used_inputs)
-        operands = [*(f"input{n}" for n in inputs), *(f"output{n}" for n in range(len(b.outputs)))]
+        operands = [f"input{n}" for n in inputs] + ["sizes"] * b.code.reads_sizes
+        operands += [f"table{n}" for n in range(len(b.table_sizes))]
+        operands += [f"output{n}" for n in range(len(b.outputs))]
         status = b.status()
         text = _FUNCTIONS.format(
             operands="".join(f"ptr noalias %{name}, " for name in operands),
@@ -58,7 +68,19 @@ class Source:
         name = "k" + hashlib.sha256(text.encode()).hexdigest()[:32]
         sizes = [x.nbytes for x in (*(call.inputs[n] for n in inputs), *call.outputs)]
         constants = shared_constants(b.constants)
-        routine = Routine(name, inputs, sizes, b.scratch_size, b.part_count, b.code.cost, constants)
+        # For sizes that would need more, the kernel returns its status on entry.
+        scratch = minimum(b.scratch_size, MAX_SCRATCH_BYTES)
+        routine = Routine(
+            name,
+            inputs,
+            b.code.reads_sizes,
+            b.table_sizes,
+            sizes,
+            scratch,
+            b.part_count,
+            b.code.cost,
+            constants,
+        )
         return cls(routine, text.replace("@NAME", f"@{name}"), frozenset(b.code.declarations))
 
 

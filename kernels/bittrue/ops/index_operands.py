@@ -29,7 +29,8 @@ def require_one_value(operand: Operand) -> None:
 
 def one_integer(operand: Operand) -> int:
     require_one_value(operand)
-    return int(operand.constant.item())
+    value: int = operand.constant.item()
+    return value
 
 
 def axis_count(operand: Operand) -> int:
@@ -43,7 +44,7 @@ def axis_count(operand: Operand) -> int:
 def sizes_in(operand: Operand, least: int = 0) -> Shape:
     axis_count(operand)
     sizes = operand.constant.tolist()
-    if min(sizes, default=least) < least:
+    if any(size < least for size in sizes):
         raise operand.invalid(f"is {sizes}; no entry may be below {least}")
     return tuple(sizes)
 
@@ -51,7 +52,7 @@ def sizes_in(operand: Operand, least: int = 0) -> Shape:
 def margins_in(operand: Operand, axes: int) -> list[list[int]]:
     """An amount before and after each axis."""
     require_shape(operand, (axes, 2))
-    pairs: list[list[int]] = operand.constant.astype(np.int64).tolist()
+    pairs: list[list[int]] = (operand.constant.astype(object) + 0).tolist()
     if any(amount < 0 for pair in pairs for amount in pair):
         raise operand.invalid(f"is {pairs}; no amount may be negative")
     return pairs

@@ -14,6 +14,7 @@ from bittrue.errors import InvalidInput
 from bittrue.limits import Limits
 from bittrue.ops.attributes import Attributes
 from bittrue.registry import Kernel
+from bittrue.sizes import is_fixed
 from bittrue.tensor import Shape
 
 NUMBERS = ("int8", "uint8", "int16", "int32", "int64", "float16", "float32")
@@ -126,7 +127,8 @@ class Operator:
         call = call.with_output_shapes(shapes)
         for operand in call.outputs:
             limits.check_shape(operand.label, operand.shape)
-        limits.check_work(self.work(call))
+        if all(is_fixed(*each.shape) for each in (*call.inputs, *call.outputs)):
+            limits.check_work(self.work(call))
         for slot, operand in self._operands(call):
             _check_quantization(operand, slot.allows_zero_scale)
         return call

@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field
 
 from bittrue.call import Call, Operand
 from bittrue.ops.attributes import Activated, AnyCase, Count, Positive
+from bittrue.sizes import is_fixed, maximum, provably
 
 # What one pass of a Python loop over taps costs, in multiply-adds.
 TAP_OVERHEAD = 50_000
@@ -51,12 +52,14 @@ class Axis:
 
     @property
     def is_padded(self) -> bool:
-        """Whether any window reaches outside the image."""
-        return self.before > 0 or self.span(self.outputs) > self.size
+        """Whether any window may reach outside the image."""
+        return not (provably(self.before <= 0) and provably(self.span(self.outputs) <= self.size))
 
     @property
     def useful_taps(self) -> range:
         """Leaves out the taps that every window has in the padding."""
+        if not is_fixed(self.size, self.outputs):
+            return range(self.taps)
         first = -(((self.outputs - 1) * self.stride - self.before) // self.dilation)
         last = (self.size - 1 + self.before) // self.dilation
         return range(max(first, 0), min(last + 1, self.taps))
@@ -86,19 +89,18 @@ class Window:
         dilations: Sequence[int] = (1, 1),
     ) -> "Window":
         image.require_rank(4, "batch, height, width, channels")
-        if 0 in image.shape[1:]:
+        if any(size < 1 for size in image.shape[1:]):
             raise image.invalid(f"has shape {list(image.shape)}; only the batch may be empty")
         axes = []
         for index, name in enumerate(("height", "width")):
             size, stride = image.shape[1 + index], attributes.strides[index]
             reach = (taps[index] - 1) * dilations[index] + 1
             if attributes.padding == "SAME":
-                acc = max((size - 1) // stride * stride + reach - size, 0)
-                before, after = acc // 2, acc - acc // 2
-            elif attributes.padding == "VALID":
-                before, after = 0, 0
-            else:
-                before, after = attributes.padding[index]
+                outputs = (size - 1) // stride + 1
+                before = maximum((outputs - 1) * stride + reach - size, 0) // 2
+                axes.append(Axis(size, taps[index], stride, dilations[index], before, outputs))
+                continue
+            before, after = (0, 0) if attributes.padding == "VALID" else attributes.padding[index]
             if before + size + after < reach:
                 raise image.invalid(
                     f"has {name} {before + size + after} with its padding, "
@@ -111,7 +113,8 @@ class Window:
     @property
     def is_pointwise(self) -> bool:
         return all(
-            (x.taps, x.stride, x.outputs) == (1, 1, x.size) for x in (self.rows, self.columns)
+            x.taps == x.stride == 1 and provably(x.outputs == x.size)
+            for x in (self.rows, self.columns)
         )
 
     @property

@@ -1,11 +1,10 @@
 """Runs a prepared graph on requests of any accepted shape and batch."""
 
 import math
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,9 +15,8 @@ from bittrue.limits import MODEL_LIMITS
 from bittrue.runtime.fast_path import fast_path
 from bittrue.runtime.inputs import Ports, bind_inputs, split_batch
 from bittrue.runtime.planning.batch_axis import runs_by_sample
-from bittrue.runtime.planning.plan import Plan, Purpose
-from bittrue.runtime.planning.plan_cache import Plans, Shapes
-from bittrue.runtime.planning.prepare import PreparedGraph, stored_shapes
+from bittrue.runtime.planning.plan import SizedPlan
+from bittrue.runtime.planning.plan_cache import PlanCache, Shapes, prepare_graph
 from bittrue.runtime.planning.step import Selection
 from bittrue.runtime.states import States
 from bittrue.runtime.thread_pool import WorkerPool
@@ -43,22 +41,18 @@ class Executor:
     """Any number of threads may use it at once."""
 
     def __init__(self, graph: Graph, selection: Selection, pool: WorkerPool) -> None:
-        self.graph, self.selection, self._pool = graph, selection, pool
-        self.prepared = PreparedGraph(graph, selection)
+        self.prepared = prepare_graph(graph, selection)
+        self.graph = graph = self.prepared.graph
+        self.selection, self._pool = selection, pool
         self.by_sample = runs_by_sample(self.prepared)
         self._input_tensors = list(dict.fromkeys(graph.inputs))
-        self._stored_shapes = tuple(stored_shapes(graph, self._input_tensors))
-        signatures = (graph.tensors[index].shape_signature or () for index in graph.inputs)
-        self.has_free_size = any(-1 in sizes[self.by_sample :] for sizes in signatures)
-        resizes_often = graph.resizes_often and self.has_free_size
         try:
-            self.plans = Plans(
-                partial(_new_plan, self.prepared), self._stored_shapes, resizes_often
-            )
+            self.plans = PlanCache(self.prepared, self.by_sample)
         except InvalidInput as error:
             # Nobody has sent anything yet, so the fault is the file's.
             raise InvalidModel(str(error)) from None
-        self._plan, self._is_traced = self.plans.stored, False
+        self._stored_shapes, self.has_free_size = self.plans.stored_shapes, self.plans.has_free_size
+        self._plan = self.plans.stored
         self.states = States(self.prepared, self.by_sample)
         self._results = (*graph.outputs, *(state.after for state in graph.states))
         self.inputs = self._ports("input", graph.inputs, graph.input_aliases)
@@ -67,21 +61,19 @@ class Executor:
 
     @cached_property
     def backend(self) -> str:
-        backends = set(self._plan.backends.values())
+        backends = set(self.plans.plan.backends.values())
         return backends.pop() if len(backends) == 1 else self.selection.backend
 
     def run(self, inputs: Mapping[str, ArrayLike], states: bool = False) -> dict[str, Array]:
         if not states and (outputs := self._fast_path(inputs)) is not None:
             return outputs
         shapes, values, samples = self._begin(inputs)
-        graph, plan, started = self.graph, self.plans.to_run(shapes), time.perf_counter()
+        graph, plan = self.graph, self.plans.to_run(shapes)
         for index in self._results:
             spec = graph.tensors[index]
             if samples > 1:
-                MODEL_LIMITS.check_shape(
-                    f"output {spec.name!r}", (samples, *plan.shapes[index][1:])
-                )
-            given = values.get(index, plan.constants.get(index))
+                MODEL_LIMITS.check_shape(f"output {spec.name!r}", (samples, *plan.shape(index)[1:]))
+            given = values.get(index, plan.constant(index))
             values[index] = plan.allocate(index, samples)
             if given is not None:
                 values[index][...] = given
@@ -94,23 +86,21 @@ class Executor:
             plan.run(dict(values), 1, self._pool)
         else:
             self._pool.spread(samples, self._chunk_size(plan, samples), run_chunk)
-        self.plans.note_run(plan, time.perf_counter() - started)
         outputs = {graph.tensors[i].name: self._as_sent(values[i]) for i in graph.outputs}
         return outputs | self.states.final(values, samples) if states else outputs
 
     @property
     def node_backends(self) -> dict[int, str]:
         """By the node's index. A node that was folded into a constant has none."""
-        return dict(sorted(self._plan.backends.items()))
+        return dict(sorted(self.plans.plan.backends.items()))
 
     @property
     def can_trace(self) -> bool:
         """Whether a trace would compile nothing."""
-        return self._is_traced
+        return self.plans.tracing is not None
 
     def prepare_trace(self) -> None:
         self.plans.to_trace(self._stored_shapes)
-        self._is_traced = True
 
     def trace(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         return self.timed_trace(inputs)[0]
@@ -127,7 +117,7 @@ class Executor:
         graph = self.graph
 
         def value(index: int) -> Array:
-            return values[index][0, ...] if index in values else plan.constants[index].copy()
+            return values[index][0, ...] if index in values else np.array(plan.constant(index))
 
         if graph.views is not None:
             return {
@@ -139,12 +129,9 @@ class Executor:
     def cost(self, input_shapes: Sequence[Shape]) -> Cost:
         """Checks the shapes, given in the model's order, and compiles nothing."""
         shapes, samples = self._split(input_shapes)
-        if plan := self.plans.known(shapes):
-            tensors, work, seconds = plan.shapes, plan.work, plan.seconds_per_sample
-        else:
-            inferred = self.prepared.infer(_in_graph_order(self.graph, shapes))
-            tensors, work, seconds = inferred.shapes, inferred.work, math.inf
-        elements = sum(math.prod(tensors[index]) for index in self.graph.outputs)
+        plan = self.plans.to_run(shapes)
+        work, seconds = plan.work, plan.seconds_per_sample
+        elements = sum(math.prod(plan.shape(index)) for index in self.graph.outputs)
         elements += self.states.elements
         return Cost(samples, samples * elements, samples * work, max(samples, 1) * seconds)
 
@@ -178,7 +165,7 @@ class Executor:
         """Drops the plan's axis of samples, which takes the place of a per-sample leading 1."""
         return samples[:, 0, ...] if self.by_sample else samples[0, ...]
 
-    def _chunk_size(self, plan: Plan, samples: int) -> int:
+    def _chunk_size(self, plan: SizedPlan, samples: int) -> int:
         seconds = max(plan.seconds_per_sample, 1e-9)
         even_share = math.ceil(samples / self._pool.threads)
         chunk = min(even_share, int(_LONGEST_CHUNK_SECONDS / seconds))
@@ -187,7 +174,7 @@ class Executor:
     def _ports(self, side: str, tensors: Sequence[int], aliases: Mapping[str, int]) -> Ports:
         specs = []
         for index in tensors:
-            stored, shape = self.graph.tensors[index], self._plan.shapes[index]
+            stored, shape = self.graph.tensors[index], self._plan.shape(index)
             free = {axis for axis, size in enumerate(stored.shape_signature or ()) if size == -1}
             free |= {0} if self.by_sample else set()
             signature = [-1 if axis in free else size for axis, size in enumerate(shape)]
@@ -196,13 +183,3 @@ class Executor:
             )
         names = {alias: self.graph.tensors[index].name for alias, index in aliases.items()}
         return Ports(side, specs, names, self.states.specs)
-
-
-def _new_plan(prepared: PreparedGraph, shapes: Shapes, purpose: Purpose) -> Plan:
-    return Plan(prepared, _in_graph_order(prepared.graph, shapes), purpose)
-
-
-def _in_graph_order(graph: Graph, shapes: Shapes) -> list[Shape]:
-    """A file may list one tensor as an input twice."""
-    by_tensor = dict(zip(dict.fromkeys(graph.inputs), shapes, strict=True))
-    return [by_tensor[index] for index in graph.inputs]

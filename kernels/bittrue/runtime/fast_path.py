@@ -12,7 +12,7 @@ import numpy as np
 
 from bittrue.backend import Program, Stage
 from bittrue.graph import Graph
-from bittrue.runtime.planning.plan import Plan
+from bittrue.runtime.planning.plan import SizedPlan
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.tensor import Array
 
@@ -27,15 +27,17 @@ _MAX_BUFFER_BYTES = 128 * 1024
 
 
 def fast_path(
-    graph: Graph, plan: Plan, first_states: Mapping[int, Array], pool: WorkerPool
+    graph: Graph, plan: SizedPlan, first_states: Mapping[int, Array], pool: WorkerPool
 ) -> FastPath:
-    stage = plan.stages[0] if len(plan.stages) == 1 else None
-    if stage is None or stage.program is None or not set(graph.outputs) <= set(stage.writes):
+    if len(plan.stages) != 1:
+        return lambda _inputs: None
+    stage, program = plan.plan.stages[0], plan.stages[0].program
+    if program is None or not set(graph.outputs) <= set(stage.writes):
         return lambda _inputs: None
     ports = (*graph.inputs, *stage.writes)
-    size = sum(math.prod(plan.shapes[i]) * graph.tensors[i].dtype.itemsize for i in ports)
-    is_small = size <= _MAX_COPIED_BYTES and stage.program.arena_size <= _MAX_BUFFER_BYTES
-    runs = _Runs(graph, plan, stage, stage.program, first_states, pool)
+    size = sum(math.prod(plan.shape(i)) * graph.tensors[i].dtype.itemsize for i in ports)
+    is_small = size <= _MAX_COPIED_BYTES and program.arena_size <= _MAX_BUFFER_BYTES
+    runs = _Runs(graph, plan, stage, program, first_states, pool)
     return runs.on_copies if is_small and not runs.is_shared else runs.in_place
 
 
@@ -43,7 +45,7 @@ class _Runs:
     def __init__(
         self,
         graph: Graph,
-        plan: Plan,
+        plan: SizedPlan,
         stage: Stage,
         program: Program,
         first_states: Mapping[int, Array],
@@ -56,10 +58,9 @@ class _Runs:
         places = {x: n for n, x in enumerate(dict.fromkeys([*arguments, *graph.inputs]))}
         self._blank: list[Any] = [first_states.get(index) for index in places]
         self._inputs = [
-            (tensors[i].name, places[i], plan.shapes[i], tensors[i].dtype)
-            for i in set(graph.inputs)
+            (tensors[i].name, places[i], plan.shape(i), tensors[i].dtype) for i in set(graph.inputs)
         ]
-        self._writes = [(places[i], plan.shapes[i], tensors[i].dtype) for i in stage.writes]
+        self._writes = [(places[i], plan.shape(i), tensors[i].dtype) for i in stage.writes]
         self._outputs = [(tensors[index].name, places[index]) for index in graph.outputs]
         # There are as many as threads have ever been in the model at once.
         self._free_buffers: list[_Buffers] = []

@@ -1,10 +1,13 @@
 """The reference backend: each node on its numpy kernel."""
 
 from collections.abc import Sequence, Set
+from typing import Any
 
 from bittrue.backend import Compiled, Step, Workers, allocate
+from bittrue.call import Call
 from bittrue.errors import prefixed
 from bittrue.registry import Implementation
+from bittrue.sizes.evaluation import value_of
 from bittrue.tensor import Array
 
 # Below this many operations, waking another thread costs more than it saves.
@@ -27,21 +30,33 @@ REFERENCE = _ReferenceBackend()
 
 
 class ReferenceStage:
-    program = None
-
     def __init__(self, step: Step) -> None:
         self.steps, self.writes = [step], step.outputs
-        self._inputs = list(zip(step.inputs, (x.data for x in step.call.inputs), strict=True))
-        self.reads = [tensor for tensor, constant in self._inputs if constant is None]
-        self._shares = step.operator.work(step.call) // _WORK_PER_SHARE
+        operands = zip(step.inputs, step.call.inputs, strict=True)
+        self.reads = [tensor for tensor, operand in operands if not operand.is_known]
+
+    def sized(self, symbols: Sequence[Any] = ()) -> "SizedReference":
+        (step,) = self.steps
+        return SizedReference(step, step.call.with_sizes(lambda size: value_of(size, symbols)))
+
+
+class SizedReference:
+    program = None
+
+    def __init__(self, step: Step, call: Call) -> None:
+        self._inputs = list(zip(step.inputs, (x.data for x in call.inputs), strict=True))
+        self._outputs = list(zip(step.outputs, call.outputs, strict=True))
+        self._shares = step.operator.work(call) // _WORK_PER_SHARE
         with prefixed(step.label):
-            self._task = step.kernel.resize(step.call)
+            self._task = step.kernel.resize(call)
 
     def run(self, values: dict[int, Array], samples: int, workers: Workers) -> bool:
-        allocate(values, zip(self.writes, self.steps[0].call.outputs, strict=True), samples)
+        allocate(values, self._outputs, samples)
         for sample in range(samples):
             inputs = [values[i][sample, ...] if x is None else x for i, x in self._inputs]
-            self.compute(inputs, [values[index][sample, ...] for index in self.writes], workers)
+            self.compute(
+                inputs, [values[index][sample, ...] for index, _ in self._outputs], workers
+            )
         return True
 
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Array], workers: Workers) -> None:

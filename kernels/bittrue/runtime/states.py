@@ -81,4 +81,4 @@ def _assigned_values(initializer: PreparedGraph) -> list[Array]:
     if initializer.graph.inputs:
         raise InvalidModel("the graph that CallOnce runs must have no inputs")
     blanks = States(initializer, by_sample=False).bind({}, 1)
-    return Plan(initializer, []).call([], blanks)
+    return Plan(initializer.graph, initializer.stored).sized().call([], blanks)

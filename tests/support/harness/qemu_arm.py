@@ -13,8 +13,7 @@ import numpy as np
 from bittrue.native import jit
 from bittrue.native.driver import driver, driver_source
 from bittrue.native.isa.neon import NeonDot
-from bittrue.native.program import Fixed, InArena
-from support.harness.kernel_calls import replace_runs
+from support.harness.kernel_calls import replace_runs, sized_invocations
 from support.programs import program
 
 # Calls the driver, and writes its status and all arguments to the standard output.
@@ -57,11 +56,13 @@ def run_on_arm(monkeypatch, folder, isa=None):
     runs, isa = [], isa or NeonDot()
     features = ",".join(f"+{name}" for name in isa.needs)
 
-    def run(linked, arguments, samples):
-        objects = {f"{n}.o": x for n, x in enumerate([_driver_object(), *linked.code.object_files])}
+    def run(sized, arguments, samples):
+        objects = {
+            f"{n}.o": x for n, x in enumerate([_driver_object(), *sized.linked.code.object_files])
+        }
         for name, content in objects.items():
             (folder / name).write_bytes(content)
-        (folder / "start.s").write_text(_assembly(linked, arguments, samples, folder))
+        (folder / "start.s").write_text(_assembly(sized, arguments, samples, folder))
         for command in (
             [tools[0], "start.s", "-o", "start.o"],
             [tools[1], "start.o", *objects, "-o", "run"],
@@ -75,7 +76,7 @@ def run_on_arm(monkeypatch, folder, isa=None):
             if after.tobytes() != array.tobytes():
                 array.reshape(-1).view(np.uint8)[:] = after
             start += array.nbytes
-        runs.append(linked)
+        runs.append(sized)
         return struct.unpack_from("<i", done.stdout) == (0,)
 
     driver()
@@ -87,30 +88,30 @@ def run_on_arm(monkeypatch, folder, isa=None):
     return runs
 
 
-def _assembly(linked, arguments, samples, folder):
+def _assembly(sized, arguments, samples, folder):
     data, items, tables = [], [], []
 
     def stored(label, array):
         (folder / label).write_bytes(array.tobytes())
         return f'{label}: .incbin "{label}"'
 
-    for number, each in enumerate(linked.invocations):
-        routine = each.routine
+    invocations = list(sized_invocations(sized))
+    for number, (routine, places) in enumerate(invocations):
         data.append(stored(f"constants{number}", routine.constants))
         items.append(
-            f".quad {routine.name}, constants{number}, operands{number}, {len(each.places)}, "
+            f".quad {routine.name}, constants{number}, operands{number}, {len(places)}, "
             f"0, {routine.parts}"
         )
         tables.append(f"operands{number}:")
-        for position, place in enumerate(each.places):
-            if isinstance(place, Fixed):
-                data.append(stored(f"fixed{number}.{position}", place.values))
+        for position, place in enumerate(places):
+            if isinstance(place, np.ndarray):
+                data.append(stored(f"fixed{number}.{position}", place))
                 tables.append(f".quad 2, fixed{number}.{position}, 0")
-            elif isinstance(place, InArena):
-                tables.append(f".quad 0, {place.offset}, 0")
+            elif isinstance(place, int):
+                tables.append(f".quad 0, {place}, 0")
             else:
                 tables.append(f".quad {3 + place.position}, 0, {place.stride}")
-    scratch = max(each.routine.scratch_size for each in linked.invocations)
+    scratch = max(routine.scratch_size for routine, _ in invocations)
     return "\n".join(
         [
             _START.format(samples=samples),
@@ -123,6 +124,6 @@ def _assembly(linked, arguments, samples, folder):
             *data,
             ".balign 8\nstatus: .quad 0",
             *(stored(f"a{n}", array) for n, array in enumerate(arguments)),
-            f"end:\n.bss\narena: .skip {linked.tensor_bytes + 1}\nscratch: .skip {scratch + 1}\n",
+            f"end:\n.bss\narena: .skip {sized.tensor_bytes + 1}\nscratch: .skip {scratch + 1}\n",
         ]
     )

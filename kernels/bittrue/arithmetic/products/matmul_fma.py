@@ -11,6 +11,7 @@ import numpy as np
 
 from bittrue.arithmetic.rounding import fused_multiply_add
 from bittrue.arithmetic.rules import Rule
+from bittrue.sizes import at_least
 from bittrue.tensor import Array, Shape
 
 # Weights are packed ahead in blocks of one depth. Other matrices pass through a panel of this size.
@@ -30,10 +31,12 @@ def depth_block(right: Shape) -> int:
     """From the shape of the right operand. One matrix is taken for weights."""
     if len(right) == 2:
         return _WEIGHTS_BLOCK
-    columns, width = right[-1] if right[1:] else 1, _PANEL_SIDE
-    while width > _NARROWEST_PANEL and width // 2 >= columns:
+    columns, block, width = right[-1] if right[1:] else 1, _PANEL_SIDE, _PANEL_SIDE // 2
+    # Each halving of the panel's width that still holds the columns doubles its depth.
+    while width >= _NARROWEST_PANEL:
+        block += _PANEL_SIDE**2 // (2 * width) * at_least(width, columns)
         width //= 2
-    return _PANEL_SIDE**2 // width
+    return block
 
 
 def paired_matrices(a: Shape, b: Shape) -> list[Array]:

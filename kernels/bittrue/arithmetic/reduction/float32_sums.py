@@ -28,7 +28,7 @@ class Float32Reduction(Rule):
         return sum_in_lanes(rows) if self.in_lanes else ordered_sum(rows)
 
     def finish(self, acc: Array, count: int) -> Array:
-        return acc / np.float32(count) if self.divides else acc
+        return acc / count if self.divides else acc
 
 
 def first_aligned(row: int, length: int) -> int:

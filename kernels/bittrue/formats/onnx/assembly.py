@@ -1,12 +1,15 @@
 """Numbers and names the emitted tensors, and says where each of the file's own is to be found."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from bittrue.errors import InvalidModel
 from bittrue.formats.onnx.builder import Builder, Emitted
 from bittrue.formats.onnx.source import Name, Port, Source
 from bittrue.formats.onnx.values import Stored, Value
 from bittrue.graph import Graph, Node, View
+from bittrue.sizes import is_fixed
+from bittrue.sizes.binding import Binding, FreeAxis
+from bittrue.sizes.evaluation import value_of
 from bittrue.tensor import Shape, TensorSpec
 
 
@@ -15,7 +18,8 @@ def assemble(source: Source, builder: Builder, values: Mapping[Name, Value]) -> 
     ports = dict(zip(inputs, source.inputs, strict=True))
     outputs = []
     for port in {each.name: each for each in source.outputs}.values():
-        outputs.append(_own_tensor(builder, port, values, ports))
+        with builder.assumptions.learning():
+            outputs.append(_own_tensor(builder, port, values, ports))
         ports.setdefault(outputs[-1], port)
     computed = [name for node in source.nodes for name in node.outputs]
     computed += [port.name for port in source.outputs]
@@ -25,16 +29,17 @@ def assemble(source: Source, builder: Builder, values: Mapping[Name, Value]) -> 
     tensors = dict.fromkeys((*ports, *operands, *(each.stored for each in shown.values())))
     numbers = {stored: number for number, stored in enumerate(tensors)}
     taken = {port.name for port in ports.values()}
-    specs = []
+    specs, example = [], _example(source, builder)
     for stored, number in numbers.items():
         if known := ports.get(stored):
-            name, signature = known.name, _signature(stored, known)
+            name, signature = known.name, _signature(stored, known, stored in inputs, builder)
         else:
             name, signature = stored.label, None
             while name in taken:
                 name += f"#{number}"
             taken.add(name)
-        specs.append(TensorSpec(stored.dtype, stored.quantization, stored.shape, name, signature))
+        shape = [value_of(size, example) for size in stored.shape]
+        specs.append(TensorSpec(stored.dtype, stored.quantization, shape, name, signature))
     return Graph(
         tuple(specs),
         {n: x.data for x, n in numbers.items() if x.data is not None and not x.is_free},
@@ -45,7 +50,7 @@ def assemble(source: Source, builder: Builder, values: Mapping[Name, Value]) -> 
             name: View(numbers[value.stored], value.places, name in source.unsigned)
             for name, value in shown.items()
         },
-        resizes_often=True,
+        size_names={numbers[x]: port.size_names for x, port in ports.items()},
     )
 
 
@@ -62,13 +67,22 @@ def _own_tensor(
     return value.stored
 
 
-def _signature(stored: Stored, port: Port) -> Shape:
-    if not stored.is_free:
-        return stored.shape
-    # Files can declare wrong shapes for their outputs.
-    sizes = port.sizes if port.sizes and len(port.sizes) == len(stored.shape) else None
-    pairs = zip(sizes or [-1] * len(stored.shape), stored.shape, strict=True)
-    return tuple(size if size == declared else -1 for declared, size in pairs)
+def _example(source: Source, builder: Builder) -> Sequence[int]:
+    """Sizes that the model takes, for its metadata to show. No kernel depends on them."""
+    axes = [
+        FreeAxis(number, axis, port.name)
+        for number, port in enumerate(source.inputs)
+        for axis, size in enumerate(port.sizes or ())
+        if size < 0
+    ]
+    return Binding(builder.assumptions, axes).example() or [1] * builder.assumptions.symbol_count
+
+
+def _signature(stored: Stored, port: Port, is_input: bool, builder: Builder) -> Shape:
+    """Files can declare wrong shapes for their outputs."""
+    if is_input:
+        return port.sizes or ()
+    return tuple(n if is_fixed(n) else -1 for n in map(builder.assumptions.resolved, stored.shape))
 
 
 def _numbered(node: Emitted, numbers: Mapping[Stored, int]) -> Node:

@@ -1,7 +1,7 @@
 """Collects neutral nodes. A transposition is emitted only when a node needs another layout."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -18,6 +18,7 @@ from bittrue.ops import built_in_operators
 from bittrue.ops.folding import fold, is_foldable
 from bittrue.ops.operator import Operator
 from bittrue.registry import Kernel, spell_datatypes
+from bittrue.sizes import Assumptions, Undecided, estimate
 from bittrue.tensor import Quantization, TensorSpec, as_array
 
 # What is not a Value becomes a constant, and None is an omitted input.
@@ -41,6 +42,7 @@ class Builder:
     def __init__(self, constant_bytes: int) -> None:
         self._most_bytes = _SPARE_BYTES + _GROWTH * constant_bytes
         self._known_bytes = 0
+        self.assumptions = Assumptions()
         self.nodes: list[Emitted] = []
         # New tensors go by this in messages.
         self.label = ""
@@ -79,19 +81,27 @@ class Builder:
         operator = built_in_operators()[op]
         values = (self._value(each) for each in inputs)
         operands = tuple(self.plain(each).stored if each else None for each in values)
-        call = _checked_call(operator, operands, outputs, attributes)
-        kernel, known = _kernel(operator, call), None
-        if is_foldable(operator, call):
-            known = fold(operator, call, kernel, _SPARE_ELEMENTS + sum(x.size for x in call.inputs))
+        resolved = self.assumptions.resolved
+
+        def infer() -> tuple[Call, list[Operand] | None]:
+            call = _checked_call(operator, operands, outputs, attributes, resolved)
+            if not is_foldable(operator, call):
+                # The planner prepares it again. Here, a refusal lets a converter try another way.
+                with suppress(Undecided):
+                    self.assumptions.attempt(lambda: _kernel(operator, call), keep=False)
+                return call, None
+            kernel = _kernel(operator, call.with_sizes(estimate))
+            room = _SPARE_ELEMENTS + sum(estimate(each.size) for each in call.inputs)
+            return call, fold(operator, call, kernel, room)
+
+        call, known = self.assumptions.attempt(infer)
         self._known_bytes += sum(each.nbytes for each in known or ())
         if self._known_bytes > self._most_bytes:
             raise LimitExceeded(f"the model's constants grow to over {self._most_bytes:,} bytes")
         is_free = any(each.is_free for each in operands if each)
         results = tuple(
-            Stored(
-                self.label, x.dtype, x.shape, x.quantization, known[n] if known else None, is_free
-            )
-            for n, x in enumerate(call.outputs)
+            Stored(self.label, x.dtype, x.shape, x.quantization, x.data, is_free, x.symbolic)
+            for x in (each.with_sizes(resolved) for each in known or call.outputs)
         )
         if known is None or is_free:
             self.nodes.append(Emitted(op, operands, results, attributes))
@@ -187,17 +197,23 @@ def _kernel(operator: Operator, call: Call) -> Kernel:
     return operator.kernels[type(rule)](call, rule)
 
 
+def _operand(role: str, x: Stored) -> Operand:
+    label = f"{role} {x.label!r:.200}"
+    return Operand(label, x.dtype, x.shape, x.quantization, x.data, role, symbolic=x.symbolic)
+
+
 def _checked_call(
     operator: Operator,
     inputs: Sequence[Stored | None],
     outputs: Sequence[TensorSpec],
     attributes: Mapping[str, Any],
+    resolved: Callable[[int], int],
 ) -> Call:
     slots = operator.slots([each is not None for each in inputs])
     call = Call(
         operator.name,
         tuple(
-            Operand(f"{s.name} {x.label!r:.200}", x.dtype, x.shape, x.quantization, x.data, s.name)
+            _operand(s.name, x).with_sizes(resolved)
             for s, x in zip(slots, filter(None, inputs), strict=True)
         ),
         tuple(

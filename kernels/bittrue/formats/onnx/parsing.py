@@ -111,7 +111,8 @@ def _port(info: onnx.ValueInfoProto, side: str) -> Port:
         max(each.dim_value, -1) if each.HasField("dim_value") else -1 for each in kind.shape.dim
     )
     dtype = datatype(kind.elem_type, f"{side} {name!r:.200}")
-    return Port(name, dtype, sizes if kind.HasField("shape") else None)
+    names = tuple(_text(each.dim_param) for each in kind.shape.dim)
+    return Port(name, dtype, sizes if kind.HasField("shape") else None, names)
 
 
 def _tensor(proto: onnx.TensorProto, folder: Path | None) -> Array:

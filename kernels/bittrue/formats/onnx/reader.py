@@ -16,8 +16,6 @@ from bittrue.formats.onnx.values import Stored, Value
 from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
 
-# A graph is checked at one size. These are tried in turn for a free batch and other free sizes.
-_STAND_INS = ((1, 32), (1, 224), (1, 512), (1, 3000), (1, 16000), (1, 1), (32, 32))
 _SHAPE_KEEPING = ("Cast", "DequantizeLinear", "DynamicQuantizeLinear", "Identity", "QuantizeLinear")
 _WEIGHTS_POSITION = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
 _MAX_REFUSALS = 50
@@ -37,17 +35,7 @@ def read_onnx(content: bytes, folder: Path | None = None) -> Graph:
         fuse_groups(source)
     except (InvalidInput, ValueError, TypeError) as error:
         raise InvalidModel(f"a group of quantized nodes is malformed: {error!s:.200}") from error
-    is_free = any(-1 in (port.sizes or ()) for port in source.inputs)
-    failures = []
-    for batch, other in _STAND_INS if is_free else _STAND_INS[:1]:
-        try:
-            return _convert(source, batch, other)
-        except (InvalidModel, LimitExceeded) as failure:
-            failures.append(failure)
-    if is_free:
-        tried = ", ".join(map(str, sorted({other for _, other in _STAND_INS})))
-        raise type(failures[0])(f"{failures[0]}; its free sizes were tried as {tried}")
-    raise failures[0]
+    return _convert(source)
 
 
 def _check_order(source: Source) -> None:
@@ -88,15 +76,16 @@ def _fix_channels(source: Source) -> None:
             source.inputs[number] = replace(port, sizes=sizes)
 
 
-def _convert(source: Source, batch: int, other: int) -> Graph:
+def _convert(source: Source) -> Graph:
     builder = Builder(sum(each.nbytes for each in source.constants.values()))
-    values: dict[Name, Value] = {port.name: _input(port, batch, other) for port in source.inputs}
+    values: dict[Name, Value] = {port.name: _input(port, builder) for port in source.inputs}
     for name, data in source.constants.items():
         values[name] = Value.of(Stored(str(name), data.dtype, data.shape, data=data))
     refusals: dict[str, list[int]] = {}
     for node in source.nodes:
         try:
-            _convert_node(builder, node, values)
+            with builder.assumptions.learning():
+                _convert_node(builder, node, values)
         except Unsupported as refusal:
             refusals.setdefault(f"{node.op}: {refusal}", []).append(node.index)
         except (InvalidInput, LimitExceeded) as error:
@@ -108,10 +97,11 @@ def _convert(source: Source, batch: int, other: int) -> Graph:
     return assemble(source, builder, values)
 
 
-def _input(port: Port, batch: int, other: int) -> Value:
+def _input(port: Port, builder: Builder) -> Value:
     if port.sizes is None:
         raise Unsupported(f"input {port.name!r:.200} has no shape; at least its rank must be given")
-    shape = tuple(n if n >= 0 else other if axis else batch for axis, n in enumerate(port.sizes))
+    new, names = builder.assumptions.new_symbol, dict(enumerate(port.size_names))
+    shape = tuple(n if n >= 0 else new(at, names.get(at, "")) for at, n in enumerate(port.sizes))
     MODEL_LIMITS.check_shape(f"input {port.name!r:.200}", shape)
     return Value.of(Stored(port.name, port.dtype, shape, is_free=-1 in port.sizes))
 

@@ -99,6 +99,8 @@ class Port:
     name: str
     dtype: DType
     sizes: tuple[int, ...] | None
+    # The file's `dim_param` for each axis, or "".
+    size_names: tuple[str, ...] = ()
 
 
 @dataclass

@@ -12,7 +12,7 @@ Order: TypeAlias = tuple[int, ...]
 
 @dataclass(eq=False)
 class Stored:
-    """`shape`, and `data` where it is known, hold for the stand-ins of the free sizes."""
+    """`shape` and `symbolic` are in terms of the free sizes."""
 
     label: str
     dtype: DType
@@ -21,6 +21,7 @@ class Stored:
     data: Array | None = None
     # Its shape or its known data may change with a free size.
     is_free: bool = False
+    symbolic: Array | None = None
 
 
 @dataclass(frozen=True)

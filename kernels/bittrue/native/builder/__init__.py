@@ -3,8 +3,9 @@
     for offset, lanes in b.vectors(count, 32):   # a loop in the generated code
         output.store(offset, np.maximum(source.load(offset, lanes), 0))
 
-Plain `range` loops run while generating, and so unroll. Shapes are constants, and every index
-carries its bounds, so each load and store is proved to stay inside its buffer.
+Plain `range` loops run while generating, and so unroll. Every index carries its bounds, so each
+load and store is proved to stay inside its buffer. A bound in terms of free sizes that does not
+hold for all of them is checked when the kernel is entered.
 """
 
 from bittrue.native.builder.buffer import Buffer

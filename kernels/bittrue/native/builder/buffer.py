@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from bittrue.native.builder.code import Code, scalar_type, vector_type
 from bittrue.native.builder.index import Index, Position, bounds
 from bittrue.native.builder.vector import Vec
+from bittrue.sizes.dim import terms_of
 from bittrue.tensor import DType
 
 
@@ -67,15 +68,18 @@ class Buffer:
 
     def _address(self, offset: Position, count: int) -> str:
         low, high = bounds(offset)
-        if low < 0 or high + count > self.size:
+        if not (self.code.require(low) and self.code.require(self.size - high - count)):
             raise OutOfBounds(f"elements {low} to {high + count} of a buffer of {self.size}")
         return self._unchecked_address(offset)
 
     def _unchecked_address(self, offset: Position) -> str:
         # The constant comes last, where the CPU's addressing adds it for free.
-        steps = [offset.variable_part(), offset.constant] if isinstance(offset, Index) else [offset]
+        steps = [offset.variable_part()] if isinstance(offset, Index) else []
+        constant = offset.constant if isinstance(offset, Index) else offset
+        fixed = terms_of(constant).get((), 0)
+        steps += [self.code.size(each) for each in (constant - fixed, fixed)]
         pointer, element = self.pointer, f"i{8 * self.dtype.itemsize}"
-        for step in filter(None, steps):
+        for step in (each for each in steps if each != "0"):
             pointer = self.code.shared_value(f"getelementptr {element}, ptr {pointer}, i64 {step}")
         return pointer
 

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from bittrue.errors import Unsupported
 from bittrue.native.builder.code import Code, scalar_type, vector_type
+from bittrue.sizes import Dim
 from bittrue.tensor import DType
 
 # For signed, unsigned and float operands. "@" marks an intrinsic, None what has no meaning.
@@ -67,6 +68,9 @@ class Vec(NDArrayOperatorsMixin):
 
     @classmethod
     def full(cls, code: Code, value: Any, dtype: DTypeLike, lanes: int) -> "Vec":
+        if isinstance(value, Dim):
+            name = code.in_prologue(f"bitcast i64 {code.size(value)} to <1 x i64>")
+            return cls(code, np.int64, 1, name).astype(dtype).repeated(lanes)
         number = np.asarray(value).astype(dtype).reshape(())
         if number.dtype.kind == "f":
             text = "0x" + struct.pack(">d", float(number)).hex()
@@ -170,6 +174,8 @@ class Vec(NDArrayOperatorsMixin):
 
 def _dtype_of(value: Any) -> Any:
     # Python's own numbers adapt to the other operand; numpy is told so by getting their class.
+    if isinstance(value, Dim):
+        return int
     return type(value) if type(value) in (int, float) else value.dtype
 
 

@@ -1,5 +1,6 @@
 """Operators whose every output element follows from the inputs' elements at that place."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ from bittrue.ops.examples import (
 )
 from bittrue.ops.operator import NUMBERS, Operator, Slot, same_shape
 from bittrue.registry import Task
+from bittrue.sizes import is_fixed, provably
 from bittrue.tensor import Array, Shape
 
 # A part's temporaries stay in the cache, and it is still long enough to hand to a worker.
@@ -103,14 +105,27 @@ class _Slices:
                 output[share] = self.formula.function(*(each[share] for each in operands))
 
 
+def broadcast_sizes(*shapes: Shape) -> Shape | None:
+    """None if they do not broadcast. Free sizes that meet are assumed to be equal."""
+    result = []
+    for sizes in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        # The simplest expression stands for them all.
+        first, *others = sorted((x for x in sizes if not provably(x == 1)), key=_complexity) or [1]
+        if any(size != first for size in others):
+            return None
+        result.append(first)
+    return tuple(result[::-1])
+
+
+def _complexity(size: int) -> int:
+    return 0 if is_fixed(size) else len(str(size))
+
+
 def broadcast_shape(call: Call) -> Shape:
-    rank = max(len(each.shape) for each in call.inputs)
-    padded = ((1,) * (rank - len(each.shape)) + each.shape for each in call.inputs)
-    sizes = [set(along_axis) - {1} for along_axis in zip(*padded, strict=True)]
-    if any(len(each) > 1 for each in sizes):
+    if (shape := broadcast_sizes(*(each.shape for each in call.inputs))) is None:
         shapes = " and ".join(f"{x.label} has shape {list(x.shape)}" for x in call.inputs)
         raise InvalidInput(f"{shapes}, which do not broadcast: trailing sizes must be equal or 1")
-    return tuple(max(each, default=1) for each in sizes)
+    return shape
 
 
 def common_shape(operands: Sequence[Operand]) -> Shape:

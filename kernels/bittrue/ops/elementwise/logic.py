@@ -15,6 +15,7 @@ from bittrue.ops.elementwise.base import (
 )
 from bittrue.ops.examples import MATRIX, Example, codes, int8, plain
 from bittrue.ops.operator import ANY_TYPE, NUMBERS, Operator, Slot
+from bittrue.sizes import provably
 from bittrue.tensor import Shape, TensorSpec
 
 
@@ -33,11 +34,12 @@ class RowSelectKernel(SelectKernel):
 
 def _row_select_shape(call: Call) -> Shape:
     # Converters leave scalars and tensors of one element mixed.
-    if all(each.size == 1 for each in call.inputs):
+    if all(provably(each.size == 1) for each in call.inputs):
         return broadcast_shape(call)
     condition, *values = call.inputs
     shape = common_shape(values)
-    if condition.shape not in ((), shape[:1], shape):
+    rank = len(condition.shape)
+    if rank not in (0, 1, len(shape)) or condition.shape != shape[:rank]:
         raise condition.invalid(
             f"has shape {list(condition.shape)}; it must be [], {list(shape[:1])} or {list(shape)}"
         )

@@ -15,6 +15,7 @@ from bittrue.ops.index_operands import DATA, SAME_TYPE, check_count, one_integer
 from bittrue.ops.movement.copying import Arrays, Copies, Copying, along
 from bittrue.ops.movement.reshape import new_axis, with_axis
 from bittrue.ops.operator import INDEXES, Operator, Slot, resolve_axis
+from bittrue.sizes import provably
 from bittrue.tensor import Array, Shape
 
 
@@ -133,10 +134,10 @@ def _split(call: Call) -> list[Shape]:
     if given := call.find("sizes"):
         require_shape(given, (count,))
         sizes = given.constant.tolist()
-        if sizes.count(-1) == 1:
+        if sum(provably(size == -1) for size in sizes) == 1:
             rest = total - sum(sizes) - 1
-            sizes = [rest if size == -1 else size for size in sizes]
-    if min(sizes) < 0 or sum(sizes) != total:
+            sizes = [rest if provably(size == -1) else size for size in sizes]
+    if any(size < 0 for size in sizes) or sum(sizes) != total:
         parts = f"the sizes {given.constant.tolist()!s:.200}" if given else f"{count} equal parts"
         raise whole.invalid(f"has size {total} on axis {axis}, which does not split into {parts}")
     return [_resized(whole.shape, axis, size) for size in sizes]

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from bittrue.arithmetic.rules import Formula, Rule
 from bittrue.call import Call
+from bittrue.ops.movement.strided_view import StridedView
 from bittrue.registry import Task
 from bittrue.tensor import Array
 
@@ -78,4 +79,8 @@ def along(array: Array, axis: int, part: int | slice) -> Array:
 
 
 def box(array: Array, corner: Sequence[int], shape: Sequence[int]) -> Array:
+    """It must lie inside the array."""
+    view: Any = array
+    if isinstance(view, StridedView):
+        return cast(Array, view.box(corner, shape))
     return view_of(array, (slice(at, at + size) for at, size in zip(corner, shape, strict=True)))

@@ -26,6 +26,7 @@ from bittrue.ops.index_operands import (
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.movement.copying import Arrays, Copies, Copying
 from bittrue.ops.operator import ANY_TYPE, INDEXES, Operator, Slot, same_shape
+from bittrue.sizes import minimum
 from bittrue.tensor import Array, Shape, TensorSpec
 
 
@@ -92,7 +93,7 @@ def _range_length(call: Call) -> Shape:
         require_one_value(operand)
     start, limit, delta = (each.constant.item() for each in call.inputs)
     if (delta > 0 and start <= limit) or (delta < 0 and start >= limit):
-        if isinstance(delta, int):
+        if call.output.dtype.kind == "i":
             return (-((start - limit) // delta),)
         with np.errstate(all="ignore"):
             steps = (np.float32(limit) - np.float32(start)) / np.float32(delta)
@@ -103,7 +104,7 @@ def _range_length(call: Call) -> Shape:
 
 def _diagonal(matrices: Array) -> Array:
     *batch, rows, columns = matrices.shape
-    return matrices.reshape(*batch, -1)[..., :: columns + 1][..., : min(rows, columns)]
+    return matrices.reshape(*batch, -1)[..., :: columns + 1][..., : minimum(rows, columns)]
 
 
 class MatrixDiag(Copying):
@@ -124,7 +125,7 @@ class MatrixSetDiag(Copying):
 def _with_diagonal(call: Call) -> Shape:
     require_least_rank(call.input, 2)
     shape = call.input.shape
-    require_shape(call.inputs[1], (*shape[:-2], min(shape[-2:])))
+    require_shape(call.inputs[1], (*shape[:-2], minimum(*shape[-2:])))
     return shape
 
 

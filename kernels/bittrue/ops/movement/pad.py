@@ -12,6 +12,7 @@ from bittrue.ops.examples import MATRIX, Example, codes, int8, plain
 from bittrue.ops.index_operands import DATA, SAME_TYPE, margins_in, require_one_value
 from bittrue.ops.movement.copying import Arrays, Copies, Copying, along, box
 from bittrue.ops.operator import ANY_TYPE, INDEXES, Operator, Slot
+from bittrue.sizes import maximum
 from bittrue.tensor import Array, Shape
 
 
@@ -73,7 +74,7 @@ class MirrorPad(Copying):
 
 def _mirrored(call: Call) -> Shape:
     for size, pair in zip(call.input.shape, margins(call), strict=True):
-        if max(pair) > (most := max(size - _skipped_edge(call), 0)):
+        if maximum(*pair) > (most := maximum(size - _skipped_edge(call), 0)):
             raise call.inputs[1].invalid(
                 f"adds {pair} to an axis of size {size}; {call.attributes.mode} allows {most}"
             )

@@ -21,6 +21,7 @@ from bittrue.ops.index_operands import (
 )
 from bittrue.ops.movement.copying import Arrays, Copies, Copying, Viewing
 from bittrue.ops.operator import ANY_TYPE, INDEXES, Operator, Slot, resolve_axis, same_shape
+from bittrue.sizes import provably
 from bittrue.tensor import Array, Shape, TensorSpec
 
 
@@ -51,9 +52,11 @@ def _reshaped(call: Call) -> Shape:
         target = list(call.attributes.new_shape)
     else:
         raise InvalidInput("give the shape as the second input or as the attribute 'new_shape'")
-    known = math.prod(size for size in target if size != -1)
-    shape = tuple(call.input.size // max(known, 1) if size == -1 else size for size in target)
-    if target.count(-1) > 1 or min(shape, default=0) < 0 or math.prod(shape) != call.input.size:
+    is_open = [provably(size == -1) for size in target]
+    known = math.prod(size for size, opens in zip(target, is_open, strict=True) if not opens)
+    rest = call.input.size // known if any(is_open) and known > 0 else call.input.size
+    shape = tuple(rest if opens else size for size, opens in zip(target, is_open, strict=True))
+    if sum(is_open) > 1 or any(size < 0 for size in shape) or math.prod(shape) != call.input.size:
         raise call.input.invalid(
             f"has shape {list(call.input.shape)}, whose {call.input.size} elements do not "
             f"fill the shape {target}"
@@ -143,7 +146,7 @@ class BroadcastTo(Viewing):
 def _broadcast(call: Call) -> Shape:
     old, new = call.input.shape, sizes_in(call.inputs[1])
     pairs = zip(reversed(old), reversed(new), strict=False)
-    if len(old) > len(new) or any(size not in (1, wanted) for size, wanted in pairs):
+    if len(old) > len(new) or any(not provably(n == 1) and n != wanted for n, wanted in pairs):
         raise call.input.invalid(f"has shape {list(old)}, which does not broadcast to {list(new)}")
     return new
 

@@ -12,6 +12,7 @@ from bittrue.ops.examples import MATRIX, Example, codes, int8, plain
 from bittrue.ops.index_operands import DATA, SAME_TYPE, always, require_shape
 from bittrue.ops.movement.copying import Arrays, Copies, Copying, Viewing, box, view_of
 from bittrue.ops.operator import ANY_TYPE, INDEXES, Operator, Slot
+from bittrue.sizes import clamped_slice, maximum, minimum, provably
 from bittrue.tensor import Array, Shape
 
 _MASK_BITS = 31
@@ -48,10 +49,10 @@ def _sliced(call: Call) -> Shape:
     for operand in (begin, sizes):
         require_shape(operand, (len(whole.shape),))
     shape = tuple(
-        whole.shape[axis] - int(begin.constant[axis]) if size == -1 else size
+        whole.shape[axis] - begin.constant.item(axis) if provably(size == -1) else size
         for axis, size in enumerate(sizes.constant.tolist())
     )
-    _check_window(call, [0] * len(shape) if begin.data is None else begin.data.tolist(), shape)
+    _check_window(call, begin.constant.tolist() if begin.is_known else [0] * len(shape), shape)
     return shape
 
 
@@ -68,7 +69,8 @@ class _Entry:
 
     def value(self, position: int) -> int:
         """Read on demand, since an operand may be computed if it does not decide the shape."""
-        return int(self.call.inputs[position].constant[self.number])
+        value: int = self.call.inputs[position].constant.item(self.number)
+        return value
 
     @property
     def stride(self) -> int:
@@ -79,26 +81,27 @@ class _Entry:
     @property
     def start(self) -> int:
         begin = None if self.has("begin") else self.value(1)
-        return slice(begin, None, self.stride).indices(self.size)[0]
+        return clamped_slice(slice(begin, None, self.stride), self.size)[0]
 
     @property
     def count(self) -> int:
         if self.call.attributes.offset:
             return len(range(0, self.value(2), self.stride))
-        end = None if self.has("end") else self.value(2)
-        return len(range(self.start, *slice(None, end, self.stride).indices(self.size)[1:]))
+        begin, end = (None if self.has(x) else self.value(n) for n, x in ((1, "begin"), (2, "end")))
+        return clamped_slice(slice(begin, end, self.stride), self.size)[1]
 
     def positions(self) -> slice:
         start, stride = self.start, self.stride
         count = 1 if self.has("shrink_axis") else self.count
         last = start + (count - 1) * stride
-        if not (0 <= start < self.size and 0 <= last < self.size):
+        if any(provably(at < 0) or provably(at >= self.size) for at in (start, last)):
             raise self.call.input.invalid(
                 f"has no positions {start} to {last} on an axis of size {self.size}, "
                 f"which entry {self.number} of the slice takes"
             )
-        step = stride if count > 1 else 1
-        return slice(start, last + step if last + step >= 0 else None, step)
+        step = 1 if provably(count <= 1) else stride
+        # Counted from the end, a backward stop may lie before the first position.
+        return slice(start, last + 1 if step > 0 else last - 1 - self.size, step)
 
 
 def _entries(call: Call) -> list[_Entry | int | None]:
@@ -162,7 +165,7 @@ class DynamicUpdateSlice(Copying):
     def copies(self, call: Call, inputs: Arrays, outputs: Arrays) -> Copies:
         whole, update, start = inputs
         axes = zip(start.tolist(), whole.shape, update.shape, strict=True)
-        corner = [min(max(at, 0), size - part) for at, size, part in axes]
+        corner = [minimum(maximum(at, 0), size - part) for at, size, part in axes]
         return [(outputs[0], whole), (box(outputs[0], corner, update.shape), update)]
 
 

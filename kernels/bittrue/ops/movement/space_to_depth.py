@@ -122,7 +122,7 @@ def _unbatched(call: Call) -> Shape:
     (block, crops), shape = _blocking(call), call.input.shape
     axes = zip(shape[1:], crops, block, strict=False)
     sizes = [size * step - sum(pair) for size, pair, step in axes]
-    if min(sizes, default=0) < 0:
+    if any(size < 0 for size in sizes):
         raise call.inputs[2].invalid(f"is {crops}, which would leave the sizes {sizes}")
     return _divided(call, shape[0], math.prod(block), "batch"), *sizes, *shape[1 + len(block) :]
 

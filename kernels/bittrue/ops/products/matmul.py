@@ -12,6 +12,7 @@ from bittrue.arithmetic.rules import Accumulate
 from bittrue.call import Call
 from bittrue.errors import Unsupported
 from bittrue.ops.attributes import Attributes
+from bittrue.ops.elementwise.base import broadcast_sizes
 from bittrue.ops.examples import MATRIX, Example, int8
 from bittrue.ops.operator import Operator, Slot
 from bittrue.ops.products.weighted_sum import (
@@ -86,13 +87,12 @@ def _shape(call: Call) -> Shape:
     if depth != y_depth:
         raise y.invalid(f"has columns of {y_depth} values, but {x.label} has rows of {depth}")
     check_scale_axis(call, len(y.shape) - 1 - call.attributes.adj_y)
-    try:
-        return *np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), rows, columns
-    except ValueError:
+    if (batch := broadcast_sizes(x.shape[:-2], y.shape[:-2])) is None:
         raise y.invalid(
             f"has shape {list(y.shape)}, whose leading axes do not broadcast with those of "
             f"{list(x.shape)}"
-        ) from None
+        )
+    return *batch, rows, columns
 
 
 def _mixes_samples(call: Call) -> bool:

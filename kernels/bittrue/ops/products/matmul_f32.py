@@ -10,6 +10,7 @@ from bittrue.ops.examples import FLOAT32, FLOAT_MATRIX, Example, plain
 from bittrue.ops.index_operands import require_least_rank
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
+from bittrue.sizes import provably
 from bittrue.tensor import Array, Shape
 
 
@@ -26,7 +27,7 @@ def matrix_shapes(call: Call) -> tuple[Shape, Shape]:
     """
     a, b = (each.shape for each in call.inputs)
     a, b = a if a[1:] else (1, *a), b if b[1:] else (*b, 1)
-    return ((math.prod(a[:-1]), a[-1]), b[-2:]) if math.prod(b[:-2]) == 1 else (a, b)
+    return ((math.prod(a[:-1]), a[-1]), b[-2:]) if provably(math.prod(b[:-2]) == 1) else (a, b)
 
 
 def _product_shape(call: Call) -> Shape:

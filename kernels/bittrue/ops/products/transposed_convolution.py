@@ -113,7 +113,7 @@ def _shape(call: Call) -> Shape:
     if wanted.shape != (4,):
         raise wanted.invalid(f"has shape {list(wanted.shape)}; it must hold 4 sizes")
     shape = tuple(wanted.constant.tolist())
-    if (shape[0], shape[3]) != (image.shape[0], channels) or min(shape[1:]) < 1:
+    if (shape[0], shape[3]) != (image.shape[0], channels) or any(size < 1 for size in shape[1:]):
         raise wanted.invalid(
             f"is {list(shape)}; it must be [{image.shape[0]}, a height, a width, {channels}]"
         )

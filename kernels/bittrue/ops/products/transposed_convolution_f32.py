@@ -58,7 +58,7 @@ def _spread_shape(call: Call) -> Shape:
             f"in {groups} groups"
         )
     window, channels = _reverse_window(call), weights.shape[3] * groups
-    if min(window.rows.size, window.columns.size, *image.shape[1:3]) < 1:
+    if any(size < 1 for size in (window.rows.size, window.columns.size, *image.shape[1:3])):
         raise image.invalid(f"has shape {list(image.shape)}, of which the crops leave nothing")
     if bias := call.find("bias"):
         require_shape(bias, (channels,))

@@ -17,6 +17,7 @@ from bittrue.errors import Unsupported
 from bittrue.limits import MODEL_LIMITS
 from bittrue.ops.attributes import Attributes
 from bittrue.ops.kernel import ReferenceKernel
+from bittrue.ops.movement.strided_view import StridedView
 from bittrue.ops.operator import Operator, Slot, resolve_axis
 from bittrue.registry import Kernel
 from bittrue.tensor import Array, Quantization, Shape
@@ -131,12 +132,12 @@ def quantized(
     return replace(operand, quantization=Quantization(scales, zero_points, axis))
 
 
-def viewed(operand: Operand, view: Callable[[Array], Array]) -> Operand:
+def viewed(operand: Operand, view: Callable[[Any], Any]) -> Operand:
     """Transposes or reshapes an operand, whether or not its values are known."""
     if operand.data is not None:
         data = view(operand.data)
         return replace(operand, shape=data.shape, data=data)
-    return replace(operand, shape=view(np.broadcast_to(np.int8(0), operand.shape)).shape)
+    return replace(operand, shape=view(StridedView.whole(None, operand.shape, operand.dtype)).shape)
 
 
 def _values(parameter: Operand | None, default: int) -> Array:

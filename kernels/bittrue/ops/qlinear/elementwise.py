@@ -28,6 +28,7 @@ from bittrue.ops.qlinear.adapter import (
     viewed,
 )
 from bittrue.ops.reduction import softmax
+from bittrue.sizes import maximum, provably
 from bittrue.tensor import Shape, Tensor, TensorSpec
 
 _QUANTIZED = (*BYTES, "int16", "uint16")
@@ -82,7 +83,8 @@ def swaps_operands(first: Shape, second: Shape) -> bool:
     search for that axis ends with the shorter shape.
     """
     sizes = zip(reversed(first), reversed(second), strict=False)
-    return next((a == 1 for a, b in sizes if max(a, b) > 1), not first or first[-1] == 1)
+    long_axes = (provably(a == 1) for a, b in sizes if not provably(maximum(a, b) <= 1))
+    return next(long_axes, not first or provably(first[-1] == 1))
 
 
 def _add(call: Call) -> Translation:

@@ -16,6 +16,8 @@ from bittrue.ops.index_operands import require_shape
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot, resolve_axis
 from bittrue.ops.window import TAP_OVERHEAD
+from bittrue.sizes import is_fixed
+from bittrue.sizes.assumptions import derived
 from bittrue.tensor import Array, Shape
 
 _NEIGHBOURS = {"nearest": 1, "linear": 2, "cubic": 4}
@@ -44,18 +46,28 @@ def _changed_axes(call: Call) -> dict[int, tuple[int, np.float32]]:
     source, target = call.inputs
     require_shape(target, (len(call.attributes.axes),))
     changed = {}
-    for named, entry in zip(call.attributes.axes, target.constant, strict=True):
+    for named, entry in zip(call.attributes.axes, target.constant.tolist(), strict=True):
         axis = resolve_axis(named, source)
         old = source.shape[axis]
         if not 0 < entry < 2**31 or old == 0:
             raise target.invalid(f"holds {entry}, which does not resize an axis of size {old}")
         if target.dtype.kind == "f":
-            size, scale = int(np.float32(old) * entry), entry
+            size, scale = _scaled(old, entry), np.float32(entry)
+        elif is_fixed(old, entry):
+            size, scale = entry, np.float32(entry) / np.float32(old)
         else:
-            size, scale = int(entry), np.float32(entry) / np.float32(old)
+            # Only the shape is asked for, and the scale is not known yet.
+            size, scale = entry, np.float32(np.nan)
         if scale != 1:
             changed[axis] = size, scale
     return dict(sorted(changed.items()))
+
+
+def _scaled(size: int, scale: float) -> int:
+    # Float32 holds whole numbers exactly up to there.
+    if float(scale).is_integer() and size * int(scale) <= 2**24:
+        return size * int(scale)
+    return derived(scale, lambda known: int(np.float32(known) * np.float32(scale)), size)
 
 
 class Interpolate(ReferenceKernel):

@@ -1,5 +1,6 @@
 """AveragePool2D, MaxPool2D and L2Pool2D."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -56,20 +57,18 @@ class DecodedPooling(ReferenceKernel):
         self._rule, self.requantize = rule, rule.derive(call)
         self.scale, self.zero_point = np.asarray(call.input.scale), call.input.zero_points
 
-    def of_whole_image(self, call: Call) -> Formula | None:
-        """From the raw quantized values' sum and their count to a quantized value, if the window is
-        the whole image."""
-        window, (_, height, width, _) = pool_window(call), call.input.shape
-        if any(
-            (x.taps, x.before, x.outputs) != (x.size, 0, 1) for x in (window.rows, window.columns)
-        ):
-            return None
-        requantize = self._rule.whole(call, height * width)
+    def of_whole_window(self, call: Call) -> Formula:
+        """Where the window is the whole image: from the raw values' sum and count to the result."""
+        requantize = self._rule.whole(call, math.prod(call.attributes.filter_size))
         return Formula(lambda acc, count: requantize(acc - count * self.zero_point))
 
     def compute(self, call: Call, *inputs: Array) -> Array:
-        if requantize := self.of_whole_image(call):
-            return requantize(*_fold_windows(call, inputs[0], np.add, np.int32(0)))
+        window = pool_window(call)
+        if all(
+            (x.taps, x.before, x.outputs) == (x.size, 0, 1) for x in (window.rows, window.columns)
+        ):
+            sums = _fold_windows(call, inputs[0], np.add, np.int32(0))
+            return self.of_whole_window(call)(*sums)
         floats = decode(inputs[0], self.scale, self.zero_point)
         acc, cells = _fold_windows(call, floats, np.add, np.float32(0))
         return self.requantize(acc, self._divisor(call, cells))

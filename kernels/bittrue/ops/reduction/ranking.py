@@ -12,6 +12,7 @@ from bittrue.ops.examples import MATRIX, Example, int8, plain
 from bittrue.ops.index_operands import require_one_value
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import INDEXES, NUMBERS, Operator, Slot, resolve_axis
+from bittrue.sizes import estimate
 from bittrue.tensor import Array, Shape, TensorSpec
 
 
@@ -92,7 +93,7 @@ OPERATORS = (
         Slot("values", like_input=True),
         _top_shapes,
         {Move: TopK},
-        work=lambda call: 16 * call.input.size * call.input.shape[-1].bit_length(),
+        work=lambda call: 16 * call.input.size * estimate(call.input.shape[-1]).bit_length(),
         more_outputs=(Slot("indexes", ("int16", *INDEXES)),),
         aliases={"TopK": None},
     ),

@@ -110,9 +110,9 @@ class Extreme(ReferenceKernel):
 
 def _reduced_shape(call: Call) -> Shape:
     axes, shape = reduced_axes(call), call.input.shape
-    if reduced_count(call) == 0 and call.op == "Mean":
+    if call.op == "Mean" and reduced_count(call) == 0:
         raise call.input.invalid(f"has shape {list(shape)}; an empty axis has no mean")
-    if reduced_count(call) == 0 and _multiplies_quantized(call):
+    if _multiplies_quantized(call) and reduced_count(call) == 0:
         raise call.input.invalid(f"has shape {list(shape)}; an empty axis has no quantized product")
     if call.attributes.keep_dims:
         return tuple(1 if axis in axes else size for axis, size in enumerate(shape))

@@ -58,9 +58,9 @@ def _resized(call: Call) -> Shape:
     if size.shape != (2,):
         raise size.invalid(f"has shape {list(size.shape)}; it must be [2]: height and width")
     height, width = size.constant.tolist()
-    if min(height, width) < 1:
+    if height < 1 or width < 1:
         raise size.invalid(f"is {[height, width]}; both must be positive")
-    if (side := max(height, width, *image.shape[1:3])) > _LONGEST_SIDE:
+    if side := next((x for x in (height, width, *image.shape[1:3]) if x > _LONGEST_SIDE), 0):
         raise LimitExceeded(f"an image has a side of {side:,}; the limit is {_LONGEST_SIDE:,}")
     return image.shape[0], height, width, image.shape[3]
 

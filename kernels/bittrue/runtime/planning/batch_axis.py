@@ -1,7 +1,8 @@
 """Decides whether a request's leading axis is a batch of samples that each run on their own."""
 
 from bittrue.errors import Error
-from bittrue.runtime.planning.prepare import Inferred, PreparedGraph, present, stored_shapes
+from bittrue.runtime.planning.inferred import Inferred, present, stored_shapes
+from bittrue.runtime.planning.prepare import PreparedGraph
 
 
 def runs_by_sample(prepared: PreparedGraph) -> bool:

@@ -1,6 +1,6 @@
 """If and While. They run subgraphs, so they exist only inside a model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -23,7 +23,7 @@ class Subroutine(Protocol):
     def work(self) -> int: ...
 
     @property
-    def nodes(self) -> Sequence[object]: ...
+    def nodes(self) -> Sized: ...
 
     def call(self, inputs: Sequence[Array]) -> list[Array]: ...
 

@@ -1,76 +1,124 @@
-"""A graph fitted to one set of input shapes, ready to run from any number of threads."""
+"""A compiled graph, and the same with its free sizes known."""
 
 import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from enum import Enum, auto
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from bittrue.backend import Step
 from bittrue.errors import prefixed
+from bittrue.graph import Graph
+from bittrue.limits import MODEL_LIMITS
 from bittrue.runtime.planning.control_flow import Control
-from bittrue.runtime.planning.prepare import (
-    PreparedGraph,
-    stored_shapes,
-)
-from bittrue.runtime.planning.stages import make_stages, run_stage
-from bittrue.runtime.reference_backend import REFERENCE
+from bittrue.runtime.planning.inferred import Inferred
+from bittrue.runtime.planning.stages import make_stages, run_by_reference
 from bittrue.runtime.thread_pool import WorkerPool
+from bittrue.sizes import Assumptions, is_fixed
+from bittrue.sizes.evaluation import Evaluator, value_of
 from bittrue.tensor import Array, Shape
 
 # A subgraph runs on the thread that reached its node. This pool never starts another.
 _SAME_THREAD = WorkerPool(1)
 
 
-class Purpose(Enum):
-    SPEED = auto()
-    # Nothing is fused, and each node is a stage.
-    TRACING = auto()
-    # Nothing is compiled.
-    FEW_RUNS = auto()
-
-
 class Plan:
-    """Arrays have an extra leading axis: that many samples, each of the planned shape."""
+    """Shapes may be symbolic, under `assumptions`. `for_tracing` keeps each node a stage."""
 
     def __init__(
         self,
-        prepared: PreparedGraph,
-        input_shapes: Sequence[Shape],
-        purpose: Purpose = Purpose.SPEED,
+        graph: Graph,
+        inferred: Inferred,
+        assumptions: Assumptions | None = None,
+        for_tracing: bool = False,
     ) -> None:
-        self._graph, self.purpose = prepared.graph, purpose
-        self._inferred = inferred = prepared.infer(input_shapes)
-        self.shapes, self.constants, self.work = inferred.shapes, inferred.constants, inferred.work
-        self._results = {*self._graph.outputs, *(state.after for state in self._graph.states)}
-        # With control flow, one run's time says nothing of the next one's.
-        self._is_timed = not inferred.subgraphs
-        self.nodes = list(inferred.steps)
-        steps = map(self._completed, inferred.steps.values())
-        stages = make_stages(list(steps), self._results if purpose is Purpose.SPEED else None)
+        self.graph, self.inferred = graph, inferred
+        assumptions = assumptions or Assumptions()
+        results = {*graph.outputs, *(state.after for state in graph.states)}
+        steps = list(map(self._with_subgraphs, inferred.steps.values()))
+        with assumptions.in_force():
+            stages = make_stages(steps, None if for_tracing else results)
         self.stages = [stage for _, stage in stages]
         self.backends = {x.node: backend.name for backend, stage in stages for x in stage.steps}
         last_reader = {index: stage for stage in self.stages for index in stage.reads}
-        self._dead_after = [
-            [i for i in set(stage.reads) if last_reader[i] is stage and i not in self._results]
+        self.dead_after = [
+            [i for i in set(stage.reads) if last_reader[i] is stage and i not in results]
             for stage in self.stages
         ]
+        self._evaluator = evaluator = Evaluator()
+        # Work is only an estimate, so it may take free sizes for large ones.
+        works = [
+            assumptions.attempt(partial(step.operator.work, step.call), keep=False)
+            for step in steps
+        ]
+        self._work = evaluator.slot(sum(works))
+        self._works = {
+            evaluator.slot(x): step.label
+            for x, step in zip(works, steps, strict=True)
+            if not is_fixed(x)
+        }
+        self._shapes = {
+            tuple(map(evaluator.slot, x.shape)): step.label + x.label
+            for step in reversed(steps)
+            for x in step.call.outputs
+            if not is_fixed(*x.shape)
+        }
+
+    def sized(self, symbols: Sequence[Any] = ()) -> "SizedPlan":
+        """Checks the limits that inference could not."""
+        values = self._evaluator.run(symbols)
+        for slots, label in self._shapes.items():
+            MODEL_LIMITS.check_shape(label, tuple([values[slot] for slot in slots]))
+        for slot, label in self._works.items():
+            if values[slot] > MODEL_LIMITS.work:
+                with prefixed(label):
+                    MODEL_LIMITS.check_work(values[slot])
+        return SizedPlan(self, symbols, values[self._work])
+
+    def _with_subgraphs(self, step: Step) -> Step:
+        if not isinstance(step.kernel, Control):
+            return step
+        with prefixed(step.label):
+            parts = self.inferred.subgraphs[step.node]
+            routines = tuple(Plan(part.graph, part.stored).sized() for part in parts)
+        return replace(step, kernel=replace(step.kernel, routines=routines))
+
+
+class SizedPlan:
+    """Any number of threads may run it. Arrays have an extra leading axis for the samples."""
+
+    def __init__(self, plan: Plan, symbols: Sequence[Any], work: int) -> None:
+        self.plan, self._symbols, self.work = plan, symbols, work
+        self.nodes = plan.inferred.steps.keys()
+        self.stages = [stage.sized(symbols) for stage in plan.stages]
         # The best time seen. It decides how work is shared out, and never changes a result.
         self.seconds_per_sample = math.inf
 
+    def shape(self, tensor: int) -> Shape:
+        return tuple([value_of(x, self._symbols) for x in self.plan.inferred.shapes[tensor]])
+
+    def constant(self, tensor: int) -> Array | None:
+        """Its value, if that follows from constants and sizes."""
+        if (sizes := self.plan.inferred.symbolic.get(tensor)) is None:
+            return self.plan.inferred.constants.get(tensor)
+        values = np.array([value_of(each, self._symbols) for each in sizes.flat])
+        return values.astype(self.plan.graph.tensors[tensor].dtype).reshape(sizes.shape)
+
     def allocate(self, tensor: int, samples: int) -> Array:
-        return np.empty((samples, *self.shapes[tensor]), self._graph.tensors[tensor].dtype)
+        return np.empty((samples, *self.shape(tensor)), self.plan.graph.tensors[tensor].dtype)
 
     def run(self, values: dict[int, Array], samples: int, pool: WorkerPool) -> None:
-        """`values` holds the inputs, and arrays for the computed outputs to fill."""
+        """`values` holds the inputs, and any arrays for the computed outputs to fill."""
         started = time.perf_counter()
-        for stage, dead in zip(self.stages, self._dead_after, strict=True):
-            run_stage(stage, values, samples, pool)
+        for number, dead in enumerate(self.plan.dead_after):
+            self._run_stage(number, values, samples, pool)
             for index in dead:
                 del values[index]
-        if self._is_timed:
+        # With control flow, one run's time says nothing of the next one's.
+        if not self.plan.inferred.subgraphs:
             seconds = (time.perf_counter() - started) / samples
             self.seconds_per_sample = min(self.seconds_per_sample, seconds)
 
@@ -78,34 +126,27 @@ class Plan:
         self, inputs: Sequence[Array], states: Mapping[int, Array] | None = None
     ) -> list[Array]:
         """Runs a subgraph once. The results may share memory with inputs and constants."""
-        graph = self._graph
+        graph, constants = self.plan.graph, self.plan.inferred.constants
         values = {index: each[None] for index, each in zip(graph.inputs, inputs, strict=True)}
         values.update(states or {})
         self.run(values, 1, _SAME_THREAD)
-        return [values[i][0, ...] if i in values else self.constants[i] for i in graph.outputs]
+        return [values[i][0, ...] if i in values else constants[i] for i in graph.outputs]
 
     def trace(self, values: dict[int, Array], pool: WorkerPool) -> dict[int, float]:
-        """Runs one sample node by node, leaves every tensor in `values`, and gives the times."""
-        assert self.purpose is not Purpose.SPEED
+        """Runs one sample, leaves every tensor in `values`, and gives each node's time."""
         seconds = {}
-        for stage in self.stages:
+        for number, stage in enumerate(self.plan.stages):
             for index in stage.writes:
                 # Filling it keeps the first touch of its pages out of the node's time.
                 values[index] = self.allocate(index, 1)
                 values[index].fill(0)
             started = time.perf_counter()
-            run_stage(stage, values, 1, pool)
+            self._run_stage(number, values, 1, pool)
             seconds[stage.steps[0].node] = time.perf_counter() - started
         return seconds
 
-    def _completed(self, step: Step) -> Step:
-        if isinstance(step.kernel, Control):
-            with prefixed(step.label):
-                routines = tuple(
-                    Plan(part, stored_shapes(part.graph, part.graph.inputs))
-                    for part in self._inferred.subgraphs[step.node]
-                )
-            return replace(step, kernel=replace(step.kernel, routines=routines))
-        if self.purpose is Purpose.FEW_RUNS and REFERENCE in step.backends:
-            return replace(step, backends=(REFERENCE,))
-        return step
+    def _run_stage(
+        self, number: int, values: dict[int, Array], samples: int, pool: WorkerPool
+    ) -> None:
+        if not self.stages[number].run(values, samples, pool):
+            run_by_reference(self.plan.stages[number], self._symbols, values, samples, pool)

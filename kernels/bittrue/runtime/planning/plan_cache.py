@@ -1,75 +1,125 @@
-"""A model's plans, for the input shapes that it has met."""
+"""A model's one compiled plan, sized for the input shapes that requests bring."""
 
+import copy
+import logging
 import threading
-import time
-from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
+from bittrue.errors import Error, InvalidInput, InvalidModel
+from bittrue.graph import Graph
 from bittrue.runtime.lru_cache import LruCache
-from bittrue.runtime.planning.plan import Plan, Purpose
+from bittrue.runtime.planning.free_sizes import FreeSizes
+from bittrue.runtime.planning.inferred import Inferred, stored_shapes
+from bittrue.runtime.planning.plan import Plan, SizedPlan
+from bittrue.runtime.planning.prepare import PreparedGraph
+from bittrue.runtime.planning.step import Selection
+from bittrue.runtime.reference_backend import REFERENCE
 from bittrue.tensor import Shape
 
 Shapes: TypeAlias = tuple[Shape, ...]
 
-_MAX_PLANS = 8
-_MAX_PLANS_OF_CHANGING_SIZES = 32
-# Where sizes keep changing, compiling may take this long at first, and then this share of the time
-# that the model spends in its slower plans.
-_FIRST_COMPILING_SECONDS = 5.0
-_COMPILING_SHARE = 0.25
+_MAX_SIZED_PLANS = 128
+# These hold folded constants, which can be large.
+_MAX_REFERENCE_PLANS = 8
 
 
-class Plans:
-    """With `resizes_often`, a shape is compiled for only when it comes a second time."""
+def prepare_graph(graph: Graph, selection: Selection) -> PreparedGraph:
+    """A file stores a placeholder for a free size, which the model need not be able to take."""
+    try:
+        return PreparedGraph(graph, selection)
+    except InvalidModel as error:
+        try:
+            example = FreeSizes(graph, selection, by_sample=False).example_graph()
+        except Error:
+            raise error from None
+        if example is None:
+            raise
+    return PreparedGraph(example, selection)
 
-    def __init__(
-        self, make: Callable[[Shapes, Purpose], Plan], stored: Shapes, resizes_often: bool
-    ) -> None:
-        self._make, self._stored_shapes, self._resizes_often = make, stored, resizes_often
-        self.stored = make(stored, Purpose.FEW_RUNS if resizes_often else Purpose.SPEED)
-        size = _MAX_PLANS_OF_CHANGING_SIZES if resizes_often else _MAX_PLANS
-        self.compiled: LruCache[Shapes, Plan] = LruCache(size)
-        self._brief: LruCache[Shapes, Plan] = LruCache(size)
-        self._traced: LruCache[Shapes, Plan] = LruCache(2)
-        self._compiling = threading.Lock()
-        self._allowance = _FIRST_COMPILING_SECONDS
 
-    def known(self, shapes: Shapes) -> Plan | None:
-        """The plan that the next run takes, if it makes none."""
-        if shapes == self._stored_shapes and not self._resizes_often:
-            return self.stored
-        return self.compiled.get(shapes)
+class PlanCache:
+    """Shapes are those of the graph's distinct inputs, for one sample if it runs `by_sample`."""
 
-    def to_run(self, shapes: Shapes) -> Plan:
-        if plan := self.known(shapes):
-            return plan
-        if not self._resizes_often:
-            return self._compile(shapes)
-        met = self._brief.get(shapes)
-        # Other threads go on with the slower plan meanwhile.
-        if met and self._allowance > 0 and self._compiling.acquire(blocking=False):
-            started = time.perf_counter()
+    def __init__(self, prepared: PreparedGraph, by_sample: bool) -> None:
+        self._prepared, self._graph = prepared, prepared.graph
+        self._inputs = list(dict.fromkeys(self._graph.inputs))
+        self.stored_shapes = tuple(stored_shapes(self._graph, self._inputs))
+        signatures = (self._graph.tensors[i].shape_signature or () for i in self._inputs)
+        self.has_free_size = any(-1 in sizes[by_sample:] for sizes in signatures)
+        self._free: FreeSizes | None = None
+        self._inferred = prepared.stored
+        if self.has_free_size:
             try:
-                return self._compile(shapes)
-            finally:
-                self._allowance -= time.perf_counter() - started
-                self._compiling.release()
-        return self._uncompiled(shapes)
+                self._free = FreeSizes(self._graph, prepared.selection, by_sample)
+                self._inferred = self._free.inferred(prepared)
+            except Error as error:
+                self._free = None
+                message = "only the stored input shapes run natively: %s"
+                logging.getLogger("bittrue").warning(message, error)
+        self.plan = self._compile(for_tracing=False)
+        self.tracing: Plan | None = None
+        self._compiling = threading.Lock()
+        self._sized: LruCache[Shapes, SizedPlan] = LruCache(_MAX_SIZED_PLANS)
+        self._by_reference: LruCache[Shapes, SizedPlan] = LruCache(_MAX_REFERENCE_PLANS)
+        self.stored = self._size(self.plan, self.stored_shapes)
 
-    def to_trace(self, shapes: Shapes) -> Plan:
-        if self._resizes_often:
-            return self._uncompiled(shapes)
-        return self._traced.get_or_make(shapes, lambda: self._make(shapes, Purpose.TRACING))
+    def to_run(self, shapes: Shapes) -> SizedPlan:
+        if shapes == self.stored_shapes:
+            return self.stored
+        if (sized := self._sized.get(shapes)) is None:
+            sized = self._size(self.plan, shapes)
+            if sized.plan is self.plan:
+                self._sized.put(shapes, sized)
+        return sized
 
-    def note_run(self, plan: Plan, seconds: float) -> None:
-        if plan.purpose is Purpose.FEW_RUNS:
-            earned = self._allowance + _COMPILING_SHARE * seconds
-            self._allowance = min(earned, _FIRST_COMPILING_SECONDS)
+    def to_trace(self, shapes: Shapes) -> SizedPlan:
+        with self._compiling:
+            self.tracing = self.tracing or self._compile(for_tracing=True)
+        return self._size(self.tracing, shapes)
 
-    def _compile(self, shapes: Shapes) -> Plan:
-        return self.compiled.get_or_make(shapes, lambda: self._make(shapes, Purpose.SPEED))
+    def _compile(self, for_tracing: bool) -> Plan:
+        assumptions = self._free.assumptions if self._free else None
+        return Plan(self._graph, self._inferred, assumptions, for_tracing)
 
-    def _uncompiled(self, shapes: Shapes) -> Plan:
-        if shapes == self._stored_shapes:
-            return self._brief.get_or_make(shapes, lambda: self.stored)
-        return self._brief.get_or_make(shapes, lambda: self._make(shapes, Purpose.FEW_RUNS))
+    def _size(self, plan: Plan, shapes: Shapes) -> SizedPlan:
+        if self._free is None:
+            return plan.sized() if shapes == self.stored_shapes else self._reference(shapes)
+        binding = self._free.binding
+        symbols = binding.symbols(binding.sizes_in(shapes))
+        # The reference backend infers every shape anew, so that it checks the symbolic way too.
+        if symbols is not None and self._prepared.selection.backends != (REFERENCE,):
+            return plan.sized(symbols)
+        try:
+            return self._reference(shapes)
+        except InvalidInput as error:
+            example = binding.sizes_in(self.stored_shapes)
+            complaint = symbols is None and binding.complaint(binding.sizes_in(shapes), example)
+            given = ", ".join(str(list(shape)) for shape in shapes)
+            raise InvalidInput(
+                complaint or f"the model does not take inputs of {given}: {error}"
+            ) from None
+
+    def _reference(self, shapes: Shapes) -> SizedPlan:
+        """For sizes that break an assumption. Most are wrong, and inference says so.
+
+        The rest are degenerate: an empty input, or a free size of 1 that broadcasts to another.
+        """
+        if (sized := self._by_reference.get(shapes)) is None:
+            by_tensor = dict(zip(self._inputs, shapes, strict=True))
+            inferred = self._prepared.infer([by_tensor[index] for index in self._graph.inputs])
+            sized = Plan(self._graph, _on_reference_kernels(inferred)).sized()
+            self._by_reference.put(shapes, sized)
+        return sized
+
+
+def _on_reference_kernels(inferred: Inferred) -> Inferred:
+    steps = {node: replace(step, backends=(REFERENCE,)) for node, step in inferred.steps.items()}
+    subgraphs = {node: list(map(_copy_on_reference, x)) for node, x in inferred.subgraphs.items()}
+    return replace(inferred, steps=steps, subgraphs=subgraphs)
+
+
+def _copy_on_reference(prepared: PreparedGraph) -> PreparedGraph:
+    prepared = copy.copy(prepared)
+    prepared.stored = _on_reference_kernels(prepared.stored)
+    return prepared

@@ -1,6 +1,7 @@
 """Deals steps out to the backends, and runs the stages that they make."""
 
 from collections.abc import Sequence, Set
+from typing import Any
 
 from bittrue.backend import Backend, Stage, Step, Workers
 from bittrue.errors import Unsupported
@@ -30,10 +31,11 @@ def make_stages(
     return sorted(stages, key=lambda each: each[1].steps[-1].position)
 
 
-def run_stage(stage: Stage, values: dict[int, Array], samples: int, workers: Workers) -> None:
-    if stage.run(values, samples, workers):
-        return
+def run_by_reference(
+    stage: Stage, symbols: Sequence[Any], values: dict[int, Array], samples: int, workers: Workers
+) -> None:
+    """Repeats a stage whose run returned False."""
     for sample in range(samples):
         own = {index: array[sample : sample + 1] for index, array in values.items()}
         for step in stage.steps:
-            ReferenceStage(step).run(own, 1, workers)
+            ReferenceStage(step).sized(symbols).run(own, 1, workers)

@@ -10,7 +10,8 @@ from bittrue.formats.onnx.builder import Builder
 from bittrue.formats.onnx.converter import Converters, Inputs
 from bittrue.formats.onnx.source import SourceNode
 from bittrue.formats.onnx.values import Value
-from bittrue.tensor import Shape
+from bittrue.sizes import provably
+from bittrue.tensor import Array, Shape
 
 
 def reshaped(builder: Builder, value: Value, target: Value) -> Value:
@@ -40,17 +41,17 @@ def _matching_axes(old: Shape, new: Shape) -> list[tuple[range, range]]:
 
 def _reshape(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     value, target = inputs.all()
-    if not node.integer("allowzero", 0) and value.rank and _may_hold_zero(target):
+    if not node.integer("allowzero", 0) and value.rank and (is_zero := _zeros(target)).any():
         # A zero keeps the input's size.
         axes = [min(axis, value.rank - 1) for axis in range(target.shape[0])]
-        is_zero = builder.elementwise("Equal", target, 0, dtype=np.bool_)
         target = builder.emit("SelectV2", is_zero, builder.sizes(value, axes), target)
     return reshaped(builder, value, target)
 
 
-def _may_hold_zero(target: Value) -> bool:
+def _zeros(target: Value) -> Array:
     """An entry that follows a free size is zero only if the input is empty there too."""
-    return target.stored.data is not None and not target.stored.data.all()
+    known = target.stored.symbolic if target.stored.data is None else target.stored.data
+    return np.array([provably(each == 0) for each in (() if known is None else known.flat)], bool)
 
 
 def flattened(builder: Builder, value: Value, axis: int) -> Value:

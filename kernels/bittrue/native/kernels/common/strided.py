@@ -1,9 +1,12 @@
 """Loops over several tensors at once, each with strides of its own."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bittrue.native.builder import Builder, Position, least
+from bittrue.sizes import ceil_div, estimate, is_fixed, maximum, minimum, provably, same_shape
+from bittrue.sizes.dim import common_factor
 from bittrue.tensor import Shape
 
 _PART_BYTES = 2**13
@@ -21,7 +24,7 @@ def strides_of(shape: Shape, within: Shape | None = None) -> list[int]:
     """Row-major strides, for a tensor that may be broadcast to the shape `within`."""
     strides, step = [], 1
     for size in reversed(shape):
-        strides.append(step if size > 1 else 0)
+        strides.append(0 if provably(size <= 1) else step)
         step *= size
     return [0] * (len(within or shape) - len(shape)) + strides[::-1]
 
@@ -31,9 +34,9 @@ def dimensions(shape: Shape, *strides: Sequence[int]) -> list[Dimension]:
     merged: list[Dimension] = []
     for axis, size in enumerate(shape):
         steps = tuple(each[axis] for each in strides)
-        if merged and merged[-1].strides == tuple(size * step for step in steps):
+        if merged and same_shape(merged[-1].strides, [size * step for step in steps]):
             size *= merged.pop().size
-        if size != 1:
+        if not provably(size == 1):
             merged.append(Dimension(size, steps))
     return merged or [Dimension(1, (1,) * len(strides))]
 
@@ -55,13 +58,13 @@ def advanced(offsets: Sequence[Position], along: Dimension, index: Position) -> 
 
 def parts_for(nbytes: int) -> int:
     """For a kernel that does little with each byte."""
-    return min(max(nbytes // _PART_BYTES, 1), _MAX_PARTS)
+    return minimum(maximum(nbytes // _PART_BYTES, 1), _MAX_PARTS)
 
 
 def share(b: Builder, count: int, parts: int) -> Iterator[Position]:
     """`loop(count)`, assigned to `parts` parts. A kernel may have several, with as many parts
     each."""
-    each = -(-count // parts)
+    each = ceil_div(count, parts)
     for part in b.parts(parts):
         yield from b.loop(least((part + 1) * each, count), part * each, usually=each)
 
@@ -70,7 +73,35 @@ def shared_nest(
     b: Builder, loops: Sequence[Dimension], offsets: Sequence[Position], parts: int
 ) -> Iterator[Sequence[Position]]:
     """`nest`, where the parts share the first loop that is long enough, or else the longest."""
-    shared = max(range(len(loops)), key=lambda n: min(loops[n].size, parts))
+    if is_fixed(parts, *(each.size for each in loops)):
+        shared = max(range(len(loops)), key=lambda n: min(loops[n].size, parts))
+    else:
+        # The outermost free size is mostly a batch of one.
+        shared = max(range(len(loops)), key=lambda n: (min(estimate(loops[n].size), 8), n > 0, -n))
     others = [*loops[:shared], *loops[shared + 1 :]]
     for index in share(b, loops[shared].size, parts):
         yield from nest(b, others, advanced(offsets, loops[shared], index))
+
+
+def pieces(b: Builder, count: int, length: int) -> Iterator[Position]:
+    """Parts that are each `length` of `count` items. Gives their starts; the last steps back."""
+    for part in b.parts(ceil_div(count, length)):
+        yield least(part * length, count - length)
+
+
+def even_share(count: int, most: int) -> int:
+    """The length that cuts `count` items into as few equal pieces as `most` at a time would."""
+    return ceil_div(count, ceil_div(count, most))
+
+
+def is_one(size: int) -> bool:
+    return provably(size == 1)
+
+
+def lanes_within(count: int, most: int) -> int:
+    """A power of two up to `most` that `count` is sure to reach."""
+    return (
+        min(most, 1 << (count.bit_length() - 1))
+        if is_fixed(count)
+        else math.gcd(common_factor(count), most)
+    )

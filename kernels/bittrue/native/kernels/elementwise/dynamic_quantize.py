@@ -8,6 +8,7 @@ from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.common.lanes import folded, higher, lower, widened
 from bittrue.ops.qlinear.dynamic_quantize import DynamicQuantize
+from bittrue.sizes import ceil_div, maximum, minimum
 
 # Each share of the parts finds the whole range again, so there are only enough for one a thread.
 _MAX_PARTS = 8
@@ -17,8 +18,8 @@ _MIN_PART = 2**12
 def write_dynamic_quantize(b: Builder, isa: Isa, kernel: DynamicQuantize, call: Call) -> None:
     size, width = call.input.size, 4 * isa.lanes
     scale, zero_point = traced(kernel.rule.fit, *_range(b, b.input(), width))
-    length = min(max(-(-size // (_MAX_PARTS * width)) * width, _MIN_PART), size)
-    for part in b.parts(-(-size // length) if size else 1):
+    length = minimum(maximum(ceil_div(size, _MAX_PARTS * width) * width, _MIN_PART), size)
+    for part in b.parts(maximum(ceil_div(size, maximum(length, 1)), 1)):
         for _ in b.when(b.within(part, 1)):
             b.outputs[1].store(0, scale)
             b.outputs[2].store(0, zero_point.astype(np.uint8))

@@ -76,15 +76,15 @@ def _fits(formula: Formula, call: Call) -> bool:
 
 def _traced_lines(formula: Formula, call: Call) -> list[str] | None:
     """The instructions, or None if the formula has no vector form."""
-    quantized = Code()
+    code = Code()
     dtypes = [x.dtype for x in call.inputs] + [x.dtype for x in formula.constants]
-    operands = (Vec.full(quantized, 0, dtype, 1) for dtype in dtypes)
+    operands = (Vec.full(code, 0, dtype, 1) for dtype in dtypes)
     try:
         traced(formula.function, *operands)
     except (Unsupported, AttributeError, LookupError, TypeError, ValueError):
         # The others are how numpy code fails on a value that is not an array.
         return None
-    return quantized.body.splitlines()
+    return code.body.splitlines()
 
 
 def _proved(

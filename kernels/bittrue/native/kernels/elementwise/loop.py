@@ -11,10 +11,18 @@ from bittrue.errors import Unsupported
 from bittrue.native.builder import Buffer, Builder, Position, Vec, least, traced
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
-from bittrue.native.kernels.common.strided import Dimension, advanced, dimensions, nest, strides_of
+from bittrue.native.kernels.common.strided import (
+    Dimension,
+    advanced,
+    dimensions,
+    nest,
+    pieces,
+    strides_of,
+)
 from bittrue.native.kernels.elementwise.lookup import Form, byte_form
 from bittrue.ops.elementwise.base import ElementwiseKernel, FmaFunctionKernel
 from bittrue.ops.elementwise.logic import RowSelectKernel, SelectKernel
+from bittrue.sizes import ceil_div, is_fixed, minimum, provably
 from bittrue.tensor import Array, Shape
 
 _PART_ELEMENTS = 2**12
@@ -125,7 +133,7 @@ def _write_loops(
         for index, lanes in b.vectors(row.size, width, unroll):
             *read, written = advanced(offsets, row, index)
             loaded = [
-                source.load(offset, lanes if stride else 1)
+                source.load(offset, 1 if provably(stride == 0) else lanes)
                 for source, offset, stride in zip(sources, read, row.strides, strict=False)
             ]
             b.output.store(written, form.function(*loaded).astype(b.output.dtype).repeated(lanes))
@@ -133,7 +141,7 @@ def _write_loops(
 
 def _rows_in_whole_vectors(loops: Sequence[Dimension], width: int) -> int:
     """How many short rows to take as one, where all that broadcasts is one row or one value."""
-    if len(loops) != 2 or loops[1].size >= 4 * width:
+    if len(loops) != 2 or not is_fixed(loops[0].size, loops[1].size) or loops[1].size >= 4 * width:
         return 1
     rows, row = loops
     if not set(zip(rows.strides, row.strides, strict=True)) <= {(0, 0), (0, 1), (row.size, 1)}:
@@ -169,15 +177,21 @@ def _checked(b: Builder, link: Link, operands: list[Vec]) -> list[Vec]:
 def _rows(b: Builder, loops: list[Dimension]) -> Iterator[tuple[Sequence[Position], Dimension]]:
     """Shares the outermost loop out as parts, and yields where each innermost row starts."""
     outermost, origin = loops[0], [0] * len(loops[0].strides)
+    if len(loops) > 2 and not is_fixed(outermost.size):
+        # It is mostly a batch of one, so the next loop is shared out too.
+        for part in b.parts(outermost.size * loops[1].size):
+            outer, inner = divmod(part, loops[1].size)
+            first = advanced(advanced(origin, outermost, outer), loops[1], inner)
+            yield from ((offsets, loops[-1]) for offsets in nest(b, loops[2:-1], first))
+        return
     if len(loops) > 1:
         for part in b.parts(outermost.size):
             for offsets in nest(b, loops[1:-1], advanced(origin, outermost, part)):
                 yield offsets, loops[-1]
         return
-    parts = -(-outermost.size // _PART_ELEMENTS)
-    length = min(-(-outermost.size // (64 * parts)) * 64, outermost.size)
-    for part in b.parts(-(-outermost.size // length)):
-        start = least(part * length, outermost.size - length)
+    parts = ceil_div(outermost.size, _PART_ELEMENTS)
+    length = minimum(ceil_div(outermost.size, 64 * parts) * 64, outermost.size)
+    for start in pieces(b, outermost.size, length):
         yield advanced(origin, outermost, start), Dimension(length, outermost.strides)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,77 +23,79 @@ from bittrue.native.kernels.common.strided import (
 )
 from bittrue.native.kernels.movement.transpose import Transposition
 from bittrue.ops import built_in_operators
-from bittrue.ops.movement.copying import Copying, view_of
-from bittrue.tensor import Array, DType
+from bittrue.ops.movement.copying import Copying
+from bittrue.ops.movement.strided_view import StridedView
+from bittrue.sizes import ceil_div, estimate, is_fixed, provably
+from bittrue.tensor import DType
 
 _LONGEST_UNROLLED_GATHER = 8
 _MAX_COPIES = 256
 
 
-@dataclass(frozen=True)
-class _Place:
-    """A view of a buffer, counted in elements."""
-
-    buffer: Buffer
-    start: int
-    strides: Sequence[int]
-
-
-class _StandIns:
-    """Arrays shaped like the operands. Their memory is never touched: only addresses matter."""
-
-    def __init__(self, b: Builder, kernel: Copying, call: Call) -> None:
-        self._b = b
-        self.inputs = [
-            each.constant if position in kernel.steering else np.empty(each.shape, each.dtype)
-            for position, each in enumerate(call.inputs)
-        ]
-        self.outputs = [np.empty(each.shape, each.dtype) for each in call.outputs]
-
-    def locate(self, view: Array) -> _Place:
-        b, size = self._b, view.itemsize
-        strides = [stride // size for stride in view.strides]
-        for position, whole in enumerate((*self.outputs, *self.inputs)):
-            if 0 <= (offset := view.ctypes.data - whole.ctypes.data) < whole.nbytes:
-                count = len(self.outputs)
-                buffer = b.outputs[position] if position < count else b.input(position - count)
-                # Only bits move: an integer view keeps booleans whole and NaN's payload as it is.
-                return _Place(buffer.view(f"u{size}"), offset // size, strides)
-        if any(strides):
-            raise AssertionError("a copy names an array that is neither an operand nor a scalar")
-        return _Place(b.constant(view.flat[:1].view(f"u{size}")), 0, strides)
-
-
 def write_copies(b: Builder, isa: Isa, kernel: Copying, call: Call) -> None:
-    arrays = _StandIns(b, kernel, call)
-    listed = kernel.copies(call, arrays.inputs, arrays.outputs)
-    copies = list(itertools.islice(listed, _MAX_COPIES + 1))
+    inputs: list[Any] = [
+        x.constant if position in kernel.steering else StridedView.whole(position, x.shape, x.dtype)
+        for position, x in enumerate(call.inputs)
+    ]
+    # Outputs are numbered backwards from -1.
+    outputs: list[Any] = [
+        StridedView.whole(~n, x.shape, x.dtype) for n, x in enumerate(call.outputs)
+    ]
+    copies: list[Any] = list(
+        itertools.islice(kernel.copies(call, inputs, outputs), _MAX_COPIES + 1)
+    )
     if len(copies) > _MAX_COPIES:
         raise Unsupported(f"a native kernel makes at most {_MAX_COPIES} copies")
-    parts = _part_count(copies, arrays.outputs)
+    parts = b.part_count = _part_count(copies, outputs)
     for number, (target, source) in enumerate(copies):
-        if not target.size:
-            continue
-        views = _in_writing_order(np.broadcast_to(source, target.shape), target)
-        read, written = map(arrays.locate, views)
-        loops = dimensions(views[0].shape, read.strides, written.strides)
-        formula, origin = kernel.formulas.get(number), [read.start, written.start]
-        if not formula and (turn := Transposition.of(loops, target.itemsize)):
-            turn.write(b, read.buffer, written.buffer, origin, parts)
-            continue
-        recode = _recoder(b, isa, formula, source.dtype)
-        lanes = isa.lanes if formula and target.itemsize > 1 else 4 * isa.lanes // target.itemsize
-        for offsets, row in _rows(b, loops, origin, parts):
+        for _ in b.when_nonnegative(target.size - 1):
+            _write_copy(b, isa, target, source, kernel.formulas.get(number), parts)
+
+
+def _write_copy(
+    b: Builder, isa: Isa, target: StridedView, source: Any, formula: Formula | None, parts: int
+) -> None:
+    size = target.dtype.itemsize
+    if isinstance(source, StridedView):
+        origin = _buffer(b, source)
+    else:
+        origin, source = b.constant(source.reshape(1)), StridedView.whole(None, (), source.dtype)
+    source, target = _in_writing_order(traced(np.broadcast_to, source, target.shape), target)
+    # Only bits move: an integer view keeps booleans whole and NaN's payload as it is.
+    read, written = (each.view(f"u{size}") for each in (origin, _buffer(b, target)))
+    loops, starts = (
+        dimensions(target.shape, source.strides, target.strides),
+        [source.start, target.start],
+    )
+    recode = _recoder(b, isa, formula, source.dtype)
+    lanes = isa.lanes if formula and size > 1 else 4 * isa.lanes // size
+
+    def by_rows() -> None:
+        for offsets, row in _rows(b, loops, starts, parts):
             for index, width in _pieces(b, row, lanes):
                 here, there = advanced(offsets, row, index)
-                written.buffer.store(there, recode(_load(read.buffer, here, row.strides[0], width)))
+                written.store(there, recode(_load(read, here, row.strides[0], width)))
+
+    if formula or (transposition := Transposition.of(loops, size)) is None:
+        by_rows()
+        return
+    for _ in b.when_nonnegative(transposition.room):
+        transposition.write(b, read, written, starts, parts)
+    for _ in b.when_nonnegative(-1 - transposition.room):
+        by_rows()
 
 
-def _part_count(copies: Sequence[tuple[Array, Array]], outputs: Sequence[Array]) -> int:
+def _buffer(b: Builder, view: StridedView) -> Buffer:
+    assert isinstance(view.base, int)
+    return b.outputs[~view.base] if view.base < 0 else b.input(view.base)
+
+
+def _part_count(copies: Sequence[tuple[Any, Any]], outputs: Sequence[StridedView]) -> int:
     """Threads keep no order, so they share only copies that neither overlap nor read an output."""
     size = sum(each.nbytes for each in outputs)
-    if sum(target.nbytes for target, _ in copies) != size or any(
-        np.may_share_memory(source, output) for _, source in copies for output in outputs
+    if not provably(sum(target.nbytes for target, _ in copies) == size) or any(
+        isinstance(source, StridedView) and source.base in [each.base for each in outputs]
+        for _, source in copies
     ):
         return 1
     return parts_for(size)
@@ -107,30 +109,31 @@ def _rows(
     if outer:
         yield from ((offsets, row) for offsets in shared_nest(b, outer, origin, parts))
         return
-    length = -(-row.size // parts)
+    length = ceil_div(row.size, parts)
     for part in b.parts(parts):
         start = least(part * length, row.size - length)
         yield advanced(origin, row, start), Dimension(length, row.strides)
 
 
-def _in_writing_order(source: Array, target: Array) -> tuple[Array, Array]:
+def _in_writing_order(source: StridedView, target: StridedView) -> tuple[StridedView, StridedView]:
     """The same copy, arranged to walk through the target from front to back."""
-    order = sorted(range(target.ndim), key=lambda axis: -abs(target.strides[axis]))
-    turned = [slice(None, None, -1 if step < 0 else 1) for step in target.strides]
-    return view_of(source, turned).transpose(order), view_of(target, turned).transpose(order)
+    steps = list(map(estimate, target.strides))
+    order = sorted(range(target.ndim), key=lambda axis: -abs(steps[axis]))
+    turned = tuple(slice(None, None, -1 if step < 0 else 1) for step in steps)
+    return source[turned].transpose(order), target[turned].transpose(order)
 
 
 def _pieces(b: Builder, inner: Dimension, lanes: int) -> Iterator[tuple[Position, int]]:
     read, written = inner.strides
-    if abs(read) <= 1 and written == 1:
+    if is_fixed(read, written) and abs(read) <= 1 and written == 1:
         return b.vectors(inner.size, lanes, unroll=2)
     return b.vectors(inner.size, 1, unroll=_LONGEST_UNROLLED_GATHER)
 
 
 def _load(source: Buffer, offset: Position, stride: int, lanes: int) -> Vec:
-    if stride == -1:
+    if provably(stride == -1):
         return source.load(offset - (lanes - 1), lanes).take(range(lanes)[::-1])
-    return source.load(offset, lanes if stride else 1).repeated(lanes)
+    return source.load(offset, 1 if provably(stride == 0) else lanes).repeated(lanes)
 
 
 def _recoder(b: Builder, isa: Isa, formula: Formula | None, dtype: DType) -> Callable[[Vec], Vec]:

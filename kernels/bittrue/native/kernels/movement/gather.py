@@ -11,20 +11,21 @@ from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.common.strided import parts_for, share
 from bittrue.ops.movement.gather import EmbeddingLookup, Gather, GatherKernel, GatherNd
+from bittrue.sizes import is_fixed, minimum, provably
 from bittrue.tensor import Shape
 
 
 def write_gather(b: Builder, isa: Isa, kernel: GatherKernel, call: Call) -> None:
     at, formula = kernel.lookup(call), kernel.formula
     table, indexes, output = b.input(kernel.table), b.input(kernel.indexes), b.output
-    if not table.size or (formula and output.dtype != np.float32):
+    if provably(table.size == 0) or (formula and output.dtype != np.float32):
         raise Unsupported("the native kernel takes no empty table, and decodes only to float32")
-    if (known := call.inputs[kernel.indexes].data) is not None:
+    if (known := call.inputs[kernel.indexes].data) is not None and is_fixed(table.size):
         kernel.positions(call, known)
     if formula is None:
         table, output = (each.view(f"u{each.dtype.itemsize}") for each in (table, output))
     constants = [b.constant(each) for each in formula.constants] if formula else []
-    parts = min(at.count, parts_for(call.output.nbytes))
+    parts = minimum(at.count, parts_for(call.output.nbytes))
     for batch in b.loop(at.batches):
         for outer in b.loop(at.outer):
             plane = batch * at.outer + outer

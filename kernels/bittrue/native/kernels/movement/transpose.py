@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bittrue.native.builder import Buffer, Builder, Position, Vec, concatenate, least
-from bittrue.native.kernels.common.strided import Dimension, advanced, shared_nest
+from bittrue.native.kernels.common.strided import Dimension, advanced, is_one, shared_nest
+from bittrue.sizes import ceil_div, estimate, is_fixed, minimum, provably
 
 # The most channels that are woven together or taken apart in one piece.
 _FEW = 8
@@ -30,19 +31,26 @@ class Transposition:
     @classmethod
     def of(cls, loops: Sequence[Dimension], itemsize: int) -> "Transposition | None":
         *outer, written = loops
-        read = next((each for each in outer if each.strides[0] == 1), None)
-        if read is None or written.strides[0] <= 1 or written.strides[1] != 1:
+        read = next((each for each in outer if is_one(each.strides[0])), None)
+        if read is None or estimate(written.strides[0]) <= 1 or not is_one(written.strides[1]):
             return None
-        outer.remove(read)
+        outer = [each for each in outer if each is not read]
         widest = max(_SHUFFLE_BYTES // itemsize, 2)
-        reads, writes = (min(widest, 1 << (x.size.bit_length() - 1)) for x in (read, written))
-        if written.size <= _FEW and read.strides[1] == written.size:
+        reads, writes = (
+            min(widest, 1 << (max(estimate(x.size), 1).bit_length() - 1)) for x in (read, written)
+        )
+        if _is_few(written.size) and provably(read.strides[1] == written.size):
             writes = written.size
-        elif read.size <= _FEW and written.strides[0] == read.size:
+        elif _is_few(read.size) and provably(written.strides[0] == read.size):
             reads = read.size
         else:
             reads = writes = min(reads, writes)
         return cls(outer, read, written, reads, writes)
+
+    @property
+    def room(self) -> int:
+        """Negative where free sizes are too small for a tile."""
+        return minimum(self.read.size - self.reads, self.written.size - self.writes)
 
     def write(
         self, b: Builder, source: Buffer, target: Buffer, origin: Sequence[Position], parts: int
@@ -51,7 +59,7 @@ class Transposition:
         steps += [(self.read, self.reads), (self.written, self.writes)]
         # The loops count tiles. The last tile of an axis steps back to stay inside.
         axes = np.eye(len(steps), dtype=int).tolist()
-        loops = [Dimension(-(-x.size // n), tuple(axes[i])) for i, (x, n) in enumerate(steps)]
+        loops = [Dimension(ceil_div(x.size, n), tuple(axes[i])) for i, (x, n) in enumerate(steps)]
         for tiles in shared_nest(b, loops, [0] * len(steps), parts):
             offsets = origin
             for tile, (axis, size) in zip(tiles, steps, strict=True):
@@ -61,19 +69,23 @@ class Transposition:
     def _copy_tile(self, source: Buffer, target: Buffer, here: Position, there: Position) -> None:
         reads, writes = self.reads, self.writes
         read_step, write_step = self.written.strides[0], self.read.strides[1]
-        if read_step == reads and write_step != writes:
+        if provably(read_step == reads) and not provably(write_step == writes):
             whole = source.load(here, reads * writes)
             columns: Sequence[Vec] = [
                 whole.take(range(n, whole.lanes, reads)) for n in range(reads)
             ]
         else:
             rows = [source.load(here + n * read_step, reads) for n in range(writes)]
-            if write_step == writes:
+            if provably(write_step == writes):
                 target.store(there, _woven(rows))
                 return
             columns = _transposed(rows)
         for n, column in enumerate(columns):
             target.store(there + n * write_step, column)
+
+
+def _is_few(size: int) -> bool:
+    return is_fixed(size) and size <= _FEW
 
 
 def _woven(rows: Sequence[Vec]) -> Vec:

@@ -6,7 +6,9 @@ that many taps of a filter's column. Both rows of a band share the groups; their
 only in where the zeros are.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,7 +25,10 @@ from bittrue.native.kernels.products.line_buffer import LineBuffer
 from bittrue.ops.products.convolution import Convolution, DepthwiseConvolution
 from bittrue.ops.products.weighted_sum import WeightedSum
 from bittrue.ops.window import Axis, Window, convolution_window
+from bittrue.sizes import ceil_div, estimate, is_fixed, maximum, minimum
 from bittrue.tensor import Array
+
+Terms: TypeAlias = list[tuple[int, Buffer]]
 
 # The code grows with the filter's height, and with its width as far as that is unrolled.
 _TALLEST_FILTER = 128
@@ -63,7 +68,9 @@ class _Band:
     def cost(self, window: Window) -> float:
         staging = 2 * len(self.groups) * window.columns.stride
         products = window.columns.taps * sum(map(len, self.terms))
-        return -(-window.rows.outputs // self.height) * (staging + products + 5 * self.height)
+        return ceil_div(estimate(window.rows.outputs), self.height) * (
+            staging + products + 5 * self.height
+        )
 
 
 def write_depthwise(
@@ -79,9 +86,9 @@ def write_depthwise(
     if rows.taps > _TALLEST_FILTER:
         raise Unsupported(f"the native kernel takes filters of at most {_TALLEST_FILTER} rows")
     dot, filters = isa.dot_for(call.input.dtype, weights), weights.reshape(-1, count).T
-    heights = range(1, min(rows.outputs, 2) + 1)
+    heights = range(1, max(min(estimate(rows.outputs), 2), 1) + 1)
     band = min((_Band.of(rows, h, dot.depth) for h in heights), key=lambda x: x.cost(window))
-    bands = -(-rows.outputs // band.height)
+    bands = ceil_div(rows.outputs, band.height)
     channels = Channels(count, isa.lanes, vectors=dot.depth)
     sums = Sums.of(filters, kernel, call, dot)
     epilogue = Epilogue(b, isa, kernel, channels, sums)
@@ -114,15 +121,15 @@ def write_depthwise(
 
     for part, blocks in channels.parts(b, call.input.shape[0] * bands, by_block=not lines):
         image, number = divmod(part, bands)
-        top = least(number * band.height, rows.outputs - band.height)
+        top = least(number * band.height, maximum(rows.outputs - band.height, 0))
         if lines:
             lines.fill(image, top * rows.stride - rows.before)
         sources = stager.sources(image, top)
         for block in blocks:
             stager.stage(sources, block)
-            pixels = _pixels_per_tile(isa, columns.outputs, block.vectors)
-            for left in b.tiles(columns.outputs, pixels):
-                for row, terms in enumerate(packed):
+            widths = _tile_widths(isa, columns.outputs, block.vectors)
+            for left, pixels in b.covering(columns.outputs, widths):
+                for row, terms in _rows_inside(b, packed, rows.outputs):
                     accs = epilogue.start(block, pixels)
                     for vector in range(block.vectors):
                         for term in terms:
@@ -131,10 +138,19 @@ def write_depthwise(
                     epilogue.finish(accs, block, first)
 
 
-def _pixels_per_tile(isa: Isa, width: int, vectors: int) -> int:
+def _rows_inside(b: Builder, packed: Sequence[Terms], height: int) -> Iterator[tuple[int, Terms]]:
+    """A free height may be less than a band's."""
+    for row, terms in enumerate(packed):
+        yield from ((row, terms) for _ in b.when_nonnegative(height - 1 - row))
+
+
+def _tile_widths(isa: Isa, width: int, vectors: int) -> list[int]:
     # Half of the registers are left for weights, values and the rescale.
-    most = min(isa.registers // 2 // vectors, width, 8)
-    return min(range(most, 0, -1), key=lambda pixels: -(-width // pixels) * (pixels + 0.5))
+    most = min(isa.registers // 2 // vectors, 8)
+    if not is_fixed(width):
+        return sorted({most, 1}, reverse=True)
+    fitting = range(min(most, width), 0, -1)
+    return [min(fitting, key=lambda pixels: ceil_div(width, pixels) * (pixels + 0.5))]
 
 
 def _pack(weights: Array, taps: list[int | None], dot: Dot, channels: Channels) -> Array:
@@ -178,7 +194,7 @@ class _Stager:
 
     def stage(self, sources: list[list[Row]], block: Block) -> None:
         columns, channels = self._window.columns, self._channels
-        for column in self._b.loop(min(columns.size, self._width - columns.before)):
+        for column in self._b.loop(minimum(columns.size, self._width - columns.before)):
             for group, rows in enumerate(sources):
                 offset = column * channels.count + block.start
                 quantized = [row.load(offset, block.channels) for row in rows]

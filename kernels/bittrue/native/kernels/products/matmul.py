@@ -20,6 +20,8 @@ from bittrue.native.kernels.products.gemm.epilogue import Epilogue, Sums, center
 from bittrue.native.kernels.products.gemm.loops import Bands, DirectConvolution
 from bittrue.native.kernels.products.gemm.pack_input import Geometry
 from bittrue.ops.products.matmul import MatrixProduct, depth_of
+from bittrue.sizes import provably
+from bittrue.sizes.dim import range_of
 
 
 def write_matrix_product(
@@ -27,7 +29,7 @@ def write_matrix_product(
 ) -> None:
     """`zero_point` is that of x, if it is known only at run time and y is a constant matrix."""
     (x, y), depth, columns = call.inputs, depth_of(call), call.output.shape[-1]
-    if not depth:
+    if provably(depth == 0):
         raise Unsupported(f"the native kernel takes no empty operand, which {x.label} is")
     if y.data is None or y.size > depth * columns or call.attributes.adj_x:
         assert zero_point is None
@@ -50,7 +52,7 @@ def _write_with_packing(b: Builder, isa: Isa, kernel: MatrixProduct, call: Call)
         chunks = Chunks.for_weights_up_to(reach)
     bands = Bands(b, isa, dot, Geometry.column(math.prod(batches), rows, depth), columns, chunks)
     nothing, widths = np.zeros(1, np.int64), (np.ptp(each.type_range) for each in call.inputs)
-    reach = depth * math.prod(2 * int(each) for each in widths)
+    reach = range_of(depth)[1] * math.prod(2 * int(each) for each in widths)
     epilogue = Epilogue(
         b, isa, kernel, bands.channels, Sums(nothing, nothing, nothing + min(reach, 2**32))
     )
@@ -80,7 +82,7 @@ def _matrix(b: Builder, call: Call, position: int, batch: Position) -> Buffer:
     stride = height * width
     for size, output_size in zip(own[::-1], call.output.shape[-3::-1], strict=False):
         batch, index = divmod(batch, output_size)
-        if size > 1:
+        if not provably(size == 1):
             start += index * stride
         stride *= size
     return b.input(position).window(start, height * width)

@@ -1,6 +1,8 @@
 """MatMul of float32: tiles of chains of FMAs, which stay in registers."""
 
 import itertools
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +12,9 @@ from bittrue.call import Call
 from bittrue.native.builder import Buffer, Builder, Position, Variable, least
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
+from bittrue.ops.elementwise.base import broadcast_sizes
 from bittrue.ops.products.matmul_f32 import MatMul, matrix_shapes
+from bittrue.sizes import ceil_div, is_fixed, minimum, provably, same_shape
 from bittrue.tensor import Shape
 
 # Two multiply-adds start in a cycle, and each takes four.
@@ -19,6 +23,9 @@ _CHAINS_IN_FLIGHT = 8
 _MAX_ROWS = 8
 # A right matrix of this many values stays in the first cache as it lies.
 _CACHED_VALUES = 2**12
+
+# A free side is tiled as one this long would be.
+_LONG_SIDE = 1680
 
 
 @dataclass(frozen=True)
@@ -64,47 +71,67 @@ def _best_tile(isa: Isa, rows: int, columns: int) -> _Tile:
 def write_matmul_f32(b: Builder, isa: Isa, _kernel: MatMul, call: Call) -> None:
     a, weights = matrix_shapes(call)
     (rows, depth), columns = a[-2:], weights[-1]
-    if not depth:
+    if provably(depth == 0):
         b.fill(b.output, 0)
         return
-    batch = np.broadcast_shapes(a[:-2], weights[:-2])
-    tile, block = _best_tile(isa, rows, columns), depth_block(call.inputs[1].shape)
+    batch, block = broadcast_sizes(a[:-2], weights[:-2]) or (), depth_block(call.inputs[1].shape)
+    tile = _best_tile(isa, *(x if is_fixed(x) else _LONG_SIDE for x in (rows, columns)))
+    heights = [tile.rows] if is_fixed(rows) else sorted({tile.rows, min(tile.rows, 2), 1})[::-1]
+    widths = [tile.columns] if is_fixed(columns) else sorted({tile.columns, isa.lanes, 4, 1})[::-1]
     # A large right matrix is taken a panel of columns at a time, and the panel made contiguous.
-    by_panels = depth * columns > _CACHED_VALUES and rows > 2 * tile.rows and columns > tile.columns
-    by_columns = by_panels or rows <= 2 * tile.rows
-    tiles = -(-columns // tile.columns) if by_columns else -(-rows // tile.rows)
+    many_rows = not provably(rows <= 2 * tile.rows)
+    is_large = is_fixed(depth, columns) and depth * columns > _CACHED_VALUES
+    by_panels = is_large and many_rows and columns > tile.columns
+    by_columns = by_panels or not many_rows
+    shared, size = (columns, tile.columns) if by_columns else (rows, tile.rows)
+    tiles = ceil_div(shared, size)
     panel = _Matrix(b.scratch(np.float32, depth * tile.columns * by_panels), 0, tile.columns)
 
-    for part in b.parts(b.output.size // (rows * columns) * tiles):
+    def shaped(height: int, width: int) -> _Tile:
+        return _Tile(height, width, min(tile.lanes, width))
+
+    for part in b.parts(math.prod(batch) * tiles):
         matrix, index = divmod(part, tiles)
-        left = _Matrix(b.input(0), _number(matrix, batch, a) * (rows * depth), depth)
-        right = _Matrix(b.input(1), _number(matrix, batch, weights) * (depth * columns), columns)
+        left = _Matrix(b.input(0), matrix_number(matrix, batch, a) * (rows * depth), depth)
+        right = _Matrix(
+            b.input(1), matrix_number(matrix, batch, weights) * (depth * columns), columns
+        )
         product = _Matrix(b.output, matrix * (rows * columns), columns)
-        if by_columns:
-            column = least(index * tile.columns, columns - tile.columns)
-            right, product = right.from_(0, column), product.from_(0, column)
-            if by_panels:
-                right = _copied(b, tile, depth, right, panel)
-            for row in b.tiles(rows, tile.rows):
-                _write_tile(
-                    b, isa, tile, depth, block, left.from_(row, 0), right, product.from_(row, 0)
-                )
-        else:
-            row = least(index * tile.rows, rows - tile.rows)
-            for column in b.tiles(columns, tile.columns):
-                operands = left.from_(row, 0), right.from_(0, column), product.from_(row, column)
-                _write_tile(b, isa, tile, depth, block, *operands)
+        for start, length in _share(b, index, shared, widths if by_columns else heights):
+            if by_columns:
+                source = right.from_(0, start)
+                source = _copied(b, tile, depth, source, panel) if by_panels else source
+                for row, height in b.covering(rows, heights):
+                    operands = left.from_(row, 0), source, product.from_(row, start)
+                    _write_tile(b, isa, shaped(height, length), depth, block, *operands)
+            else:
+                for column, width in b.covering(columns, widths):
+                    operands = (
+                        left.from_(start, 0),
+                        right.from_(0, column),
+                        product.from_(start, column),
+                    )
+                    _write_tile(b, isa, shaped(length, width), depth, block, *operands)
 
 
-def _number(matrix: Position, batch: Shape, shape: Shape) -> Position:
+def _share(
+    b: Builder, index: Position, count: int, sizes: Sequence[int]
+) -> Iterator[tuple[Position, int]]:
+    """Tile `index` of the largest size. If `count` is too small for that, all the smaller tiles."""
+    for size in b.fitting(count, sizes):
+        starts = [least(index * size, count - size)] if size == sizes[0] else b.tiles(count, size)
+        yield from ((start, size) for start in starts)
+
+
+def matrix_number(matrix: Position, batch: Shape, shape: Shape) -> Position:
     """Which of an operand's matrices goes into that one of the product."""
-    if shape[:-2] == batch:
+    if same_shape(shape[:-2], batch):
         return matrix
     number: Position = 0
     stride = 1
     for size, own in zip(batch[::-1], shape[-3::-1], strict=False):
         matrix, index = divmod(matrix, size)
-        number += index * (stride if own > 1 else 0)
+        number += index * (0 if provably(own == 1) else stride)
         stride *= own
     return number
 
@@ -130,10 +157,10 @@ def _write_tile(
     places = list(itertools.product(range(tile.rows), tile.offsets))
     # Adding to -0 changes nothing, so with one block no addition is left in the code.
     accs = {place: Variable(b.full(-0.0, np.float32, tile.lanes)) for place in places}
-    for number in b.loop(-(-depth // block)):
+    for number in b.loop(1 if provably(depth <= block) else ceil_div(depth, block)):
         chains = {place: Variable(b.full(0, np.float32, tile.lanes)) for place in places}
         start = number * block
-        steps = b.loop(least(start + block, depth), start, usually=min(block, depth))
+        steps = b.loop(least(start + block, depth), start, usually=minimum(block, depth))
         for step in steps:
             _advance(isa, tile, chains, left.from_(0, step), right.from_(step, 0))
         for place, acc in accs.items():

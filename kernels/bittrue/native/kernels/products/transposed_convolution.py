@@ -22,6 +22,7 @@ from bittrue.ops.products.transposed_convolution import (
     transposed_window,
 )
 from bittrue.ops.window import Axis, Window
+from bittrue.sizes import minimum
 from bittrue.tensor import Array
 
 # Strides beyond the filter's size add places that meet no tap, whose weights are all zero.
@@ -38,7 +39,7 @@ class _Cells:
     @classmethod
     def of(cls, axis: Axis) -> "_Cells":
         taps = -(-axis.taps // axis.stride)
-        first = min(axis.before // axis.stride, taps - 1)
+        first = minimum(axis.before // axis.stride, taps - 1)
         count = (axis.size - 1 + axis.before) // axis.stride - first + 1
         over_input = Axis(axis.outputs, taps, 1, 1, taps - 1 - first, count)
         return cls(over_input, axis.before - first * axis.stride)

@@ -5,6 +5,7 @@ transformed values need 16 bits, so it pays only where bytes are multiplied no f
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,10 @@ from bittrue.native.kernels.products.gemm.epilogue import Epilogue, Sums
 from bittrue.native.kernels.products.gemm.loops import multiply_step
 from bittrue.native.kernels.products.gemm.pack_input import Geometry, Stager
 from bittrue.native.kernels.products.gemm.pack_weights import PackedWeights
-from bittrue.native.kernels.products.gemm.tiling import choose_tiling
+from bittrue.native.kernels.products.gemm.tiling import choose_tiling, tiles_of
 from bittrue.ops.products.weighted_sum import WeightedSum
+from bittrue.ops.window import Window
+from bittrue.sizes import ceil_div, estimate, maximum, minimum, provably
 from bittrue.tensor import Array
 
 _PLACES = 16
@@ -50,16 +53,17 @@ def _both_ways(transform: Callable[[Sequence[Any]], list[Any]], square: Any) -> 
 def winograd_cost(isa: Isa, call: Call, geometry: Geometry, weights: Array) -> float | None:
     """The instructions for one vector of outputs, or None if the method does not apply."""
     axes = geometry.window.rows, geometry.window.columns
-    if any((x.taps, x.stride, x.dilation) != (3, 1, 1) or x.outputs < 2 for x in axes):
+    if any((x.taps, x.stride, x.dilation) != (3, 1, 1) or provably(x.outputs < 2) for x in axes):
         return None
     if call.input.dtype.itemsize > 1 or geometry.groups > 1 or geometry.depth % 2:
         return None
     if 4 * 255 * np.abs(weights).sum((1, 2, 3), np.int64).max() >= 2**31:
         return None
-    patches = -(-axes[0].outputs // 2) * -(-axes[1].outputs // 2)
+    height, width = (max(estimate(each.outputs), 2) for each in axes)
+    patches = ceil_div(height, 2) * ceil_div(width, 2)
     products = _PLACES * geometry.depth / 2 * (isa.pair_dot().cost + _READING_COST / patches)
     inputs = _INPUT_COST * geometry.depth / (2 * len(weights))
-    return (products + inputs) * patches / (axes[0].outputs * axes[1].outputs) + _OUTPUT_COST
+    return (products + inputs) * patches / (height * width) + _OUTPUT_COST
 
 
 class WinogradConvolution:
@@ -74,25 +78,32 @@ class WinogradConvolution:
         geometry: Geometry,
         weights: Array,
     ) -> None:
-        self._b, self._isa, self._geometry, self._dot = b, isa, geometry, isa.pair_dot()
+        self._b, self._isa, self._dot = b, isa, isa.pair_dot()
+        self._outputs = geometry.window.rows.outputs, geometry.window.columns.outputs
+        # A free size may leave one row or column. Its patch is computed whole, and half is kept.
+        axes = (
+            replace(x, outputs=maximum(x.outputs, 2))
+            for x in (geometry.window.rows, geometry.window.columns)
+        )
+        self._geometry = geometry = replace(geometry, window=Window(*axes))
         rows, columns, depth = geometry.window.rows, geometry.window.columns, geometry.depth
-        self._across, count = -(-columns.outputs // 2), len(weights)
+        self._across, count = ceil_div(columns.outputs, 2), len(weights)
         self._tiling = tiling = choose_tiling(
             isa,
             self._dot,
-            (-(-rows.outputs // 2), self._across, count),
+            (ceil_div(rows.outputs, 2), self._across, count),
             bytes_per_row=self._across * depth * _PLACES,
             weight_bytes=count * depth * 2 * _PLACES,
             evenly_spaced=True,
         )
-        self._height = min(2 * tiling.band_rows, rows.outputs)
+        self._height = minimum(2 * tiling.band_rows, rows.outputs)
         self._patches = tiling.band_rows * self._across
         sums = Sums.of(weights.reshape(count, -1), kernel, call, self._dot)
         self._epilogue = Epilogue(b, isa, kernel, tiling.channels, sums)
         self._stager = Stager(b, isa, self._dot, kernel, geometry, self._height)
         filters = np.array(_both_ways(_of_filter, weights.transpose(1, 2, 0, 3)))
         runs = filters.reshape(_PLACES, count, depth).swapaxes(0, 1)
-        self._weights = PackedWeights(b, runs, np.zeros(_PLACES), self._dot, tiling.channels)
+        self._weights = PackedWeights(b, runs, [(0, 0)] * _PLACES, 0, self._dot, tiling.channels)
         # Both are [place][patch][channel]. A gap keeps the places out of each other's cache sets.
         self._value_pitch = self._patches * depth + 32
         self._values = b.scratch(np.int16, _PLACES * self._value_pitch)
@@ -101,7 +112,7 @@ class WinogradConvolution:
 
     def compute_all(self) -> None:
         b, window = self._b, self._geometry.window
-        bands = -(-window.rows.outputs // self._height)
+        bands = ceil_div(window.rows.outputs, self._height)
         for part, blocks in self._tiling.channels.parts(b, self._geometry.images * bands):
             image, band = divmod(part, bands)
             top = least(band * self._height, window.rows.outputs - self._height)
@@ -112,8 +123,7 @@ class WinogradConvolution:
                     self._multiply(block, place)
                 for patch in b.loop(self._patches):
                     row, column = self._corner(patch)
-                    row += image * window.rows.outputs + top
-                    self._finish(block, patch, row * window.columns.outputs + column)
+                    self._finish(block, patch, image, top + row, column)
 
     def _corner(self, patch: Position) -> tuple[Position, Position]:
         row, column = divmod(patch, self._across)
@@ -140,15 +150,14 @@ class WinogradConvolution:
     def _multiply(self, block: Block, place: Position) -> None:
         """The matrix product of one place in the patches."""
         b, depth, steps = self._b, self._geometry.depth, self._weights.steps
-        size, zero = self._tiling.pixels[block.vectors], b.full(0, np.int32, self._isa.lanes)
-        tiles = -(-self._patches // size)
-        for tile in b.loop(tiles):
-            first = least(tile * size, self._patches - size)
+        zero = b.full(0, np.int32, self._isa.lanes)
+        for tile in tiles_of(b, self._patches, self._tiling.pixels[block.vectors]):
+            first, size = tile.first, tile.pixels
             starts = [place * self._value_pitch + (first + n) * depth for n in range(size)]
             accs = [[Accumulator(zero) for _ in range(block.vectors)] for _ in range(size)]
             for step in b.loop(steps):
                 weights = self._weights.load(block, place * steps + step)
-                self._weights.fetch_ahead(block, place * steps, steps, step, tile, tiles)
+                self._weights.fetch_ahead(block, place * steps, steps, step, tile)
                 multiply_step(
                     self._dot, self._values, [x + 2 * step for x in starts], weights, accs
                 )
@@ -157,20 +166,24 @@ class WinogradConvolution:
                     offset = self._product(block, first + patch, vector, place)
                     self._products.store(offset, acc.value)
 
-    def _finish(self, block: Block, patch: Position, first_pixel: Position) -> None:
+    def _finish(
+        self, block: Block, patch: Position, image: Position, top: Position, left: Position
+    ) -> None:
         def square(vector: int) -> list[list[Vec]]:
             offsets = [self._product(block, patch, vector, place) for place in range(_PLACES)]
             loaded = [self._products.load(each, self._isa.lanes) for each in offsets]
             return [loaded[first : first + 4] for first in range(0, _PLACES, 4)]
 
         fourfold = [_both_ways(_of_products, square(vector)) for vector in range(block.vectors)]
+        height, width = self._outputs
         for row in range(2):
-            accs = self._epilogue.start(block, 2)
-            for column, own in enumerate(accs):
-                for acc, sums in zip(own, fourfold, strict=True):
-                    acc.value += sums[row][column] >> 2
-            width = self._geometry.window.columns.outputs
-            self._epilogue.finish(accs, block, first_pixel + row * width)
+            for _ in self._b.when_nonnegative(height - 1 - row):
+                for pixels in self._b.fitting(width, (2, 1)):
+                    accs = self._epilogue.start(block, pixels)
+                    for column, own in enumerate(accs):
+                        for acc, sums in zip(own, fourfold, strict=True):
+                            acc.value += sums[row][column] >> 2
+                    self._epilogue.finish(accs, block, (image * height + top + row) * width + left)
 
     def _product(self, block: Block, patch: Position, vector: int, place: Position) -> Position:
         return place * self._product_pitch + (patch * block.vectors + vector) * self._isa.lanes

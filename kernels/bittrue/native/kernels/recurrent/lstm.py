@@ -17,6 +17,7 @@ from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.common.lanes import folded
 from bittrue.ops.recurrent.cells import IntegerLstmSteps, sequence_sizes
+from bittrue.sizes import provably
 from bittrue.tensor import Array
 
 _MAX_ACCUMULATORS = 8
@@ -33,9 +34,9 @@ def write_lstm(b: Builder, isa: Isa, kernel: IntegerLstmSteps, call: Call) -> No
     roles = [each.role for each in call.inputs]
     old_state, old_cell = (b.input(roles.index(role)) for role in ("output_state", "cell_state"))
     width, cells = old_state.size // batch, old_cell.size // batch
-    if lstm.peepholes and width < cells and batch > 1 and lstm.time_major:
+    if lstm.peepholes and width < cells and not provably(batch <= 1) and lstm.time_major:
         raise Unsupported("with this projection, peepholes see into other sequences of the batch")
-    if not call.input.size:
+    if provably(call.input.size == 0):
         raise Unsupported("the native kernel needs an input that is not empty")
     step = _Step(b, isa, lstm, cells, width)
     states = step.state.window(0, width), step.cell.window(0, cells)

@@ -1,18 +1,21 @@
 """ArgMax and ArgMin."""
 
 import math
+from collections.abc import Iterator
 from functools import partial, reduce
 
 import numpy as np
 
 from bittrue.call import Call
 from bittrue.errors import Unsupported
-from bittrue.native.builder import Buffer, Builder, Variable, Vec, least, traced
+from bittrue.native.builder import Buffer, Builder, Position, Variable, Vec, least, traced
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.common.lanes import folded
 from bittrue.native.kernels.reduction.reduce import comparable
 from bittrue.ops.reduction.ranking import ArgExtreme, searched_axis
+from bittrue.sizes import ceil_div, is_fixed, provably
+from bittrue.tensor import Shape
 
 # A byte and its position share one int32 key.
 _POSITION_BITS = 23
@@ -26,12 +29,23 @@ def write_arg_extreme(b: Builder, isa: Isa, kernel: ArgExtreme, call: Call) -> N
         raise Unsupported("there is no native kernel for float16")
     axis, shape, source = searched_axis(call), call.input.shape, comparable(b.input())
     length, inner, largest = shape[axis], math.prod(shape[axis + 1 :]), call.op == "ArgMax"
-    by_keys = inner == 1 and source.dtype.itemsize == 1 and length <= 2**_POSITION_BITS
-    if by_keys and 2 <= length <= _LONGEST_SHORT_ROW and b.output.size >= _MAX_ROWS_AT_ONCE:
+    by_keys = provably(inner == 1) and source.dtype.itemsize == 1
+    by_keys = by_keys and is_fixed(length) and length <= 2**_POSITION_BITS
+    rows = math.prod(shape[:axis])
+    spare = rows - _MAX_ROWS_AT_ONCE if by_keys and 2 <= length <= _LONGEST_SHORT_ROW else -1
+    for _ in b.when_nonnegative(spare):
         _in_short_rows(b, source, length, largest)
-        return
+    # Where free sizes give too few rows for that, there is one part.
+    for _ in b.when_nonnegative(-1 - spare):
+        outers = b.parts(rows) if is_fixed(spare) else b.loop(rows)
+        _one_by_one(b, isa, outers, (length, inner), largest, by_keys)
 
-    for outer in b.parts(math.prod(shape[:axis])):
+
+def _one_by_one(
+    b: Builder, isa: Isa, outers: Iterator[Position], shape: Shape, largest: bool, by_keys: bool
+) -> None:
+    source, (length, inner) = comparable(b.input()), shape
+    for outer in outers:
         block = source.window(outer * length * inner, length * inner)
         if by_keys:
             b.output.store(outer, _in_row(b, isa, block, largest).astype(b.output.dtype))
@@ -79,7 +93,7 @@ def _in_short_rows(b: Builder, source: Buffer, length: int, largest: bool) -> No
             return least_keys
         return _merged(smallest(block, row, 2 * step), smallest(block, row + step, 2 * step), step)
 
-    for tile in b.parts(-(-rows // lanes)):
+    for tile in b.parts(ceil_div(rows, lanes)):
         first = least(tile * lanes, rows - lanes)
         block = source.view(np.uint8).window(first * length, lanes * length)
         b.output.store(first, (smallest(block, 0, 1) & 0xFF).astype(b.output.dtype))

@@ -13,6 +13,7 @@ from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.ops.reduction.pooling import DecodedPooling, Pooling, pool_window
 from bittrue.ops.window import Axis
+from bittrue.sizes import at_least, provably
 
 _ENOUGH_PARTS = 8
 
@@ -28,9 +29,14 @@ def write_decoded_pooling(b: Builder, isa: Isa, kernel: DecodedPooling, call: Ca
     def add_decoded(acc: Any, quantized: Any) -> Any:
         return acc + decode(quantized, kernel.scale, kernel.zero_point)
 
-    if requantize := kernel.of_whole_image(call):
-        _fold_windows(b, isa, call, np.int32(0), np.add, requantize)
-    else:
+    # 1 for the sizes at which the window is the whole image.
+    is_whole, window = 1, pool_window(call)
+    for axis in (window.rows, window.columns):
+        is_whole *= at_least(axis.taps, axis.size) * at_least(axis.size, axis.taps)
+        is_whole *= at_least(0, axis.before) * at_least(1, axis.outputs)
+    for _ in b.when_nonnegative(is_whole - 1):
+        _fold_windows(b, isa, call, np.int32(0), np.add, kernel.of_whole_window(call))
+    for _ in b.when_nonnegative(-is_whole):
         _fold_windows(b, isa, call, np.float32(0), add_decoded, kernel.requantize)
 
 
@@ -47,9 +53,9 @@ def _fold_windows(
     images, _, _, depth = call.input.shape
     # With few rows, as in a global pool, blocks of channels are parts too.
     width = min(4 * isa.lanes, depth)
-    # LLVM splits an odd number of wide lanes into scalars from one pass of a loop to the next.
+    # LLVM splits an odd number of 32-bit lanes into scalars from one pass of a loop to the next.
     most_lanes = 1 << (width.bit_length() - 1) if initial.itemsize > 1 else 4 * isa.lanes
-    blocks = -(-depth // width) if images * rows.outputs < _ENOUGH_PARTS else 1
+    blocks = -(-depth // width) if provably(images * rows.outputs < _ENOUGH_PARTS) else 1
     span = width if blocks > 1 else depth
     for part in b.parts(images * rows.outputs * blocks):
         line, block = divmod(part, blocks)

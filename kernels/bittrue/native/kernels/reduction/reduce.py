@@ -1,6 +1,7 @@
 """Quantized Mean and Sum, and the reductions that pick a value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,41 @@ from bittrue.native.kernels.common.strided import (
     Dimension,
     advanced,
     dimensions,
+    is_one,
+    lanes_within,
     nest,
     parts_for,
     shared_nest,
     strides_of,
 )
 from bittrue.ops.reduction.reduce import Extreme, QuantizedSum, reduced_axes, reduced_count
+from bittrue.sizes import ceil_div, estimate, is_fixed, maximum, minimum, provably, same_shape
+from bittrue.tensor import Array
 
 
 def write_sum(b: Builder, isa: Isa, kernel: QuantizedSum, call: Call) -> None:
-    offset = b.full(np.int64(-kernel.zero_point * reduced_count(call)), np.int32)
-    requantize = kernel.requantize(call)
-    _reduce(b, isa, call, np.int32(0), np.add, lambda acc: traced(requantize, acc + offset))
+    count = reduced_count(call)
+    offset = b.full(count, np.int64) * -kernel.zero_point
+    formula = kernel.requantize(call.with_sizes(estimate))
+    if (
+        not is_fixed(count)
+        and formula.function != kernel.requantize(call.with_sizes(lambda _: 1)).function
+    ):
+        raise Unsupported("this profile's formula needs a fixed number of terms")
+    constants = [b.table(each, each.size).load(0) for each in formula.constants]
+    offset = offset.astype(np.int32)
+    _reduce(
+        b,
+        isa,
+        call,
+        np.int32(0),
+        np.add,
+        lambda acc: traced(formula.function, acc + offset, *constants),
+    )
+
+
+def _sum_tables(kernel: QuantizedSum, call: Call) -> Sequence[Array]:
+    return kernel.requantize(call).constants
 
 
 def write_extreme(b: Builder, isa: Isa, kernel: Extreme, call: Call) -> None:
@@ -43,7 +67,7 @@ def comparable(buffer: Buffer) -> Buffer:
 
 def fold_row(b: Builder, isa: Isa, fold: Callable[..., Any], row: Buffer) -> Vec:
     """For a fold such as the maximum, which may see a value twice."""
-    lanes = min(4 * isa.lanes // row.dtype.itemsize, 1 << (row.size.bit_length() - 1))
+    lanes = lanes_within(row.size, 4 * isa.lanes // row.dtype.itemsize)
     held = Variable(row.load(row.size - lanes, lanes))
     for vector in b.unrolled((row.size - 1) // lanes, 4):
         held.value = traced(fold, held.value, row.load(vector * lanes, lanes))
@@ -61,15 +85,15 @@ def _reduce(
     *outer, inner = dimensions(kept, strides_of(shape), strides_of(kept))
     *terms, last = dimensions(reduced, strides_of(shape))
     # Vectors go along the input's last axis, be it kept or reduced.
-    along_terms = last.strides == (1,) and last.size >= width
+    along_terms = is_one(last.strides[0]) and not provably(last.size < width)
     in_vectors = last.size - last.size % width if along_terms else 0
-    along_outputs = inner.strides == (1, 1) and not along_terms
+    along_outputs = same_shape(inner.strides, (1, 1)) and not along_terms
 
-    lanes = min(width if along_outputs else 1, 1 << (inner.size.bit_length() - 1))
+    lanes = lanes_within(inner.size, width if along_outputs else 1)
     # The loops count vectors of outputs, and the last vector steps back to stay inside.
     loops = [Dimension(each.size, (*each.strides, 0)) for each in outer]
-    loops.append(Dimension(-(-inner.size // lanes), (0, 0, lanes)))
-    parts = min(max(each.size for each in loops), parts_for(call.input.nbytes))
+    loops.append(Dimension(ceil_div(inner.size, lanes), (0, 0, lanes)))
+    parts = minimum(reduce(maximum, (each.size for each in loops)), parts_for(call.input.nbytes))
 
     for *offsets, index in shared_nest(b, loops, [0, 0, 0], parts):
         read, written = advanced(offsets, inner, least(index, inner.size - lanes))
@@ -86,4 +110,4 @@ def _reduce(
         output.store(written, finish(acc.value).astype(output.dtype))
 
 
-LOWERINGS = (Lowering(QuantizedSum, write_sum), Lowering(Extreme, write_extreme))
+LOWERINGS = (Lowering(QuantizedSum, write_sum, _sum_tables), Lowering(Extreme, write_extreme))

@@ -18,14 +18,22 @@ from bittrue.native.builder import (
     Variable,
     Vec,
     concatenate,
+    greatest,
     least,
     traced,
 )
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.common.lanes import one_by_one
-from bittrue.native.kernels.common.strided import Dimension, dimensions, strides_of
+from bittrue.native.kernels.common.strided import (
+    Dimension,
+    dimensions,
+    is_one,
+    lanes_within,
+    strides_of,
+)
 from bittrue.ops.reduction.reduce import Float32Sum, reduced_axes
+from bittrue.sizes import at_least, ceil_div, is_fixed, maximum, provably
 from bittrue.tensor import Shape
 
 # The two vectors that accumulate in turn.
@@ -34,16 +42,17 @@ _MAX_STAGED = 2**16
 
 
 def write_sum(b: Builder, isa: Isa, kernel: Float32Sum, call: Call) -> None:
-    if call.input.size:
-        _write(b, isa, kernel.rule, call.input.shape, reduced_axes(call))
-    else:
+    if provably(call.input.size == 0):
         b.fill(b.output, 0)
+    else:
+        _write(b, isa, kernel.rule, call.input.shape, reduced_axes(call))
 
 
 def _write(b: Builder, isa: Isa, rule: Float32Reduction, shape: Shape, axes: Sequence[int]) -> None:
     kept, terms = _loops(shape, axes)
     count = math.prod(each.size for each in terms)
-    if rule.in_lanes and count >= _PAIR and terms == [Dimension(count, (1,))]:
+    is_row = len(terms) == 1 and is_one(terms[0].strides[0])
+    if rule.in_lanes and is_row and is_fixed(count) and count >= _PAIR:
         _along_rows(b, rule, count)
     else:
         _across_outputs(b, isa, rule, kept, terms)
@@ -67,11 +76,12 @@ def _offset(loops: Sequence[Dimension], number: Position) -> Position:
 def _along_rows(b: Builder, rule: Float32Reduction, count: int) -> None:
     """Four rows at a time, after which their alignment repeats."""
     groups, rest = divmod(b.output.size, LANES)
-    for group in b.parts(max(groups, 1)):
-        if groups:
+    for group in b.parts(maximum(groups, 1)):
+        for _ in b.when_nonnegative(groups - 1):
             _sum_rows(b, rule, count, group * LANES, LANES)
-        for _ in b.when(b.within(group, 1)) if rest else ():
-            _sum_rows(b, rule, count, groups * LANES, rest)
+        for number in b.fitting(rest, range(LANES - 1, 0, -1)):
+            for _ in b.when(b.within(group, 1)):
+                _sum_rows(b, rule, count, groups * LANES, number)
 
 
 def _sum_rows(b: Builder, rule: Float32Reduction, count: int, first: Position, number: int) -> None:
@@ -99,18 +109,18 @@ def _across_outputs(
     """Each lane has an output of its own."""
     inner, count = kept[-1], math.prod(each.size for each in terms)
     (stride,) = inner.strides
-    widest = 4 if stride != 1 else isa.lanes * (1 if rule.in_lanes else 4)
-    width = min(widest, 1 << (inner.size.bit_length() - 1))
-    tiles = -(-inner.size // width)
+    widest = isa.lanes * (1 if rule.in_lanes else 4) if is_one(stride) else 4
+    width = lanes_within(inner.size, widest)
+    tiles = ceil_div(inner.size, width)
 
-    for part in b.parts(b.output.size // inner.size * tiles):
+    for part in b.parts(math.prod(each.size for each in kept[:-1]) * tiles):
         line, tile = divmod(part, tiles)
         column = least(tile * width, inner.size - width)
         first, read = line * inner.size + column, _offset(kept[:-1], line) if kept[1:] else 0
 
         def term(number: Position, read: Position = read + column * stride) -> Vec:
             place = read + _offset(terms, number)
-            if stride == 1:
+            if is_one(stride):
                 return b.input().load(place, width)
             return concatenate([b.input().load(place + lane * stride) for lane in range(width)])
 
@@ -134,6 +144,8 @@ def _in_lanes(
     """The outputs differ in their alignment. Each one that occurs is summed, and a lane picks."""
     outputs = b.as_vector(first) + b.constant(np.arange(width, dtype=np.int32)).load(0, width)
     wanted = traced(first_aligned, outputs, count % LANES)
+    if not is_fixed(count):
+        return _in_lanes_of_any_count(b, term, count, wanted)
     acc = b.full(0, np.float32, width)
     starts = sorted({first_aligned(row, count) for row in range(LANES)})
     if starts[1:] and count * width <= _MAX_STAGED:
@@ -149,6 +161,36 @@ def _in_lanes(
             aligned = _closed([each.value for each in pair], term, count, start)
         acc = traced(np.where, wanted == start, aligned, acc)
     return acc
+
+
+def _in_lanes_of_any_count(
+    b: Builder, term: Callable[[Position], Vec], count: int, wanted: Vec
+) -> Vec:
+    zero = b.full(0, np.float32, wanted.lanes)
+    result = Variable(zero)
+    for alignment in b.loop(1 + (LANES - 1) * at_least(count % LANES, 1)):
+        start = least(alignment, count)
+        vectors = divmod(greatest(count - start, 0), LANES)[0]
+        pairs, odd = divmod(vectors, 2)
+
+        def at(number: Position) -> Vec:
+            # The bounds of these loops depend on each other, which a clamp spares proving.
+            return term(least(number, count - 1))
+
+        pair = [Variable(zero) for _ in range(_PAIR)]
+        for step in b.loop(pairs):
+            for lane, each in enumerate(pair):
+                each.value += at(start + step * _PAIR + lane)
+        lanes = [Variable(pair[n].value + pair[LANES + n].value) for n in range(LANES)]
+        for _ in b.loop(odd):
+            for lane, each in enumerate(lanes):
+                each.value += at(start + pairs * _PAIR + lane)
+        acc = Variable(traced(fold_lanes, [each.value for each in lanes]))
+        for first, stop in ((0, start), (start + vectors * LANES, count)):
+            for number in b.loop(stop, first, usually=1):
+                acc.value += at(number)
+        result.value = traced(np.where, wanted == b.as_vector(alignment), acc.value, result.value)
+    return result.value
 
 
 def _staged(

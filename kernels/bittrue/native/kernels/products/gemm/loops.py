@@ -7,13 +7,15 @@ import numpy as np
 from bittrue.call import Call
 from bittrue.native.builder import Buffer, Builder, Position, Vec, concatenate, least
 from bittrue.native.isa import Dot, Isa
+from bittrue.native.kernels.common.strided import is_one
 from bittrue.native.kernels.products.gemm.accumulator import Accumulator, Chunks, may_overflow
 from bittrue.native.kernels.products.gemm.channels import Block
 from bittrue.native.kernels.products.gemm.epilogue import Epilogue, Sums
 from bittrue.native.kernels.products.gemm.pack_input import Geometry, Stager
 from bittrue.native.kernels.products.gemm.pack_weights import PackedWeights, Weights, cheapest_dot
-from bittrue.native.kernels.products.gemm.tiling import choose_tiling
+from bittrue.native.kernels.products.gemm.tiling import Tile, choose_tiling, tiles_of
 from bittrue.ops.products.weighted_sum import WeightedSum
+from bittrue.sizes import ceil_div, estimate, is_fixed, provably
 from bittrue.tensor import Array
 
 
@@ -57,7 +59,7 @@ class Bands:
             bytes_per_row=rows.stride * geometry.pitch * value_bytes
             + columns.outputs * channel_count * output_bytes,
             weight_bytes=channel_count * filter_size * value_bytes,
-            evenly_spaced=columns.outputs == 1,
+            evenly_spaced=is_one(columns.outputs),
             groups=geometry.groups,
             band_rows=band_rows,
             is_interleaved=output_bytes == 1,
@@ -68,7 +70,7 @@ class Bands:
     def parts(self, by_block: bool) -> Iterator[tuple[Position, Position, Iterator[Block]]]:
         """An image, the band's first row in it, and a loop over the thread's blocks."""
         rows = self._geometry.window.rows.outputs
-        count = -(-rows // self.height)
+        count = ceil_div(rows, self.height)
         for part, blocks in self.channels.parts(self._b, self._geometry.images * count, by_block):
             image, band = divmod(part, count)
             yield image, least(band * self.height, rows - self.height), blocks
@@ -86,15 +88,14 @@ class Bands:
         first_pixel: Position,
     ) -> None:
         """One block of channels for a whole band."""
-        geometry, pixels = self._geometry, self.tiling.pixels[block.vectors]
+        geometry = self._geometry
         first_channel = block.group * (geometry.depth // geometry.groups)
-        tiles = -(-self.pixels // pixels)
-        for tile in self._b.loop(tiles):
-            first = least(tile * pixels, self.pixels - pixels)
+        for tile in tiles_of(self._b, self.pixels, self.tiling.pixels[block.vectors]):
+            first, pixels = tile.first, tile.pixels
             accs = epilogue.start(block, pixels)
             starts = [geometry.window_start(first + n) + first_channel for n in range(pixels)]
             for shift in self._chunks.shifts if self._chunks else (0,):
-                self._multiply(staged, starts, weights, block, accs, shift, (tile, tiles))
+                self._multiply(staged, starts, weights, block, accs, shift, tile)
             for vector in range(block.vectors):
                 for offset, extra in weights.extra_steps(block, vector):
                     own = [[pixel[vector]] for pixel in accs]
@@ -109,7 +110,7 @@ class Bands:
         block: Block,
         accs: list[list[Accumulator]],
         shift: int,
-        tile: tuple[Position, int],
+        tile: Tile,
     ) -> None:
         b, dot, geometry = self._b, self._dot, self._geometry
         for row in b.loop(geometry.window.rows.taps):
@@ -117,7 +118,7 @@ class Bands:
                 for step in self._steps(weights.steps, accs, shift):
                     number = (row * geometry.runs_per_row + run) * weights.steps + step
                     vectors = weights.load(block, number)
-                    weights.fetch_ahead(block, 0, geometry.runs * weights.steps, number, *tile)
+                    weights.fetch_ahead(block, 0, geometry.runs * weights.steps, number, tile)
                     if self._chunks:
                         vectors = [self._chunks.share(each, shift) for each in vectors]
                     offset = geometry.run_start(row, run) + step * dot.depth
@@ -141,7 +142,7 @@ class Bands:
 def choose_dot(isa: Isa, call: Call, geometry: Geometry, weights: Array) -> tuple[float, Dot]:
     """Also gives the instructions that one vector of sums takes."""
     runs = weights.reshape(len(weights), geometry.runs, -1)
-    return cheapest_dot(isa, call.input.dtype, runs, geometry.pixels)
+    return cheapest_dot(isa, call.input.dtype, runs, max(estimate(geometry.pixels), 1))
 
 
 class DirectConvolution:
@@ -173,12 +174,18 @@ class DirectConvolution:
         self._epilogue = Epilogue(b, isa, kernel, bands.channels, sums, output or self.band)
         self._stager = Stager(b, isa, dot, kernel, geometry, bands.height)
         # Weights that are read only once are limited by memory, so they stay bytes until loaded.
-        read_once = geometry.pixels <= bands.tiling.pixels[bands.channels.vectors]
+        read_once = provably(geometry.pixels <= bands.tiling.pixels[bands.channels.vectors])
+        # So may those of a matrix product with any number of rows, as in a decoder's step.
+        read_once |= not is_fixed(geometry.pixels) and call.op != "Conv2D"
         runs = weights.reshape(count, geometry.runs, -1)
+        rows, columns = geometry.window.rows, geometry.window.columns
         starts = [
-            geometry.run_start(*divmod(n, geometry.runs_per_row)) for n in range(geometry.runs)
+            (row, run * columns.dilation * geometry.depth)
+            for row in range(rows.taps)
+            for run in range(geometry.runs_per_row)
         ]
-        self._packed = PackedWeights(b, runs, np.array(starts), dot, bands.channels, read_once)
+        pitch = rows.dilation * geometry.pitch
+        self._packed = PackedWeights(b, runs, starts, pitch, dot, bands.channels, read_once)
 
     def compute(
         self, image: Position, top: Position, blocks: Iterator[Block], first: Position

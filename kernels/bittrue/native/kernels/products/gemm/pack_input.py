@@ -12,6 +12,7 @@ from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernels.products.gemm.input_rows import Row, Rows
 from bittrue.ops.products.weighted_sum import WeightedSum
 from bittrue.ops.window import Axis, Window
+from bittrue.sizes import maximum, minimum, provably
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Geometry:
 
     @property
     def runs_per_row(self) -> int:
-        """A run is a stretch of the window that is contiguous in memory."""
+        """A run is a part of the window that is contiguous in memory."""
         columns = self.window.columns
         return 1 if columns.dilation == 1 and self.groups == 1 else columns.taps
 
@@ -54,7 +55,9 @@ class Geometry:
     def window_start(self, pixel: Position) -> Position:
         """Where the window of a band's pixel begins among the staged values."""
         rows, columns = self.window.rows, self.window.columns
-        row, column = (pixel, 0) if columns.outputs == 1 else divmod(pixel, columns.outputs)
+        row, column = (
+            (pixel, 0) if provably(columns.outputs == 1) else divmod(pixel, columns.outputs)
+        )
         return row * (rows.stride * self.pitch) + column * (columns.stride * self.depth)
 
 
@@ -78,11 +81,11 @@ class Stager:
         geometry = self._geometry
         rows, columns = geometry.window.rows, geometry.window.columns
         first, row_size = top * rows.stride - rows.before, columns.size * geometry.depth
-        if not rows.is_padded and not columns.is_padded and geometry.pitch == row_size:
+        if not rows.is_padded and not columns.is_padded and provably(geometry.pitch == row_size):
             self._copy(self._rows.at(image, first, self._count), self._count * row_size, 0)
             return
         margin = columns.before * geometry.depth
-        used = max(min(row_size, geometry.pitch - margin), 0)
+        used = maximum(minimum(row_size, geometry.pitch - margin), 0)
         for row in self._b.loop(self._count):
             self._copy(self._rows.at(image, first + row), used, row * geometry.pitch + margin)
 

@@ -4,7 +4,7 @@ The fastest dot products do not take every weight. What a step cannot take is le
 which are listed for each vector of channels. With trained weights they are few.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +12,8 @@ import numpy as np
 from bittrue.native.builder import Builder, Position, Vec
 from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernels.products.gemm.channels import Block, Channels
+from bittrue.native.kernels.products.gemm.tiling import Tile
+from bittrue.sizes import is_fixed
 from bittrue.tensor import Array, DType
 
 # The cost model, in instructions for each vector of sums. An extra step shares no loaded values.
@@ -31,9 +33,9 @@ class Weights(Protocol):
         """One step's weights for each vector of the block. Steps count on from run to run."""
 
     def fetch_ahead(
-        self, block: Block, first: Position, count: int, step: Position, tile: Position, tiles: int
+        self, block: Block, first: Position, count: int, step: Position, tile: Tile
     ) -> None:
-        """While `tiles` tiles use `count` steps from `first`, those after them are fetched."""
+        """While the tiles use `count` steps from `first`, those after them are fetched."""
 
     def extra_steps(self, block: Block, vector: int) -> Iterator[tuple[Position, Vec]]:
         """A loop over where a step's values lie in the window, and its weights."""
@@ -85,14 +87,16 @@ def _shared_out(weights: Array, dot: Dot) -> tuple[Array, list[tuple[Array, Arra
 class PackedWeights:
     """Weights as [block][run][step][vector][word][lane], in the order in which they are read.
 
-    `run_starts` says where each run lies in a window. `compact` weights stay bytes until loaded.
+    `run_starts` has each run's row in a window, where rows are `row_pitch` apart, and its offset in
+    that. `compact` weights stay bytes until loaded.
     """
 
     def __init__(
         self,
         b: Builder,
         runs: Array,
-        run_starts: Array,
+        run_starts: Sequence[tuple[int, int]],
+        row_pitch: int,
         dot: Dot,
         channels: Channels,
         compact: bool = False,
@@ -112,8 +116,9 @@ class PackedWeights:
         self._buffer = b.constant(packed.view(dtype))
         self._extras = None
         if extras:
-            step_starts = np.add.outer(run_starts, np.arange(self.steps) * dot.depth).ravel()
-            self._extras = _ExtraSteps(b, dot, len(taken), step_starts, extras)
+            self._extras = _ExtraSteps(
+                b, dot, len(taken), run_starts, row_pitch, self.steps, extras
+            )
 
     def load(self, block: Block, step: Position) -> list[Vec]:
         start, width = self._start(block, step), self._width
@@ -121,14 +126,16 @@ class PackedWeights:
         return [each.astype(self._dot.weight_type).view(np.int32) for each in vectors]
 
     def fetch_ahead(
-        self, block: Block, first: Position, count: int, step: Position, tile: Position, tiles: int
+        self, block: Block, first: Position, count: int, step: Position, tile: Tile
     ) -> None:
-        item = self._buffer.dtype.itemsize
+        item, tiles = self._buffer.dtype.itemsize, tile.count
         if tiles > _MAX_TILES_AHEAD or self._buffer.size * item < _MIN_BYTES_AHEAD:
             return
         share = -(-block.vectors * self._width // tiles)
         # A lone tile has no later one to fetch for, so it fetches for its own later steps.
-        start = self._start(block, first + count * (tiles > 1)) + (tile * count + step) * share
+        start = (
+            self._start(block, first + count * (tiles > 1)) + (tile.number * count + step) * share
+        )
         start += _LONE_TILE_DISTANCE // item * (tiles == 1)
         for offset in range(0, share, _LINE // item):
             self._buffer.prefetch(start + offset)
@@ -150,7 +157,9 @@ class _ExtraSteps:
         b: Builder,
         dot: Dot,
         vector_count: int,
-        step_starts: Array,
+        run_starts: Sequence[tuple[int, int]],
+        row_pitch: int,
+        steps_per_run: int,
         rounds: list[tuple[Array, Array, Array]],
     ) -> None:
         vectors, steps, weights = (np.concatenate(each) for each in zip(*rounds, strict=True))
@@ -158,16 +167,26 @@ class _ExtraSteps:
         self._room = 1 << len(vectors).bit_length()
         order = np.resize(np.argsort(vectors, kind="stable"), self._room)
         words = np.ascontiguousarray(weights[order].astype(dot.weight_type)).view(np.int32)
-        self._b, self._last_start, self._size = b, int(step_starts.max()), words[0].size
+        self._b, self._size = b, words[0].size
         self._usually = self._room // vector_count + 1
         counts = np.bincount(vectors, minlength=vector_count)
         self._firsts = b.constant(np.append(0, counts.cumsum()).astype(np.int32))
-        self._starts = b.constant(step_starts[steps[order]].astype(np.int32))
+        rows, offsets = (np.repeat(each, steps_per_run) for each in np.transpose(run_starts))
+        offsets += np.resize(np.arange(steps_per_run) * dot.depth, len(offsets))
+        terms = [(rows, row_pitch), (offsets, 1)]
+        if is_fixed(row_pitch):
+            terms = [(rows * row_pitch + offsets, 1)]
+        self._starts = [
+            (b.constant(table[steps[order]].astype(np.int32)), int(table.max()), unit)
+            for table, unit in terms
+        ]
         self._weights = b.constant(words.transpose(0, 2, 1))
 
     def of(self, vector: Position) -> Iterator[tuple[Position, Vec]]:
         b = self._b
         first, last = (b.index(self._firsts.load(vector + n), 0, self._room) for n in (0, 1))
         for extra in b.loop(last, first, self._usually):
-            start = b.index(self._starts.load(extra), 0, self._last_start)
+            start: Position = 0
+            for entries, highest, unit in self._starts:
+                start += b.index(entries.load(extra), 0, highest) * unit
             yield start, self._weights.load(extra * self._size, self._size)

@@ -1,9 +1,13 @@
 """The cost model that chooses a convolution's tiles. Costs count vector instructions."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from bittrue.native.builder import Builder, Position, least
 from bittrue.native.isa import Dot, Isa
+from bittrue.native.kernels.common.strided import even_share
 from bittrue.native.kernels.products.gemm.channels import Channels
+from bittrue.sizes import ceil_div, is_fixed, maximum, minimum
 
 # A band's inputs and outputs should fit the first-level cache. Where the weights are larger than
 # that, reading them again for each band costs more, so the band grows, within the second level.
@@ -14,6 +18,10 @@ _MAX_PIXELS = 14
 _MAX_PIXELS_OF_MULTI_VECTOR_TILES = 10
 # Pixels that are not evenly spaced each take a general register for their address.
 _MAX_SCATTERED_PIXELS = 8
+
+# Every likely tile divides it.
+_LONG_BAND = 840
+_TYPICAL_TILES = 4
 
 
 @dataclass(frozen=True)
@@ -39,11 +47,18 @@ def choose_tiling(
 ) -> Tiling:
     rows, columns, channel_count = output_shape
     budget = min(max(weight_bytes, _SMALL_BAND_BYTES), _LARGE_BAND_BYTES)
-    most_rows = min(max(budget // bytes_per_row, -(-2 * _MAX_PIXELS // columns)), rows)
+    most_rows = minimum(maximum(budget // bytes_per_row, ceil_div(2 * _MAX_PIXELS, columns)), rows)
+    most_pixels = _MAX_PIXELS if evenly_spaced else _MAX_SCATTERED_PIXELS
+    if not is_fixed(rows, columns, bytes_per_row):
+        # The tiles are those for a long band, and the band's height follows the sizes.
+        best = {n: _best_tile(isa, dot, _LONG_BAND, n, most_pixels) for n in (1, 2, 4)}
+        layouts = (Channels(channel_count, isa.lanes, n, groups, is_interleaved) for n in (4, 2, 1))
+        channels = min(layouts, key=lambda each: sum(best[width][0] for width in each.widths))
+        height = even_share(rows, most_rows) if band_rows is None else band_rows
+        return Tiling(height, channels, {width: best[width][1] for width in best})
     fewest_bands = -(-rows // most_rows)
     band_sizes = {-(-rows // bands) for bands in range(fewest_bands, fewest_bands + 3)}
     band_sizes |= set(range(most_rows, max(most_rows - _MAX_PIXELS, most_rows // 2), -1))
-    most_pixels = _MAX_PIXELS if evenly_spaced else _MAX_SCATTERED_PIXELS
 
     candidates = []
     for height in [band_rows] if band_rows else sorted(band_sizes, reverse=True):
@@ -55,6 +70,33 @@ def choose_tiling(
             tiling = Tiling(height, channels, {width: best[width][1] for width in best})
             candidates.append((-(-rows // height) * band_cost, tiling))
     return min(candidates, key=lambda candidate: candidate[0])[1]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`pixels` pixels from `first` on. It is tile `number` of `count` that share weights."""
+
+    first: Position
+    pixels: int
+    number: Position
+    count: int
+
+
+def tiles_of(b: Builder, pixels: int, size: int) -> Iterator[Tile]:
+    """The last of a fixed number steps back. What free sizes leave over takes smaller tiles."""
+    if is_fixed(pixels):
+        count = ceil_div(pixels, size)
+        for number in b.loop(count):
+            yield Tile(least(number * size, pixels - size), size, number, count)
+        return
+    done = 0
+    for each in dict.fromkeys((size, max(size // 2, 1), 1)):
+        count = (pixels - done) // each
+        for number in b.loop(count):
+            # Few pixels wait for their weights, as a lone tile does.
+            sharing = (number, _TYPICAL_TILES) if each == size else (0, 1)
+            yield Tile(done + number * each, each, *sharing)
+        done += count * each
 
 
 def _best_tile(isa: Isa, dot: Dot, count: int, vectors: int, most: int) -> tuple[float, int]:

@@ -1,0 +1,162 @@
+"""Infers a graph's shapes once, in terms of its free sizes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from bittrue.backend import Step
+from bittrue.call import Call, Operand
+from bittrue.errors import Error, InvalidInput
+from bittrue.graph import Graph, Node
+from bittrue.limits import MODEL_LIMITS
+from bittrue.ops.folding import fold, is_foldable
+from bittrue.ops.operator import Operator
+from bittrue.registry import Choice, Task
+from bittrue.runtime.catalog import default_catalog
+from bittrue.runtime.planning.control_flow import control_operator
+from bittrue.runtime.planning.inferred import (
+    Inferred,
+    begin,
+    call_of,
+    folding_room,
+    naming_node,
+    stored_elements,
+)
+from bittrue.runtime.planning.prepare import PreparedGraph, prepare_control
+from bittrue.runtime.planning.step import Selection
+from bittrue.runtime.reference_backend import REFERENCE
+from bittrue.sizes import Assumptions, Undecided, is_fixed
+from bittrue.sizes.binding import Binding, FreeAxis
+from bittrue.sizes.evaluation import value_of
+from bittrue.tensor import Shape, TensorSpec
+
+_LONGEST_EXPRESSION = 2000
+
+
+class FreeSizes:
+    """With `by_sample`, the batch is 1. Raises if some node's shape has no symbolic form."""
+
+    def __init__(self, graph: Graph, selection: Selection, by_sample: bool) -> None:
+        self._graph, self._selection = graph, selection
+        self.assumptions = assumptions = Assumptions()
+        self._stored_elements = stored_elements(graph)
+        axes, shapes = [], {}
+        for number, tensor in enumerate(dict.fromkeys(graph.inputs)):
+            spec = graph.tensors[tensor]
+            sizes, names = list(spec.shape or ()), dict(enumerate(graph.size_names.get(tensor, ())))
+            for axis, size in enumerate(spec.shape_signature or ()):
+                if size == -1 and axis >= by_sample:
+                    sizes[axis] = assumptions.new_symbol(axis, names.get(axis, ""))
+                    axes.append(
+                        FreeAxis(number, axis, f"input {spec.name!r:.200}", names.get(axis, ""))
+                    )
+            shapes[tensor] = tuple(sizes)
+        self._state = begin(graph, [shapes[tensor] for tensor in graph.inputs])
+        self._calls: dict[int, tuple[Operator, Call]] = {}
+        for index, node in enumerate(graph.nodes):
+            with naming_node(index, node):
+                self._advance(index, node)
+        known = self._state.shapes
+        for state in graph.states:
+            assumptions.attempt(partial(_require_equal, known[state.before], known[state.after]))
+        self.binding = Binding(assumptions, axes)
+
+    def example_graph(self) -> Graph | None:
+        """The graph with inputs of some sizes that it takes."""
+        if (symbols := self.binding.example()) is None:
+            return None
+        tensors = list(self._graph.tensors)
+        for index in self._graph.inputs:
+            spec, shape = tensors[index], [value_of(x, symbols) for x in self._state.shapes[index]]
+            tensors[index] = TensorSpec(
+                spec.dtype, spec.quantization, shape, spec.name, spec.shape_signature
+            )
+        return replace(self._graph, tensors=tuple(tensors))
+
+    def inferred(self, prepared: PreparedGraph) -> Inferred:
+        """Kernels do not depend on sizes, so they are those that `prepared` has for its example."""
+        state, resolved, example = self._state, self.assumptions.resolved, prepared.stored
+        shapes = {tensor: tuple(map(resolved, shape)) for tensor, shape in state.shapes.items()}
+        result = Inferred(shapes, dict(state.constants), subgraphs=example.subgraphs)
+        result.symbolic = state.symbolic
+        if (symbols := self.binding.example()) is None:
+            raise Undecided(f"no sizes were found for which {self.assumptions!r:.200}")
+        for index, (operator, unresolved) in self._calls.items():
+            node, call = self._graph.nodes[index], unresolved.with_sizes(resolved)
+            if node.subgraphs:
+                result.add(index, node, example.steps[index])
+                continue
+            step = prepared.kernels.get(index) or self._prepared(operator, call, symbols)
+            # The backend `native` was held to its word for the example.
+            backends = tuple(dict.fromkeys((*step.backends, REFERENCE)))
+            result.add(index, node, replace(step, call=call, backends=backends))
+        return result
+
+    def _advance(self, index: int, node: Node) -> None:
+        state, graph = self._state, self._graph
+        if node.unsupported:
+            raise Undecided(node.unsupported)
+        if node.subgraphs:
+            self._advance_control(index, node)
+            return
+        operator = default_catalog().operators[node.op]
+        given = call_of(graph, state, operator, node)
+        operator.check_types(given)
+
+        def infer() -> tuple[Call, list[Operand] | None]:
+            call = operator.infer(given.with_sizes(self.assumptions.resolved), MODEL_LIMITS)
+            if not is_foldable(operator, call):
+                return call, None
+            kernel = _LateKernel(operator.datatypes(call), self._selection.choices)
+            return call, fold(operator, call, kernel, folding_room(call, self._stored_elements))
+
+        call, folded = self.assumptions.attempt(infer)
+        if folded is not None:
+            state.add_folded(node, folded)
+            return
+        if any(len(str(each.shape)) > _LONGEST_EXPRESSION for each in call.outputs):
+            raise Undecided("its shape is too long an expression of the free sizes")
+        self._calls[index] = operator, call
+        state.shapes.update(zip(node.outputs, (x.shape for x in call.outputs), strict=True))
+
+    def _advance_control(self, index: int, node: Node) -> None:
+        operator = control_operator(node.op)
+        call = call_of(self._graph, self._state, operator, node)
+        if not all(is_fixed(*each.shape) and each.symbolic is None for each in call.inputs):
+            raise Undecided("its operands have free sizes")
+        _, shapes, _ = prepare_control(node, call, self._selection)
+        self._calls[index] = operator, call
+        self._state.shapes.update(zip(node.outputs, shapes, strict=True))
+
+    def _prepared(self, operator: Operator, call: Call, symbols: Sequence[Any]) -> Step:
+        """For a node that the example folded, or whose kernel saw a folded value there."""
+        registry, datatypes = default_catalog().registry, operator.datatypes(call)
+        sized = call.with_sizes(partial(value_of, symbols=symbols))
+        key, _ = registry.prepare(sized, datatypes, self._selection.choices)
+        pairs = zip(sized.inputs, call.inputs, strict=True)
+        blind = replace(sized, inputs=tuple(replace(x, data=own.data) for x, own in pairs))
+        try:
+            kernel = registry[key].prepare(blind, registry[key].rule)
+        except Error:
+            late = _LateKernel(datatypes, self._selection.choices)
+            return Step(operator, call, key, late, (REFERENCE,), (), ())
+        backends = tuple(each for each in self._selection.backends if each.supports(registry[key]))
+        return Step(operator, call, key, kernel, backends, (), ())
+
+
+@dataclass(frozen=True)
+class _LateKernel:
+    """It needs values that follow the sizes, so it is prepared when they are known."""
+
+    datatypes: tuple[str, ...]
+    choices: Sequence[Choice]
+
+    def resize(self, call: Call) -> Task:
+        _, kernel = default_catalog().registry.prepare(call, self.datatypes, self.choices)
+        return kernel.resize(call)
+
+
+def _require_equal(before: Shape, after: Shape) -> None:
+    if before != after:
+        raise InvalidInput("a state must keep its shape")

@@ -1,0 +1,108 @@
+"""From a request's shapes to the values of the symbols, and what to say if they break a guard."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bittrue.errors import Error
+from bittrue.sizes.assumptions import Assumptions
+from bittrue.sizes.dim import MAX_SIZE, symbol
+from bittrue.sizes.evaluation import Evaluator, value_of
+
+# How far on each side of a refused size another is looked for.
+_NEARBY = 64
+# Networks mostly halve an image five times, so these are tried first for an example.
+_EXAMPLE_SIZES = (*range(32, 2**14 + 1, 32), *(size for size in range(1, 1024) if size % 32))
+
+
+@dataclass(frozen=True)
+class FreeAxis:
+    """The axis of an input that a symbol stands for. `name` is the file's own for the size."""
+
+    input: int
+    axis: int
+    label: str
+    name: str = ""
+
+
+class Binding:
+    """The first symbols are those of the `axes`, in order."""
+
+    def __init__(self, assumptions: Assumptions, axes: Sequence[FreeAxis]) -> None:
+        self._axes, self._count = axes, assumptions.symbol_count
+        self._derived = list(assumptions.derived.values())
+        self._evaluator = evaluator = Evaluator()
+        self._expected = [evaluator.slot(assumptions.resolved(symbol(n))) for n in range(len(axes))]
+        self._unsolved = [n for n in range(len(axes)) if f"s{n}" not in assumptions.solved]
+        self._guards = [(evaluator.slot(x.difference), x) for x in assumptions.guards.values()]
+
+    def sizes_in(self, shapes: Sequence[Sequence[int]]) -> list[int]:
+        return [shapes[each.input][each.axis] for each in self._axes]
+
+    def symbols(self, sizes: Sequence[int]) -> list[Any] | None:
+        """Every symbol's value, or None if the axes' sizes break an assumption."""
+        found = self._completed(sizes)
+        return found if found is not None and found[: len(sizes)] == list(sizes) else None
+
+    def example(self) -> list[Any] | None:
+        """The symbols for some sizes that meet the assumptions."""
+        is_batch = [each.axis == 0 for each in self._axes]
+        alike = (
+            [1 if batch and single else size for batch in is_batch]
+            for single in (True, False)
+            for size in _EXAMPLE_SIZES
+        )
+        completed = map(self._completed, alike)
+        return next((each for each in completed if each is not None), None)
+
+    def complaint(self, sizes: Sequence[int], example: Sequence[int]) -> str | None:
+        """Names one size that would have to change. `example` holds sizes that do fit."""
+        for number in self._unsolved if self._completed(sizes) is None else ():
+            if allowed := self._allowed(sizes, number, example[number]):
+                return f"{self._spell(number, sizes)}; the model takes {allowed}"
+        found = self._completed(sizes) or self._completed(example) or sizes
+        for number in range(len(sizes)):
+            if number not in self._unsolved and found[number] != sizes[number]:
+                others = " to go with the other sizes" * (found[number] != example[number])
+                return f"{self._spell(number, sizes)}; it must be {found[number]:,}{others}"
+        return None
+
+    def _spell(self, number: int, sizes: Sequence[int]) -> str:
+        axis = self._axes[number]
+        name = f" ({axis.name!r:.80})" if axis.name else ""
+        return f"{axis.label} has size {sizes[number]:,} on axis {axis.axis}{name}"
+
+    def _allowed(self, sizes: Sequence[int], number: int, fitting: int) -> str | None:
+        def fits(size: int) -> bool:
+            return self._completed([*sizes[:number], size, *sizes[number + 1 :]]) is not None
+
+        def nearest(candidates: range) -> int | None:
+            return next(filter(fits, candidates), None)
+
+        given = sizes[number]
+        below = nearest(range(given - 1, max(given - _NEARBY, 0), -1))
+        above = nearest(range(given + 1, min(given + _NEARBY, MAX_SIZE)))
+        if below and above:
+            return f"{below:,} or {above:,}, but nothing between"
+        good, bad = below or above or fitting, given
+        if not fits(good):
+            return None
+        while abs(bad - good) > 1:
+            middle = (good + bad) // 2
+            good, bad = (middle, bad) if fits(middle) else (good, middle)
+        return f"at {'most' if good < given else 'least'} {good:,}"
+
+    def _completed(self, sizes: Sequence[int]) -> list[Any] | None:
+        """Ignores the given sizes that follow from the others, and works them out."""
+        symbols: list[Any] = [*sizes, *[0] * (self._count - len(sizes))]
+        values = self._evaluator.run(symbols)
+        symbols[: len(sizes)] = (values[slot] for slot in self._expected)
+        if self._derived:
+            try:
+                for each in self._derived:
+                    arguments = (value_of(argument, symbols) for argument in each.arguments)
+                    symbols[each.number] = each.function(*arguments)
+            except (Error, ArithmeticError):
+                return None
+            values = self._evaluator.run(symbols)
+        return symbols if all(x.holds_for(values[slot]) for slot, x in self._guards) else None
