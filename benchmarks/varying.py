@@ -45,17 +45,16 @@ def sentences() -> list[str]:
 
 
 def embeddings(batch_sizes: list[int]) -> Traffic:
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(512)
+    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json")).compile()
     texts, rng = sentences(), np.random.default_rng(0)
 
     def requests() -> Iterator[Feeds]:
         for size in batch_sizes:
-            batch = tokenizer.encode_batch(list(rng.choice(texts, size)))
-            ids, mask = (
-                np.array([getattr(x, y) for x in batch]) for y in ("ids", "attention_mask")
-            )
+            # The file pads every text to 128 tokens. Servers pad only to the batch's longest.
+            rows = [np.trim_zeros(tokenizer.encode(str(x)).ids) for x in rng.choice(texts, size)]
+            longest = max(map(len, rows))
+            ids = np.array([np.pad(row, (0, longest - len(row))) for row in rows], np.int64)
+            mask = np.sign(ids)
             yield {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
 
     made = iter(list(requests()))

@@ -13,15 +13,19 @@ from bittrue.native.builder import Builder
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.elementwise.loop import Link, write_chain
+from bittrue.native.kernels.products.attention import Layer, write_attention
 from bittrue.native.kernels.products.depthwise import write_depthwise
 from bittrue.ops.elementwise.base import ElementwiseKernel
 from bittrue.ops.movement.pad import Pad, margins, quantized_zero
 from bittrue.ops.movement.reshape import Reshape
 from bittrue.ops.products.convolution import Convolution, DepthwiseConvolution
+from bittrue.ops.products.matmul_f32 import MatMul
+from bittrue.ops.reduction.softmax import Float32Softmax
 from bittrue.ops.window import convolution_window
 from bittrue.sizes import estimate, maximum, provably, same_shape
 
 _LONGEST_CHAIN = 16
+_LONGEST_CHAIN_OF_SCORES = 4
 # Smaller tensors stay in the second-level cache anyway, and layers apart can share their code.
 _MIN_LINE_BUFFER_BYTES = 384 * 1024
 _MAX_LINE_BUFFER_WEIGHTS = 16 * 1024
@@ -55,7 +59,7 @@ class Unit:
 
 def fuse(units: Sequence[Unit], needed: Set[int]) -> list[Unit]:
     """A merged unit takes the place of its last node."""
-    for merge in (_padded, _chained, _with_producer):
+    for merge in (_padded, _chained, _with_producer, _attention):
         makers = {tensor: unit for unit in units for tensor in unit.outputs}
         reads = Counter(tensor for unit in units for tensor in unit.inputs)
         reads.update(needed)
@@ -190,3 +194,60 @@ def _with_producer(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> 
     call = replace(unit.call, inputs=maker.call.inputs)
     merged = replace(unit, inputs=maker.inputs, call=call, write=write, members=(maker, unit))
     return replace(merged, nodes=maker.nodes + unit.nodes)
+
+
+def _attention(last: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | None:
+    """The scores between two float32 products shrink to a block of rows."""
+    shape = last.call.input.shape
+
+    def maker_of(tensor: int) -> Unit | None:
+        maker = makers.get(tensor) if reads[tensor] == 1 else None
+        is_scores = maker and maker.call.output.dtype == np.float32
+        return maker if maker and is_scores and same_shape(maker.call.output.shape, shape) else None
+
+    def back_to_a_product(unit: Unit | None, room: int) -> list[Unit]:
+        if unit is None or isinstance(unit.reference, MatMul):
+            return [unit] if unit else []
+        earlier = (back_to_a_product(maker_of(x), room - 1) for x in unit.inputs)
+        found = next(filter(None, earlier), []) if room and _is_uniform(unit) else []
+        return found and [*found, unit]
+
+    softmax = maker_of(last.inputs[0]) if isinstance(last.reference, MatMul) else None
+    if softmax is None or not isinstance(softmax.reference, Float32Softmax) or len(shape) < 3:
+        return None
+    before = back_to_a_product(maker_of(softmax.inputs[0]), _LONGEST_CHAIN_OF_SCORES)
+    members = [*before, softmax, last]
+    matrices = (*before[0].call.inputs, last.call.inputs[1]) if before else ()
+    if not before or any(len(each.shape) < 3 for each in matrices):
+        return None
+    if not same_shape(last.call.output.shape[:-1], shape[:-1]):
+        return None
+    made, layers = {unit.outputs[0] for unit in members}, []
+    outside: list[tuple[int, Operand]] = []
+    for member in members:
+        unit = (
+            _merged_chain([member]) if isinstance(member.reference, ElementwiseKernel) else member
+        )
+        operands: list[int | None] = []
+        for tensor, operand in zip(unit.inputs, unit.call.inputs, strict=True):
+            operands.append(None if tensor in made else len(outside))
+            outside += [] if tensor in made else [(tensor, operand)]
+        layers.append(Layer(unit.write, unit.reference, unit.call, operands))
+    return replace(
+        last,
+        nodes=tuple(sorted(node for unit in members for node in unit.nodes)),
+        inputs=tuple(tensor for tensor, _ in outside),
+        call=replace(last.call, inputs=tuple(operand for _, operand in outside)),
+        reference=layers,
+        write=write_attention,
+        members=tuple(members),
+    )
+
+
+def _is_uniform(unit: Unit) -> bool:
+    """Whether it is elementwise, with no constants that differ by channel."""
+    kernels = [each.reference for each in unit.members or [unit]]
+    return all(
+        isinstance(kernel, ElementwiseKernel) and all(x.size == 1 for x in kernel.formula.constants)
+        for kernel in kernels
+    )

@@ -9,7 +9,7 @@ hold for all of them is checked when the kernel is entered.
 """
 
 from bittrue.native.builder.buffer import Buffer
-from bittrue.native.builder.function import Builder, Variable
+from bittrue.native.builder.function import Builder, Inlined, Variable
 from bittrue.native.builder.index import Index, Position, greatest, least
 from bittrue.native.builder.vector import Vec, concatenate, traced
 
@@ -17,6 +17,7 @@ __all__ = [
     "Buffer",
     "Builder",
     "Index",
+    "Inlined",
     "Position",
     "Variable",
     "Vec",

@@ -260,6 +260,23 @@ class Builder:
         return Buffer(self.code, pointer, np.dtype(dtype), size)
 
 
+class Inlined(Builder):
+    """Writes a whole kernel inside another, with some of that one's memory as its operands."""
+
+    def __init__(self, outer: Builder, inputs: Sequence[Buffer], output: Buffer) -> None:
+        vars(self).update(vars(outer))
+        self._outer, self._inputs, self.outputs, self.output = outer, inputs, [output], output
+
+    def input(self, position: int = 0) -> Buffer:
+        return self._inputs[position]
+
+    def scratch(self, dtype: DTypeLike, size: int) -> Buffer:
+        return self._outer.scratch(dtype, size)
+
+    def parts(self, count: int) -> Iterator[Position]:
+        return self.loop(count)
+
+
 def narrowing(count: int, lanes: int) -> list[int]:
     """Falling vector widths, of which one fits any `count`."""
     narrowest = math.gcd(common_factor(count), lanes)
