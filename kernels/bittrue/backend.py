@@ -48,6 +48,8 @@ class Step:
     position: int = 0
     # What its errors begin with.
     label: str = ""
+    # Its operator's estimate, which a plan fills in.
+    work: int = 0
 
 
 class Program(Protocol):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from bittrue.native.jit import MachineCode, target_name
 from bittrue.native.kernel import generate
 from bittrue.native.routine import Routine, Source, compiled, shared_constants
 from bittrue.sizes.dim import active
-from bittrue.sizes.evaluation import from_json, to_json
+from bittrue.sizes.evaluation import json_reader, json_writer
 
 
 @dataclass(frozen=True)
@@ -41,17 +41,24 @@ def compile_graph(
     units: Sequence[Unit], needed: Set[int] | None, persistent: bool
 ) -> CompiledGraph:
     """Fusion may drop any tensor but the `needed` ones. None needs them all."""
-    key = _key(units, needed) if persistent else None
+    by_node = {unit.nodes[0]: unit for unit in units}
+    digests = {
+        node: _digest(unit) if persistent else b"%d" % node for node, unit in by_node.items()
+    }
+    key = _key(units, digests, needed) if persistent else None
     if key and (sections := disk_cache.read(key)) is not None:
         return _from_sections(sections)
     entries: list[Entry] = []
     refusals: dict[int, str] = {}
+    generated: dict[Hashable, Source] = {}
 
     def sources(units: Sequence[Unit]) -> Iterator[Source]:
         for unit in units:
             try:
-                with prefixed("" if unit.members else unit.label):
-                    source = generate(unit.write, unit.isa, unit.reference, unit.call)
+                if (source := generated.get(twin := _twin_key(unit, by_node, digests))) is None:
+                    with prefixed("" if unit.members else unit.label):
+                        source = generate(unit.write, unit.isa, unit.reference, unit.call)
+                    generated[twin] = source
             except Error as error:
                 if unit.members:
                     yield from sources(unit.members)
@@ -71,25 +78,34 @@ def compile_graph(
     return graph
 
 
-def _key(units: Sequence[Unit], needed: Set[int] | None) -> str:
-    """Covers all that a kernel's generator can see."""
-    setting = target_name(units[0].isa), needed and sorted(needed), active.get()
-    digest = hashlib.sha256(repr(setting).encode())
-    for unit in units:
-        call = unit.call
-        facts = unit.nodes, unit.inputs, unit.outputs, unit.profile, call.op, call.attributes
-        digest.update(repr(facts).encode())
-        for x in (*call.inputs, *call.outputs):
-            codes, has_data = x.quantization, x.data is not None
-            scales = np.array([*codes.scales, *codes.zero_points] if codes else [], np.float64)
-            form = x.dtype.str, x.shape, x.role, x.is_inner, has_data, codes and codes.axis
-            digest.update(
-                repr((form, scales.size, x.symbolic is not None and x.symbolic.tolist())).encode()
-                + scales.tobytes()
-            )
-            if has_data:
-                digest.update(np.ascontiguousarray(x.constant).reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
+def _key(units: Sequence[Unit], digests: Mapping[int, bytes], needed: Set[int] | None) -> str:
+    """Covers all that the kernels' generators can see."""
+    wiring = [(unit.nodes, unit.inputs, unit.outputs) for unit in units]
+    setting = target_name(units[0].isa), needed and sorted(needed), active.get(), wiring
+    return hashlib.sha256(repr(setting).encode() + b"".join(digests.values())).hexdigest()
+
+
+def _digest(unit: Unit) -> bytes:
+    """Of one node, wherever it stands in the graph."""
+    call = unit.call
+    digest = hashlib.sha256(repr((unit.profile, call.op, call.attributes)).encode())
+    for x in (*call.inputs, *call.outputs):
+        given, has_data = x.quantization, x.data is not None
+        scales = np.array([*given.scales, *given.zero_points] if given else [], np.float64)
+        form = x.dtype.str, x.shape, x.role, x.is_inner, has_data, given and given.axis
+        sizes = x.symbolic is not None and x.symbolic.tolist()
+        digest.update(repr((form, scales.size, sizes)).encode() + scales.tobytes())
+        if has_data:
+            digest.update(np.ascontiguousarray(x.constant).reshape(-1).view(np.uint8).data)
+    return digest.digest()
+
+
+def _twin_key(unit: Unit, units: Mapping[int, Unit], digests: Mapping[int, bytes]) -> Hashable:
+    """Equal for units that get the same code and constants, as in a transformer's layers."""
+    numbers: dict[int, int] = {}
+    tensors = (i for node in unit.nodes for i in (*units[node].inputs, *units[node].outputs))
+    wiring = [numbers.setdefault(each, len(numbers)) for each in (*tensors, *unit.inputs)]
+    return *(digests[node] for node in unit.nodes), *wiring
 
 
 def _to_sections(graph: CompiledGraph) -> list[bytes | memoryview]:
@@ -99,14 +115,14 @@ def _to_sections(graph: CompiledGraph) -> list[bytes | memoryview]:
     ]
     constants = (each.routine.constants.data for each in graph.entries)
     return [
-        json.dumps([described, list(graph.refusals.items())], default=to_json).encode(),
+        json.dumps([described, list(graph.refusals.items())], default=json_writer()).encode(),
         *constants,
         *graph.code.object_files,
     ]
 
 
 def _from_sections(sections: Sequence[memoryview]) -> CompiledGraph:
-    described, refusals = json.loads(bytes(sections[0]), object_hook=from_json)
+    described, refusals = json.loads(bytes(sections[0]), object_hook=json_reader())
     constants, object_files = sections[1 : 1 + len(described)], sections[1 + len(described) :]
     entries = []
     for fields, content in zip(described, constants, strict=True):

@@ -11,6 +11,7 @@ from bittrue.native.arena import address, aligned_size
 from bittrue.native.jit import MachineCode
 from bittrue.native.memory_planner import Lifetime, plan_arena
 from bittrue.native.routine import Routine
+from bittrue.sizes import estimate
 from bittrue.sizes.evaluation import Evaluator
 from bittrue.tensor import Array
 
@@ -52,6 +53,8 @@ class Invocation:
 
     routine: Routine
     places: Sequence[Place]
+    # Something that its cost is proportional to.
+    work: int = 1
 
 
 class Linked:
@@ -80,7 +83,11 @@ class Linked:
         self.tensor_bytes = highest(set(ends.values()))
         routines = [each.routine for each in invocations]
         self.scratch_size = highest({slot(each.scratch_size) for each in routines})
-        self.parts, self.costs = np.array([[slot(x.parts), slot(x.cost)] for x in routines]).T
+        self.parts = np.array([slot(each.parts) for each in routines])
+        self.works = np.array([slot(each.work) for each in invocations])
+        self.cost_per_work = np.array(
+            [x.routine.cost / max(estimate(x.work), 1) for x in invocations]
+        )
         self.operands = np.array([self._row(x) for each in invocations for x in each.places])
         counts = [len(each.places) for each in invocations]
         firsts = itertools.accumulate(counts, initial=0)

@@ -41,10 +41,11 @@ class Program:
         self._scratch_size = values[linked.scratch_size]
         self.arena_size: int = self._scratch_offset + self._scratch_size
         self.operands = words[linked.operands]
-        self.parts, self._costs = np.maximum(words[linked.parts], 1), words[linked.costs]
+        self.parts = np.maximum(words[linked.parts], 1)
+        self._costs = (words[linked.works] * linked.cost_per_work).astype(np.int64)
         self._alone = self._schedule(1)
         self._together: dict[int, _Schedule] = {}
-        self.max_threads = 1 + max(int(self._costs[self.parts > 1].sum()), 0) // _MIN_SHARED_PROGRAM
+        self.max_threads = 1 + int(self._costs[self.parts > 1].sum()) // _MIN_SHARED_PROGRAM
         self._run = driver().run
 
     def run(self, arguments: Sequence[Array], samples: int) -> bool:

@@ -41,7 +41,7 @@ class Routine:
     operand_sizes: Sequence[int]
     scratch_size: int
     parts: int
-    # Roughly the instructions that all parts take.
+    # Roughly the instructions that all parts take, at typical sizes.
     cost: int
     constants: Array
 

@@ -17,6 +17,7 @@ from bittrue.native.linking import Argument, Fixed, InArena, Invocation, Linked,
 from bittrue.native.memory_planner import Lifetime
 from bittrue.native.program import Program
 from bittrue.native.routine import Routine
+from bittrue.sizes import is_fixed
 from bittrue.sizes.evaluation import value_of
 from bittrue.tensor import Array, as_array
 
@@ -61,7 +62,10 @@ class NativeStage:
             sized = [Sized(0)] * each.routine.reads_sizes
             if count := len(each.routine.table_sizes):
                 sized += self._sized(partial(_tables, by_node[each.nodes[-1]], each.routine), count)
-            invocations.append(Invocation(each.routine, [*inputs, *sized, *outputs]))
+            work = sum(by_node[node].work for node in each.nodes)
+            invocations.append(
+                Invocation(each.routine, [*inputs, *sized, *outputs], 1 if is_fixed(work) else work)
+            )
         self.linked = Linked(
             code, invocations, {i: x for i, x in lifetimes.items() if i not in places}
         )

@@ -55,6 +55,7 @@ class Assumptions:
         self._departures: list[bool] | None = None
         self._asked = 0
         self._batches: dict[str, int] = {}
+        self._answers: dict[tuple[str, int], bool | None] = {}
         self._resolved: dict[int, int] = {}
 
     def __repr__(self) -> str:
@@ -108,7 +109,7 @@ class Assumptions:
 
     def attempt(self, rule: Callable[[], Result], keep: bool = True) -> Result:
         """Runs `rule` until its questions have answers that it accepts, and may `keep` those."""
-        before, outer = (dict(self.solved), dict(self.guards)), (self._departures, self._asked)
+        before, outer = (self.solved, self.guards), (self._departures, self._asked)
         departures: list[bool] = []
         errors: list[Error] = []
         try:
@@ -119,7 +120,7 @@ class Assumptions:
                         result = self._again_if_solved(rule)
                 except Error as error:
                     errors.append(error)
-                    self._restore(*before)
+                    self._set(*before)
                     while departures and departures[-1]:
                         departures.pop()
                     if not departures:
@@ -127,23 +128,22 @@ class Assumptions:
                     departures[-1] = True
                 else:
                     if not keep:
-                        self._restore(*before)
+                        self._set(*before)
                     return result
             raise errors[0]
         finally:
             self._departures, self._asked = outer
 
     def known(self, condition: Condition) -> bool | None:
-        simplified = condition.holds_for(self.resolved(condition.difference))
-        if not isinstance(simplified, Condition):
-            return bool(simplified)
-        return (
-            True
-            if self._follows(simplified)
-            else False
-            if self._follows(negated(simplified))
-            else None
-        )
+        key = condition.relation, condition.difference
+        if key not in self._answers:
+            simplified = condition.holds_for(self.resolved(condition.difference))
+            is_open = isinstance(simplified, Condition)
+            self._answers[key] = self._implied(simplified) if is_open else simplified
+        return self._answers[key]
+
+    def _implied(self, condition: Condition) -> bool | None:
+        return self._follows(condition) or (False if self._follows(negated(condition)) else None)
 
     def decide(self, condition: Condition) -> bool:
         if (answer := self.known(condition)) is not None:
@@ -188,18 +188,20 @@ class Assumptions:
 
     def _assume(self, condition: Condition) -> None:
         if condition.relation != "==" or not (solution := _solution(condition.difference)):
-            self.guards[repr(condition)] = condition
+            self._set(self.solved, self.guards | {repr(condition): condition})
             return
         solved = {name: substituted(size, solution) for name, size in self.solved.items()}
         changed = (x.holds_for(substituted(x.difference, solution)) for x in self.guards.values())
         # A guard that has become false stays, so that no sizes pass.
         kept = (Condition(-1, ">=") if x is False else x for x in changed if x is not True)
-        self._restore(solved | solution, {repr(each): each for each in kept})
+        self._set(solved | solution, {repr(each): each for each in kept})
 
-    def _restore(self, solved: dict[str, int], guards: dict[str, Condition]) -> None:
-        if len(solved) != len(self.solved):
+    def _set(self, solved: dict[str, int], guards: dict[str, Condition]) -> None:
+        """Both are replaced, never changed."""
+        if solved is not self.solved:
             self._resolved = {}
-        self.solved, self.guards = dict(solved), dict(guards)
+        if solved is not self.solved or guards is not self.guards:
+            self.solved, self.guards, self._answers = solved, guards, {}
 
 
 def _nonnegative_by(guard: Condition) -> Sequence[int]:

@@ -8,12 +8,13 @@ sizes alike. A result that does not depend on the sizes is a plain int. A compar
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
+from weakref import WeakValueDictionary
 
 from bittrue.errors import Unsupported
 
@@ -60,12 +61,15 @@ class Dim(_Integer):
     # numpy's scalars then leave an operation to the reflected methods here.
     __array_priority__ = 100
 
-    def __init__(self, terms: Terms) -> None:
-        self.terms = terms
+    terms: Terms
 
-    if TYPE_CHECKING:
-
-        def __new__(cls, terms: Terms) -> "Dim": ...
+    def __new__(cls, terms: Terms) -> "Dim":
+        """Equal polynomials are one object, so the caches below go by identity."""
+        key = frozenset(terms.items())
+        if (dim := _interned.get(key)) is None:
+            dim = super().__new__(cls)
+            dim.terms, _interned[key] = terms, dim
+        return dim
 
     @cached_property
     def text(self) -> str:
@@ -92,8 +96,7 @@ class Dim(_Integer):
     def __format__(self, _spec: str) -> str:
         return self.text
 
-    def __hash__(self) -> int:
-        return hash(self.text)
+    __hash__ = object.__hash__
 
     def __index__(self) -> NoReturn:
         raise Undecided(f"it needs a fixed size, but {self.text:.200} is free")
@@ -101,22 +104,10 @@ class Dim(_Integer):
     __int__ = __float__ = __index__
 
     def __add__(self, other: Any) -> Any:
-        if not isinstance(other, _OPERANDS):
-            return NotImplemented
-        terms = dict(self.terms)
-        for atoms, factor in terms_of(other).items():
-            terms[atoms] = terms.get(atoms, 0) + factor
-        return _simplest(terms)
+        return _sum(self, other, 1) if isinstance(other, _OPERANDS) else NotImplemented
 
     def __mul__(self, other: Any) -> Any:
-        if not isinstance(other, _OPERANDS):
-            return NotImplemented
-        terms: Terms = {}
-        for theirs, their_factor in terms_of(other).items():
-            for atoms, factor in self.terms.items():
-                product = tuple(sorted(atoms + theirs)) if theirs else atoms
-                terms[product] = terms.get(product, 0) + factor * their_factor
-        return _simplest(terms)
+        return _product(self, other) if isinstance(other, _OPERANDS) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -124,7 +115,7 @@ class Dim(_Integer):
         return self * -1
 
     def __sub__(self, other: Any) -> Any:
-        return self + other * -1 if isinstance(other, _OPERANDS) else NotImplemented
+        return _sum(self, other, -1) if isinstance(other, _OPERANDS) else NotImplemented
 
     def __rsub__(self, other: Any) -> Any:
         return self * -1 + other
@@ -170,6 +161,27 @@ class Dim(_Integer):
 
 
 _OPERANDS: Any = (int, Dim, Integral)
+_interned: WeakValueDictionary[Hashable, Dim] = WeakValueDictionary()
+# A graph's layers, and a kernel's unrolled loops, repeat the same few computations on sizes.
+_remembered = lru_cache(maxsize=2**13)
+
+
+@_remembered
+def _sum(a: Dim, b: int, sign: int) -> int:
+    terms = dict(a.terms)
+    for atoms, factor in terms_of(b).items():
+        terms[atoms] = terms.get(atoms, 0) + sign * factor
+    return _simplest(terms)
+
+
+@_remembered
+def _product(a: Dim, b: int) -> int:
+    terms: Terms = {}
+    for theirs, their_factor in terms_of(b).items():
+        for atoms, factor in a.terms.items():
+            product = tuple(sorted(atoms + theirs)) if theirs else atoms
+            terms[product] = terms.get(product, 0) + factor * their_factor
+    return _simplest(terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,12 +222,12 @@ def symbol(number: int, is_derived: bool = False) -> Dim:
 
 
 def is_fixed(*sizes: object) -> bool:
-    return not any(isinstance(size, Dim) for size in sizes)
+    return Dim not in map(type, sizes)
 
 
 def provably(condition: Any) -> bool:
     """Whether a comparison holds for all sizes that are assumed. It assumes nothing new."""
-    if not isinstance(condition, Condition):
+    if type(condition) is not Condition:
         return bool(condition)
     context = active.get()
     return bool(context and context.known(condition))
@@ -233,12 +245,14 @@ def negated(condition: Any) -> Any:
     return Condition(condition.difference, "!=" if condition.relation == "==" else "==")
 
 
+@_remembered
 def is_nonnegative(size: int) -> Any:
     if _never_negative(size):
         return True
     return False if _never_negative(-size - 1) else Condition(size, ">=")
 
 
+@_remembered
 def is_zero(size: int) -> Any:
     if not isinstance(size, Dim):
         return size == 0
@@ -254,7 +268,7 @@ def _never_negative(size: int, depth: int = _PROOF_DEPTH) -> bool:
     return low >= 0 or (high >= 0 and depth > 0 and _proved_by_cases(size, depth))
 
 
-@lru_cache(maxsize=4096)
+@_remembered
 def _proved_by_cases(size: Dim, depth: int) -> bool:
     """Replaces one lone minimum or quotient by its bounds."""
     lone = (atoms[0] for atoms in size.terms if len(atoms) == 1 and atoms[0].operands)
@@ -274,6 +288,11 @@ def _proved_by_cases(size: Dim, depth: int) -> bool:
 def minimum(a: int, b: int) -> int:
     if not (isinstance(a, Dim) or isinstance(b, Dim)):
         return min(a, b)
+    return _minimum(a, b)
+
+
+@_remembered
+def _minimum(a: int, b: int) -> int:
     if _never_negative(b - a):
         return a
     if _never_negative(a - b):
@@ -296,6 +315,7 @@ def ceil_div(a: int, b: int) -> int:
     return (a + b - 1) // b if is_fixed(b) else (a - 1) // b + 1
 
 
+@_remembered
 def quotient(a: int, b: int) -> int:
     """`a // b`. A free divisor below 1 counts as 1, so that no size can trap."""
     if isinstance(b, Dim):
@@ -371,6 +391,7 @@ def substituted(size: int, values: Mapping[str, int] | Callable[[Atom], int]) ->
     return sum(math.prod(map(value, atoms), start=x) for atoms, x in size.terms.items())
 
 
+@_remembered
 def estimate(size: int) -> int:
     """For cost models."""
     return substituted(size, lambda _symbol: _TYPICAL_SIZE)
@@ -383,6 +404,7 @@ def symbols_in(size: int) -> Iterator[Atom]:
         )
 
 
+@_remembered
 def common_factor(size: int) -> int:
     """A number that always divides the size."""
 

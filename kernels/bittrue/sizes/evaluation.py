@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
 from typing import Any
 
-from bittrue.sizes.dim import Atom, Dim, lone_atom, minimum, symbol, terms_of
+from bittrue.sizes.dim import Atom, Dim, lone_atom, minimum, symbol
 
 
 class Evaluator:
@@ -90,15 +90,26 @@ def value_of(size: Any, symbols: Sequence[Any]) -> Any:
     return sum(math.prod(map(of_atom, atoms), start=x) for atoms, x in size.terms.items())
 
 
-def to_json(size: int) -> Any:
-    def of_atom(atom: Atom) -> Any:
-        return [atom.kind, *map(to_json, atom.operands)] if atom.operands else str(atom)
+def json_writer() -> Callable[[Dim], Any]:
+    """A `default` for one `json.dumps`. Each size is spelled out once, and then numbered."""
+    numbers: dict[Dim, int] = {}
 
-    return {"sum": [[x, *map(of_atom, atoms)] for atoms, x in terms_of(size).items()]}
+    def write(size: Dim) -> Any:
+        if size in numbers:
+            return {"size": numbers[size]}
+        numbers[size] = len(numbers)
+        terms = [
+            [factor, *([x.kind, *x.operands] if x.operands else str(x) for x in atoms)]
+            for atoms, factor in size.terms.items()
+        ]
+        return {"size": numbers[size], "terms": terms}
+
+    return write
 
 
-def from_json(fields: dict[str, Any]) -> Any:
-    """An object hook for `json.loads`, which leaves other objects as they are."""
+def json_reader() -> Callable[[dict[str, Any]], Any]:
+    """An `object_hook` for one `json.loads`."""
+    sizes: dict[int, int] = {}
 
     def of_atom(atom: Any) -> int:
         if isinstance(atom, str):
@@ -107,6 +118,10 @@ def from_json(fields: dict[str, Any]) -> Any:
         size: int = minimum(a, b) if kind == "min" else a // b
         return size
 
-    if "sum" not in fields:
-        return fields
-    return sum(math.prod(map(of_atom, atoms), start=x) for x, *atoms in fields["sum"])
+    def read(fields: dict[str, Any]) -> Any:
+        if "terms" in fields:
+            products = (math.prod(map(of_atom, atoms), start=x) for x, *atoms in fields["terms"])
+            sizes[fields["size"]] = sum(products)
+        return sizes[fields["size"]] if "size" in fields else fields
+
+    return read

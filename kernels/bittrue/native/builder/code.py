@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache, reduce
 
-from bittrue.sizes import Dim, is_fixed, provably
+from bittrue.sizes import Dim, estimate, is_fixed, provably
 from bittrue.sizes.dim import Atom, lone_atom, range_of, terms_of
 from bittrue.tensor import DType
 
@@ -31,7 +31,8 @@ class Code:
         self._lines: list[str] = []
         self._names = 0
         self._scopes: list[dict[str, str]] = [{}]
-        # The instructions written so far, each counted as often as its loops may repeat it.
+        # The instructions written so far, each counted as often as its loops repeat it at typical
+        # sizes. There is an entry for each open branch.
         self._costs = [0]
         self._sizes: dict[int, str] = {}
         # What holds of the free sizes wherever the code now is: each of these is not negative.
@@ -170,5 +171,5 @@ class Code:
         outer, self._facts = self._facts, (*self._facts, *(x for x in facts if range_of(x)[0] < 0))
         yield
         self._facts, inside = outer, self._costs.pop()
-        self._costs[-1] += inside * repeats
+        self._costs[-1] += inside * max(estimate(repeats), 0)
         self._scopes.pop()

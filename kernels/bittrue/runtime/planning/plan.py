@@ -13,6 +13,7 @@ from bittrue.backend import Step
 from bittrue.errors import prefixed
 from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
+from bittrue.registry import Kernel
 from bittrue.runtime.planning.control_flow import Control
 from bittrue.runtime.planning.inferred import Inferred
 from bittrue.runtime.planning.stages import make_stages, run_by_reference
@@ -38,7 +39,11 @@ class Plan:
         self.graph, self.inferred = graph, inferred
         assumptions = assumptions or Assumptions()
         results = {*graph.outputs, *(state.after for state in graph.states)}
-        steps = list(map(self._with_subgraphs, inferred.steps.values()))
+        steps = []
+        for step in inferred.steps.values():
+            # Work is only an estimate, so it may take free sizes for large ones.
+            work = assumptions.attempt(partial(step.operator.work, step.call), keep=False)
+            steps.append(replace(step, work=work, kernel=self._with_subgraphs(step)))
         with assumptions.in_force():
             stages = make_stages(steps, None if for_tracing else results)
         self.stages = [stage for _, stage in stages]
@@ -49,17 +54,8 @@ class Plan:
             for stage in self.stages
         ]
         self._evaluator = evaluator = Evaluator()
-        # Work is only an estimate, so it may take free sizes for large ones.
-        works = [
-            assumptions.attempt(partial(step.operator.work, step.call), keep=False)
-            for step in steps
-        ]
-        self._work = evaluator.slot(sum(works))
-        self._works = {
-            evaluator.slot(x): step.label
-            for x, step in zip(works, steps, strict=True)
-            if not is_fixed(x)
-        }
+        self._work = evaluator.slot(sum(step.work for step in steps))
+        self._works = {evaluator.slot(x.work): x.label for x in steps if not is_fixed(x.work)}
         self._shapes = {
             tuple(map(evaluator.slot, x.shape)): step.label + x.label
             for step in reversed(steps)
@@ -78,13 +74,13 @@ class Plan:
                     MODEL_LIMITS.check_work(values[slot])
         return SizedPlan(self, symbols, values[self._work])
 
-    def _with_subgraphs(self, step: Step) -> Step:
+    def _with_subgraphs(self, step: Step) -> Kernel:
         if not isinstance(step.kernel, Control):
-            return step
+            return step.kernel
         with prefixed(step.label):
             parts = self.inferred.subgraphs[step.node]
             routines = tuple(Plan(part.graph, part.stored).sized() for part in parts)
-        return replace(step, kernel=replace(step.kernel, routines=routines))
+        return replace(step.kernel, routines=routines)
 
 
 class SizedPlan:
