@@ -49,11 +49,17 @@ class Operand:
         """Whether it follows from constants and shapes."""
         return self.data is not None or self.symbolic is not None
 
+    def with_shape(self, shape: Shape) -> "Operand":
+        """Several times as fast as `replace`, which shows in loading a large graph."""
+        changed = object.__new__(Operand)
+        vars(changed).update(vars(self), shape=shape)
+        return changed
+
     def with_sizes(self, size_of: Callable[[int], int]) -> "Operand":
         """With `size_of(size)` for every symbolic size and value."""
         if self.symbolic is None:
             shape = self.shape
-            return self if is_fixed(*shape) else replace(self, shape=tuple(map(size_of, shape)))
+            return self if is_fixed(*shape) else self.with_shape(tuple(map(size_of, shape)))
         return self.holding(list(map(size_of, self.symbolic.flat)))
 
     def holding(self, values: Sequence[Any]) -> "Operand":
@@ -144,8 +150,9 @@ class Call:
         inputs, outputs = (
             [x.with_sizes(size_of) for x in side] for side in (self.inputs, self.outputs)
         )
-        return replace(self, inputs=tuple(inputs), outputs=tuple(outputs))
+        return Call(self.op, tuple(inputs), tuple(outputs), self.attributes)
 
     def with_output_shapes(self, shapes: Sequence[Shape]) -> "Call":
         pairs = zip(self.outputs, shapes, strict=True)
-        return replace(self, outputs=tuple(replace(each, shape=shape) for each, shape in pairs))
+        outputs = tuple(each.with_shape(shape) for each, shape in pairs)
+        return Call(self.op, self.inputs, outputs, self.attributes)

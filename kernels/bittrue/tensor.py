@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -100,6 +101,12 @@ class Tensor:
         self, data: ArrayLike, quantization: Quantization | None = None, name: str = ""
     ) -> None:
         vars(self).update(data=as_array(data), quantization=_checked(quantization), name=name)
+
+
+@cache
+def name_of(dtype: DType) -> str:
+    """numpy works `dtype.name` out anew each time, in Python."""
+    return dtype.name
 
 
 def as_array(data: ArrayLike) -> Array:

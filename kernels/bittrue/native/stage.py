@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ class NativeStage:
 
     def sized(self, symbols: Sequence[Any]) -> "_SizedStage":
         arrays = [array for make in self._makers for array in make(symbols)]
-        size_of = partial(value_of, symbols=symbols)
+        size_of = cache(partial(value_of, symbols=symbols))
         outputs = [(index, operand.with_sizes(size_of)) for index, operand in self._outputs]
         return _SizedStage(Program(self.linked, symbols, arrays), self.arguments, outputs)
 

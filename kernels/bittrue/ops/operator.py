@@ -15,7 +15,7 @@ from bittrue.limits import Limits
 from bittrue.ops.attributes import Attributes
 from bittrue.registry import Kernel
 from bittrue.sizes import is_fixed
-from bittrue.tensor import Shape
+from bittrue.tensor import Shape, name_of
 
 NUMBERS = ("int8", "uint8", "int16", "int32", "int64", "float16", "float32")
 ANY_TYPE = (*NUMBERS, "bool", "uint16", "uint32", "uint64", "float64")
@@ -95,7 +95,9 @@ class Operator:
             raise InvalidInput(f"attribute {name!r:.80}{got}: {first['msg']}") from None
 
     def datatypes(self, call: Call) -> tuple[str, ...]:
-        return tuple(each.dtype.name for each in (*call.inputs[: self.keyed_inputs], call.output))
+        return tuple(
+            name_of(each.dtype) for each in (*call.inputs[: self.keyed_inputs], call.output)
+        )
 
     def legal_datatypes(self) -> Iterator[tuple[str, ...]]:
         """Every value that `datatypes` can have."""
@@ -108,7 +110,7 @@ class Operator:
     def check_types(self, call: Call) -> None:
         main = call.inputs[self.main_input] if call.inputs else call.output
         for slot, operand in self._operands(call):
-            if operand.dtype.name not in slot.datatypes:
+            if name_of(operand.dtype) not in slot.datatypes:
                 legal = ", ".join(slot.datatypes)
                 raise operand.invalid(f"is {operand.dtype}; it must be one of {legal}")
             if slot.like_input and operand.dtype != main.dtype:

@@ -14,7 +14,6 @@ from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
 from bittrue.runtime.fast_path import fast_path
 from bittrue.runtime.inputs import Ports, bind_inputs, split_batch
-from bittrue.runtime.planning.batch_axis import runs_by_sample
 from bittrue.runtime.planning.plan import SizedPlan
 from bittrue.runtime.planning.plan_cache import PlanCache, Shapes, prepare_graph
 from bittrue.runtime.planning.step import Selection
@@ -44,15 +43,14 @@ class Executor:
         self.prepared = prepare_graph(graph, selection)
         self.graph = graph = self.prepared.graph
         self.selection, self._pool = selection, pool
-        self.by_sample = runs_by_sample(self.prepared)
         self._input_tensors = list(dict.fromkeys(graph.inputs))
         try:
-            self.plans = PlanCache(self.prepared, self.by_sample)
+            self.plans = PlanCache(self.prepared)
         except InvalidInput as error:
             # Nobody has sent anything yet, so the fault is the file's.
             raise InvalidModel(str(error)) from None
         self._stored_shapes, self.has_free_size = self.plans.stored_shapes, self.plans.has_free_size
-        self._plan = self.plans.stored
+        self._plan, self.by_sample = self.plans.stored, self.plans.by_sample
         self.states = States(self.prepared, self.by_sample)
         self._results = (*graph.outputs, *(state.after for state in graph.states))
         self.inputs = self._ports("input", graph.inputs, graph.input_aliases)

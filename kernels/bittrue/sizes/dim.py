@@ -417,7 +417,7 @@ def common_factor(size: int) -> int:
 
 
 def lone_atom(size: int) -> Atom | None:
-    if isinstance(size, Dim) and len(size.terms) == 1:
+    if type(size) is Dim and len(size.terms) == 1:
         ((atoms, factor),) = size.terms.items()
         return atoms[0] if len(atoms) == factor == 1 else None
     return None

@@ -1,11 +1,15 @@
 """Decides whether a request's leading axis is a batch of samples that each run on their own."""
 
+from collections.abc import Callable
+
 from bittrue.errors import Error
 from bittrue.runtime.planning.inferred import Inferred, present, stored_shapes
 from bittrue.runtime.planning.prepare import PreparedGraph
+from bittrue.tensor import Shape
 
 
-def runs_by_sample(prepared: PreparedGraph) -> bool:
+def runs_by_sample(prepared: PreparedGraph, takes: Callable[[list[Shape]], bool]) -> bool:
+    """`takes` is a quick way to see that some shapes of the distinct inputs are sure to fit."""
     graph = prepared.graph
     single = stored_shapes(graph, graph.inputs)
     shapes = prepared.stored.shapes
@@ -16,11 +20,18 @@ def runs_by_sample(prepared: PreparedGraph) -> bool:
         return True
     if not all(free):
         return False
+    twice = [(2, *shape[1:]) for shape in single]
+    if (mixes := _mixes_samples(prepared)) and takes(
+        list(dict(zip(graph.inputs, twice, strict=True)).values())
+    ):
+        return False
     try:
-        doubled = prepared.infer([(2, *shape[1:]) for shape in single])
+        doubled = prepared.infer(twice)
     except Error:
         # The file calls its batch free, but something inside, often a Reshape, fixes it at 1.
         return True
+    if mixes:
+        return False
     # The file defines a result for a batch. Samples may part only if that gives the same.
     batched = set(graph.inputs)
     for index, step in prepared.stored.steps.items():
@@ -33,12 +44,20 @@ def runs_by_sample(prepared: PreparedGraph) -> bool:
         if batched.isdisjoint(inputs):
             continue
         batched.update(node.outputs)
-        if step.operator.mixes_samples(step.call):
-            return False
-        for shape, twice in ((shapes[i], doubled.shapes[i]) for i in node.outputs):
-            if not shape or 0 in shape or twice != (2 * shape[0], *shape[1:]):
+        for shape, longer in ((shapes[i], doubled.shapes[i]) for i in node.outputs):
+            if not shape or 0 in shape or longer != (2 * shape[0], *shape[1:]):
                 return False
     return batched.issuperset(graph.outputs)
+
+
+def _mixes_samples(prepared: PreparedGraph) -> bool:
+    batched = set(prepared.graph.inputs)
+    for step in prepared.stored.steps.values():
+        if not batched.isdisjoint(step.inputs):
+            if step.operator.mixes_samples(step.call):
+                return True
+            batched.update(step.outputs)
+    return False
 
 
 def _knows_the_batch_size(tensor: int, single: Inferred, doubled: Inferred) -> bool:

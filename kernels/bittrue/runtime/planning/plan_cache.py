@@ -3,12 +3,15 @@
 import copy
 import logging
 import threading
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from typing import TypeAlias
 
 from bittrue.errors import Error, InvalidInput, InvalidModel
 from bittrue.graph import Graph
 from bittrue.runtime.lru_cache import LruCache
+from bittrue.runtime.planning.batch_axis import runs_by_sample
 from bittrue.runtime.planning.free_sizes import FreeSizes
 from bittrue.runtime.planning.inferred import Inferred, stored_shapes
 from bittrue.runtime.planning.plan import Plan, SizedPlan
@@ -41,17 +44,26 @@ def prepare_graph(graph: Graph, selection: Selection) -> PreparedGraph:
 class PlanCache:
     """Shapes are those of the graph's distinct inputs, for one sample if it runs `by_sample`."""
 
-    def __init__(self, prepared: PreparedGraph, by_sample: bool) -> None:
+    def __init__(self, prepared: PreparedGraph) -> None:
         self._prepared, self._graph = prepared, prepared.graph
         self._inputs = list(dict.fromkeys(self._graph.inputs))
         self.stored_shapes = tuple(stored_shapes(self._graph, self._inputs))
+        free_sizes = cache(partial(FreeSizes, self._graph, prepared.selection))
+
+        def takes(shapes: list[Shape]) -> bool:
+            with suppress(Error):
+                binding = free_sizes(False).binding
+                return binding.symbols(binding.sizes_in(shapes)) is not None
+            return False
+
+        self.by_sample = by_sample = runs_by_sample(prepared, takes)
         signatures = (self._graph.tensors[i].shape_signature or () for i in self._inputs)
         self.has_free_size = any(-1 in sizes[by_sample:] for sizes in signatures)
         self._free: FreeSizes | None = None
         self._inferred = prepared.stored
         if self.has_free_size:
             try:
-                self._free = FreeSizes(self._graph, prepared.selection, by_sample)
+                self._free = free_sizes(by_sample)
                 self._inferred = self._free.inferred(prepared)
             except Error as error:
                 self._free = None

@@ -67,6 +67,8 @@ def _power(builder: Builder, _node: SourceNode, inputs: Inputs) -> Value:
     if base.dtype == np.float32:
         if exponent.rank == 0 and exponent.is_constant and exponent.constant == 2:
             return builder.elementwise("Mul", base, base)
+        if exponent.rank == 0 and exponent.is_constant and exponent.constant == 3:
+            return builder.elementwise("Mul", builder.elementwise("Mul", base, base), base)
         return builder.elementwise("Pow", base, builder.cast(exponent, np.float32))
     if exponent.dtype.kind == "f":
         raise Unsupported(f"the base is {base.dtype}; a float exponent needs a float32 base")

@@ -9,6 +9,7 @@ from bittrue.formats.onnx.builder import Builder
 from bittrue.formats.onnx.converter import Converters, Inputs
 from bittrue.formats.onnx.source import SourceNode
 from bittrue.formats.onnx.values import Value
+from bittrue.sizes import is_fixed
 from bittrue.tensor import Quantization, TensorSpec
 
 _FAR = np.iinfo(np.int64).max
@@ -17,7 +18,9 @@ _FAR = np.iinfo(np.int64).max
 def joined(
     builder: Builder, pieces: Sequence[Value], axis: int, quantization: Quantization | None = None
 ) -> Value:
-    leader = max(pieces, key=lambda each: not each.is_plain)
+    # A cache that grows along the axis is large, and comes and goes in the file's own layout.
+    grows = not is_fixed(*(each.shape[each.axis(axis)] for each in pieces))
+    leader = max(pieces, key=lambda each: each.is_plain == grows)
     stored = (builder.arranged(each, leader.order) for each in pieces)
     whole = builder.emit(
         "Concatenation", *stored, axis=leader.place(axis), quantization=quantization
