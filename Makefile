@@ -27,7 +27,8 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test
 benchmark: $(VENV)/.has-test $(VENV)/.has-benchmark
 	$(BIN)/python benchmarks/latency.py $(if $(MODELS),"$(MODELS)") $(ARGS)
 
-# make benchmark-serving MODELS=path/to/models. It needs wrk, and installs its peers in build/peers.
+# make benchmark-serving MODELS=path/to/models ARGS="--only grpc"
+# It needs wrk and h2load, and installs its peers in build/peers.
 benchmark-serving: $(VENV)/.has-test
 	$(BIN)/python benchmarks/serving.py "$(MODELS)" $(ARGS)
 

@@ -1,21 +1,14 @@
-"""Rounds in which servers take turns under the same Python clients."""
+"""Rounds in which servers take turns under the same load."""
 
-import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from statistics import median
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from footprint import Verdict
-from servers import Server
 from traffic import Outcome
 
-# Opens the connection of the client with this number. Each call of what it gives sends one request,
-# and says whether the reply was right.
-Connect: TypeAlias = Callable[[int], AbstractContextManager[Callable[[], bool]]]
+# Loads one server for this many seconds.
+Turn: TypeAlias = Callable[[float], Outcome]
 
 
 class Setup(NamedTuple):
@@ -27,21 +20,16 @@ class Setup(NamedTuple):
         return self.server == "bittrue"
 
 
-class Entrant(NamedTuple):
-    server: Server
-    connect: Connect
-
-
 def compete(
-    case: str, entrants: Mapping[Setup, Entrant], clients: int, rounds: int, seconds: float
+    case: str, entrants: Mapping[Setup, Turn], rounds: int, seconds: float
 ) -> dict[Setup, list[Outcome]]:
     """Prints a table's rows. A first, shorter round warms the servers and is not counted."""
     outcomes: dict[Setup, list[Outcome]] = {setup: [] for setup in entrants}
-    for entrant in entrants.values():
-        _turn(entrant, clients, seconds / 2)
+    for turn in entrants.values():
+        turn(seconds / 2)
     for _ in range(rounds):
-        for setup, entrant in entrants.items():
-            outcomes[setup].append(_turn(entrant, clients, seconds))
+        for setup, turn in entrants.items():
+            outcomes[setup].append(turn(seconds))
     for setup, turns in outcomes.items():
         cpu = median(x.cpu_seconds / max(x.right + x.wrong, 1) for x in turns) * 1e3
         print(
@@ -68,19 +56,3 @@ def ratio(case: str, outcomes: Mapping[Setup, list[Outcome]], target: float) -> 
     shown = f"{measured:.2f}x" + (f", with {wrong} wrong replies" if wrong else "")
     is_met = measured >= target and not wrong
     return Verdict(f"{case}, {setup.mode}", shown, f"{target}x the best peer", is_met)
-
-
-def _turn(entrant: Entrant, clients: int, seconds: float) -> Outcome:
-    def client(number: int) -> list[tuple[bool, float]]:
-        replies = []
-        with entrant.connect(number) as send:
-            while (sent := time.perf_counter()) < started + seconds:
-                replies.append((send(), time.perf_counter() - sent))
-        return replies
-
-    before, started = entrant.server.cpu_seconds(), time.perf_counter()
-    with ThreadPoolExecutor(clients) as threads:
-        replies = [each for own in threads.map(client, range(clients)) for each in own]
-    elapsed, cpu = time.perf_counter() - started, entrant.server.cpu_seconds() - before
-    right, p99 = sum(x for x, _ in replies), np.percentile([x for _, x in replies], 99)
-    return Outcome(right, 0, len(replies) - right, elapsed, float(p99) * 1e3, cpu)

@@ -4,8 +4,10 @@ import base64
 import http.client
 import itertools
 import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +15,10 @@ import numpy as np
 
 from bittrue.tensor import Array
 from bittrue_service.repository.hub import download
-from contest import Entrant, Setup, compete, print_heading, ratio
+from contest import Setup, compete, print_heading, ratio
 from footprint import Verdict
 from servers import HOST, Server, bittrue_server, fastapi_app
+from traffic import Outcome
 
 _SOURCE = "hf://Xenova/all-MiniLM-L6-v2"
 _CLIENTS, _TARGET, _PATH = 16, 1.5, "/v1/embeddings"
@@ -46,12 +49,10 @@ def run(cpus: int, rounds: int, seconds: int) -> list[Verdict]:
         for size in (1, 8):
             case = f"Embeddings, {size} a request"
             entrants = {
-                setup: Entrant(server, partial(_connect, server, alone, size, setup.is_ours))
+                setup: partial(_turn, server, alone, size, setup.is_ours)
                 for setup, server in servers.items()
             }
-            verdicts.append(
-                ratio(case, compete(case, entrants, _CLIENTS, rounds, seconds), _TARGET)
-            )
+            verdicts.append(ratio(case, compete(case, entrants, rounds, seconds), _TARGET))
     return verdicts
 
 
@@ -71,21 +72,31 @@ def _vectors(reply: bytes) -> list[Array]:
     return [np.frombuffer(base64.b64decode(each["embedding"]), "<f4") for each in data]
 
 
-@contextmanager
-def _connect(
-    server: Server, alone: Mapping[str, Array], size: int, is_exact: bool, number: int
-) -> Iterator[Callable[[], bool]]:
+def _turn(
+    server: Server, alone: Mapping[str, Array], size: int, is_exact: bool, seconds: float
+) -> Outcome:
     """Our vectors must have the bits that each text gets alone. A peer's must be near them."""
-    texts = itertools.cycle(np.random.default_rng(number).permutation(list(alone)).tolist())
 
-    def send() -> bool:
-        batch = list(itertools.islice(texts, size))
-        connection.request("POST", _PATH, _body(batch), _HEADERS)
-        vectors = _vectors(connection.getresponse().read())
+    def is_right(batch: list[str], vectors: list[Array]) -> bool:
         return len(vectors) == size and all(
             np.array_equal(vector, alone[text]) if is_exact else vector @ alone[text] > 0.9
             for text, vector in zip(batch, vectors, strict=True)
         )
 
-    with closing(http.client.HTTPConnection(HOST, server.port, timeout=120)) as connection:
-        yield send
+    def client(number: int) -> list[tuple[bool, float]]:
+        texts = itertools.cycle(np.random.default_rng(number).permutation(list(alone)).tolist())
+        replies = []
+        with closing(http.client.HTTPConnection(HOST, server.port, timeout=120)) as connection:
+            while (sent := time.perf_counter()) < started + seconds:
+                batch = list(itertools.islice(texts, size))
+                connection.request("POST", _PATH, _body(batch), _HEADERS)
+                vectors = _vectors(connection.getresponse().read())
+                replies.append((is_right(batch, vectors), time.perf_counter() - sent))
+        return replies
+
+    before, started = server.cpu_seconds(), time.perf_counter()
+    with ThreadPoolExecutor(_CLIENTS) as threads:
+        replies = [each for own in threads.map(client, range(_CLIENTS)) for each in own]
+    elapsed, cpu = time.perf_counter() - started, server.cpu_seconds() - before
+    right, p99 = sum(x for x, _ in replies), np.percentile([x for _, x in replies], 99)
+    return Outcome(right, 0, len(replies) - right, elapsed, float(p99) * 1e3, cpu)

@@ -1,6 +1,6 @@
 """Serves models with bittrue and its peers in turns, and checks the serving targets.
 
-It needs Linux and wrk, and installs the peers in virtual environments of their own. Everything
+It needs Linux, wrk and h2load, and installs the peers in virtual environments of their own. All
 runs on loopback. Run it on an idle machine. It fails on a wrong reply or a missed target.
 """
 
@@ -189,6 +189,8 @@ def main() -> int:
         parser.error("--rounds and --seconds must be at least 1")
     if "http" in parts:
         require_wrk()
+    if "grpc" in parts:
+        over_grpc.require_h2load()
     if options.only != "embeddings":
         if missing := [str(path) for path in models.values() if not path.is_file()]:
             parser.error(f"cannot find {' or '.join(missing)}")
