@@ -3,6 +3,7 @@
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import openai
@@ -12,6 +13,7 @@ from support.harness.server import Server, assert_refused, serving
 from support.models.graphs import weighing_model, write_repository
 from support.models.text import encoder_model, hub_files, ids_of, tokenizer_json
 from support.oracles.onnxruntime import ort
+from support.public_models import downloaded
 
 TEXTS = ["the cat sleeps", "the dog barks loudly", "cat"]
 MODULES = [{"type": f"sentence_transformers.models.{x}"} for x in ("Transformer", "Normalize")]
@@ -171,3 +173,14 @@ def test_what_stops_embeddings_does_not_stop_tensors(tmp_path, monkeypatch):
         assert client.get("/v2/models/m/ready").status_code == 200
         assert_refused(embed(client, "cat"), 501, "pip install 'bittrue[text]'")
         assert_refused(embed(client, "cat", model="dense"), 501, "'Dense'")
+
+
+def test_real_sentence_transformers_files(tmp_path):
+    """That model's card says: the mean, at unit length, of up to 256 tokens."""
+    files = hub_files("m/") | {"m/config.toml": "pooling = 'cls'\nnormalize = false"}
+    for name in ("modules.json", "1_Pooling/config.json", "sentence_bert_config.json"):
+        path = downloaded("sentence-transformers/all-MiniLM-L6-v2", name)
+        files[f"m/{name}"] = Path(path).read_bytes()
+    with serving(write_repository(tmp_path, files)) as client:
+        assert_close(vector(client, TEXTS[0]), unit(token_vectors(TEXTS[0]).mean(0)))
+        assert [embed(client, "cat " * n).status_code for n in (254, 255)] == [200, 400]

@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from bittrue_service.repository.polling import Poller
 from bittrue_service.repository.store import Repository
 from support.harness.server import assert_refused, serving, wait_for
 from support.models.graphs import echo_model, weighing_model, weighing_request, write_repository
+from support.programs import output_of
 
 VERSIONS = {f"m/{n}/model.tflite": weighing_model((n, 0)) for n in (1, 2, 10)}
 
@@ -186,6 +188,18 @@ def test_a_poll_waits_until_a_file_has_stopped_changing(tmp_path, caplog):
     assert repository.entry("n", None).served is untouched
 
 
+def test_a_lone_file_is_not_reloaded_for_its_neighbours(tmp_path):
+    write_repository(tmp_path, {"m.tflite": weighing_model()})
+    repository = Repository(tmp_path / "m.tflite", None, WorkerPool(1))
+    poller = Poller(repository)
+    repository.load_all()
+    for name, is_kept in (("server.log", True), ("labels.txt", False)):
+        before = repository.entry("m", None).served
+        write_repository(tmp_path, {name: "text"})
+        assert poller.poll() == poller.poll() == []
+        assert (repository.entry("m", None).served is before) == is_kept
+
+
 def test_polling_follows_the_folder(tmp_path):
     with serving(tmp_path, poll=0.02) as client:
         write_repository(tmp_path, {"m/model.tflite": weighing_model()})
@@ -198,3 +212,13 @@ def test_polling_follows_the_folder(tmp_path):
         wait_for(lambda: answer(client) == 17, "the changed model")
         shutil.rmtree(tmp_path / "m")
         wait_for(lambda: not index(client), "the model to go")
+
+
+def test_config_pbtxt_needs_no_extra(tmp_path):
+    write_repository(tmp_path, {**VERSIONS, "m/config.pbtxt": "version_policy { latest {} }"})
+    script = (
+        "import sys; sys.modules['grpc'] = None; from pathlib import Path\n"
+        "from bittrue_service.repository.layout import find_models\n"
+        "print(*(each.version for each in find_models(Path(sys.argv[1]))))"
+    )
+    assert output_of(sys.executable, "-c", script, tmp_path).split() == ["10"]

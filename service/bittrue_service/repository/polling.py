@@ -66,7 +66,7 @@ class Poller:
     def _files(self, source: Source) -> set[Path]:
         """Also what may be external data: a model folder's files, or those named after it."""
         with suppress(OSError, Error):
-            file, is_loose = source.file, source.file.parent == self._repository.root
+            file, is_loose = source.file, self._repository.root in (source.file, source.file.parent)
             prefix = file.name if is_loose else ""
             beside = (x for x in file.parent.iterdir() if x.name.startswith(prefix))
             if source.has_file:

@@ -192,7 +192,9 @@ class Repository:
         return sources
 
     def _links_outward(self, sources: list[Source]) -> set[Path]:
-        root, paths = self.root.resolve(), set[Path]()
+        # A lone file's side files lie in the folders around it.
+        top = next((x.folders[-1] for x in sources if x.file == self.root), self.root)
+        root, paths = top.resolve(), set[Path]()
         for source in sources:
             with suppress(InvalidModel):
                 paths |= source.files()
