@@ -1,0 +1,38 @@
+"""ONNX's node tests again, with every size of their first input left free."""
+
+import copy
+
+import pytest
+
+import bittrue
+from onnx_import.test_node_cases import CLAIMED, cases, run_case
+
+# These read a size where the graph is built.
+NEEDS_FIXED_SIZES = ()
+
+
+def with_free_sizes(case):
+    case = copy.copy(case)
+    case.model = copy.deepcopy(case.model)
+    for each in case.model.graph.input[:1]:
+        for axis, size in enumerate(each.type.tensor_type.shape.dim):
+            size.dim_param = f"size{axis}"
+    return case
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", CLAIMED)
+def test_what_passes_with_fixed_sizes_passes_with_free_ones(op, monkeypatch, caplog):
+    load, wrong = bittrue.load, []
+    for case in (each for each in cases() if each.model.graph.node[0].op_type == op):
+        try:
+            run_case(case)
+        except (AssertionError, bittrue.Error):
+            continue
+        with monkeypatch.context() as patched:
+            patched.setattr(bittrue, "load", lambda content, **_: load(content, threads=1))
+            try:
+                run_case(with_free_sizes(case))
+            except bittrue.Error as error:
+                wrong.append(f"{case.name}: {error!r:.170}")
+    assert not wrong + caplog.messages, "\n".join(wrong + caplog.messages)
