@@ -112,7 +112,8 @@ def race(path: Path, traffic: Traffic, threads: int) -> tuple[Array, Array]:
 def _peaks_on_large_images() -> list[int]:
     """The process's peak after each of two 1920x1080 images through three int8 convolutions."""
     rng, nodes, name = np.random.default_rng(0), [], "image"
-    constants = {"scale": np.float32(0.02), "zero": np.uint8(128), "none": np.int8(0)}
+    constants: dict[str, Any] = {"scale": np.float32(0.02), "zero": np.uint8(128)}
+    constants["none"] = np.int8(0)
     for layer, shape in enumerate([(16, 3, 3, 3), (16, 16, 3, 3), (3, 16, 3, 3)]):
         constants[f"w{layer}"] = rng.integers(-60, 60, shape, np.int8)
         operands = [name, "scale", "zero", f"w{layer}", "scale", "none", "scale", "zero"]

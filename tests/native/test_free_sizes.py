@@ -145,6 +145,44 @@ def test_attention_of_any_length_equals_the_reference(isa):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
+@pytest.mark.usefixtures("guard_pages")
+@pytest.mark.parametrize("isa", ISAS)
+def test_int8_attention_of_any_length_equals_litert(isa):
+    g, q = GraphBuilder(), {"quantization": Quantization(0.1, 5)}
+    x, y = (g.input(name, (1, 2, 1, 9), signature=(1, 2, -1, 9), **q) for name in "xy")
+    steps = {"quantization": Quantization(4, -2)}
+    scores = g.node("BatchMatMul", [x, y], "scores", (1, 2, 1, 1), {"adj_y": True}, **steps)
+    shares = g.node(
+        "Softmax",
+        [scores],
+        "shares",
+        (1, 2, 1, 1),
+        {"beta": 0.02},
+        quantization=Quantization(1 / 256, -128),
+    )
+    mixed = g.node("BatchMatMul", [shares, y], "mixed", (1, 2, 1, 9), **q)
+    turned = g.node("Transpose", [y, g.indexes([0, 1, 3, 2])], "turned", (1, 2, 9, 1), **q)
+    content = g.model(mixed, g.node("BatchMatMul", [mixed, turned], "again", (1, 2, 1, 1), **steps))
+    model, rng = loaded(content, isa), np.random.default_rng(0)
+    for lengths in zip(LENGTHS, LENGTHS[5:] + LENGTHS[:5], strict=True):
+        feeds = {
+            k: rng.integers(-128, 128, (1, 2, n, 9), np.int8)
+            for k, n in zip("xy", lengths, strict=True)
+        }
+        with only_compiled_code():
+            actual = model.run(feeds)
+        assert_same(list(actual.values()), list(litert.run(content, feeds).values()), lengths)
+    assert_informative(actual["again"])
+
+
+def test_a_batch_that_a_slice_cuts_runs_whole():
+    net = Net()
+    network = net.model(net.Slice(net.input("x", ["batch", 2]), np.int64([0]), np.int64([3])))
+    values = net.random(5, 2)
+    (actual,) = bittrue.load(network.SerializeToString()).run({"x": values}).values()
+    assert_same(actual, values[:3])
+
+
 @pytest.fixture(scope="module")
 def attention():
     return bittrue.load(attention_network().SerializeToString(), threads=3)

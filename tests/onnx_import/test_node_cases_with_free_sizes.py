@@ -5,10 +5,16 @@ import copy
 import pytest
 
 import bittrue
-from onnx_import.test_node_cases import CLAIMED, cases, run_case
+from onnx_import.test_node_cases import CLAIMED, cases, listed, run_case
 
-# These read a size where the graph is built.
-NEEDS_FIXED_SIZES = ()
+# These are refused at load, for want of a fixed size.
+EXCEPTIONS = {
+    "_conv_with": "the weights are inputs, so nothing says how many channels the image has",
+    "convtranspose_(output|kernel)_shape": "the crops follow from the input's size",
+    "_crd_mode": "the order of the channels follows from their count",
+    "negative_pad_wrap": "it crops the batch, which is taken for 1 at load",
+    "reshape_(.*_dims|one_dim|allowzero)": "no equal sizes have that product",
+}
 
 
 def with_free_sizes(case):
@@ -34,5 +40,5 @@ def test_what_passes_with_fixed_sizes_passes_with_free_ones(op, monkeypatch, cap
             try:
                 run_case(with_free_sizes(case))
             except bittrue.Error as error:
-                wrong.append(f"{case.name}: {error!r:.170}")
+                wrong += [] if listed(EXCEPTIONS, case) else [f"{case.name}: {error!r:.170}"]
     assert not wrong + caplog.messages, "\n".join(wrong + caplog.messages)

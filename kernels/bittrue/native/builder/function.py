@@ -276,6 +276,9 @@ class Inlined(Builder):
     def parts(self, count: int) -> Iterator[Position]:
         return self.loop(count)
 
+    def nested_parts(self, outer: int, inner: int) -> Iterator[tuple[Position, Position, Position]]:
+        return ((index, 0, inner) for index in self.loop(outer))
+
 
 def narrowing(count: int, lanes: int) -> list[int]:
     """Falling vector widths, of which one fits any `count`."""

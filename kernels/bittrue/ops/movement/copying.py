@@ -78,9 +78,13 @@ def along(array: Array, axis: int, part: int | slice) -> Array:
     return view_of(array, [*[slice(None)] * axis, part])
 
 
-def box(array: Array, corner: Sequence[int], shape: Sequence[int]) -> Array:
-    """It must lie inside the array."""
+def box(
+    array: Array, corner: Sequence[int], shape: Sequence[int], steps: Sequence[int] | None = None
+) -> Array:
+    """Of the leading axes. It must lie inside the array."""
     view: Any = array
+    steps = steps or [1] * len(shape)
     if isinstance(view, StridedView):
-        return cast(Array, view.box(corner, shape))
-    return view_of(array, (slice(at, at + size) for at, size in zip(corner, shape, strict=True)))
+        return cast(Array, view.box(corner, shape, steps))
+    ends = (at + size * step for at, size, step in zip(corner, shape, steps, strict=True))
+    return view_of(array, map(slice, corner, (end if end >= 0 else None for end in ends), steps))

@@ -10,7 +10,7 @@ from bittrue.errors import InvalidInput, Unsupported
 from bittrue.ops.attributes import Attributes, Integer
 from bittrue.ops.examples import MATRIX, Example, codes, int8, plain
 from bittrue.ops.index_operands import DATA, SAME_TYPE, always, require_shape
-from bittrue.ops.movement.copying import Arrays, Copies, Copying, Viewing, box, view_of
+from bittrue.ops.movement.copying import Arrays, Copies, Copying, Viewing, box
 from bittrue.ops.operator import ANY_TYPE, INDEXES, Operator, Slot
 from bittrue.sizes import clamped_slice, maximum, minimum, provably
 from bittrue.tensor import Array, Shape
@@ -90,7 +90,8 @@ class _Entry:
         begin, end = (None if self.has(x) else self.value(n) for n, x in ((1, "begin"), (2, "end")))
         return clamped_slice(slice(begin, end, self.stride), self.size)[1]
 
-    def positions(self) -> slice:
+    def positions(self) -> tuple[int, int, int]:
+        """The first, their count, and the step."""
         start, stride = self.start, self.stride
         count = 1 if self.has("shrink_axis") else self.count
         last = start + (count - 1) * stride
@@ -99,9 +100,7 @@ class _Entry:
                 f"has no positions {start} to {last} on an axis of size {self.size}, "
                 f"which entry {self.number} of the slice takes"
             )
-        step = 1 if provably(count <= 1) else stride
-        # Counted from the end, a backward stop may lie before the first position.
-        return slice(start, last + 1 if step > 0 else last - 1 - self.size, step)
+        return start, count, 1 if provably(count <= 1) else stride
 
 
 def _entries(call: Call) -> list[_Entry | int | None]:
@@ -138,8 +137,8 @@ class StridedSlice(Viewing):
         whole, begin, *others = call.inputs
         known = replace(call, inputs=(whole, replace(begin, data=inputs[1]), *others))
         axes = [each for each in _entries(known) if each is not None]
-        parts = (x.positions() if isinstance(x, _Entry) else slice(None) for x in axes)
-        return view_of(inputs[0], parts)
+        parts = [x.positions() if isinstance(x, _Entry) else (0, x, 1) for x in axes]
+        return box(inputs[0], *zip(*parts, strict=True)) if parts else inputs[0]
 
 
 def _strided(call: Call) -> Shape:

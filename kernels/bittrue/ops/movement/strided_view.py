@@ -4,6 +4,7 @@ Unlike an array, it may have symbolic sizes.
 """
 
 import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -62,10 +63,15 @@ class StridedView:
             start += first * stride
         return replace(self._with_axes(kept), start=start)
 
-    def box(self, corner: Sequence[int], shape: Sequence[int]) -> "StridedView":
-        """Of the leading axes. Unlike slices, it keeps symbolic sizes as they are given."""
-        start = self.start + sum(at * x for at, x in zip(corner, self.strides, strict=False))
-        return replace(self, start=start, shape=(*shape, *self.shape[len(shape) :]))
+    def box(
+        self, corner: Sequence[int], shape: Sequence[int], steps: Sequence[int]
+    ) -> "StridedView":
+        """Unlike slices, it keeps symbolic sizes as they are given."""
+        start = self.start + sum(map(operator.mul, corner, self.strides))
+        strides = *map(operator.mul, steps, self.strides), *self.strides[len(shape) :]
+        return replace(
+            self, start=start, shape=(*shape, *self.shape[len(shape) :]), strides=strides
+        )
 
     def transpose(self, *order: Any) -> "StridedView":
         axes = order[0] if len(order) == 1 and not isinstance(order[0], int) else order

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from bittrue.errors import Error
+from bittrue.runtime.planning.free_sizes import FreeSizes
 from bittrue.runtime.planning.inferred import Inferred, present, stored_shapes
 from bittrue.runtime.planning.prepare import PreparedGraph
-from bittrue.tensor import Shape
+from bittrue.sizes import provably
 
 
-def runs_by_sample(prepared: PreparedGraph, takes: Callable[[list[Shape]], bool]) -> bool:
-    """`takes` is a quick way to see that some shapes of the distinct inputs are sure to fit."""
+def runs_by_sample(prepared: PreparedGraph, free_sizes: Callable[[], FreeSizes | None]) -> bool:
     graph = prepared.graph
     single = stored_shapes(graph, graph.inputs)
     shapes = prepared.stored.shapes
@@ -21,8 +21,11 @@ def runs_by_sample(prepared: PreparedGraph, takes: Callable[[list[Shape]], bool]
     if not all(free):
         return False
     twice = [(2, *shape[1:]) for shape in single]
-    if (mixes := _mixes_samples(prepared)) and takes(
-        list(dict(zip(graph.inputs, twice, strict=True)).values())
+    mixes, symbolic = _mixes_samples(prepared), free_sizes()
+    if (
+        mixes
+        and symbolic
+        and symbolic.takes(list(dict(zip(graph.inputs, twice, strict=True)).values()))
     ):
         return False
     try:
@@ -46,6 +49,12 @@ def runs_by_sample(prepared: PreparedGraph, takes: Callable[[list[Shape]], bool]
         batched.update(node.outputs)
         for shape, longer in ((shapes[i], doubled.shapes[i]) for i in node.outputs):
             if not shape or 0 in shape or longer != (2 * shape[0], *shape[1:]):
+                return False
+    # Two samples may fit where more do not, as in a slice of the first three.
+    if symbolic:
+        batches = [symbolic.shape(index)[0] for index in graph.inputs]
+        for index in batched:
+            if not any(provably(symbolic.shape(index)[0] == shapes[index][0] * x) for x in batches):
                 return False
     return batched.issuperset(graph.outputs)
 

@@ -62,6 +62,13 @@ class FreeSizes:
             assumptions.attempt(partial(_require_equal, known[state.before], known[state.after]))
         self.binding = Binding(assumptions, axes)
 
+    def shape(self, tensor: int) -> Shape:
+        return tuple(map(self.assumptions.resolved, self._state.shapes[tensor]))
+
+    def takes(self, shapes: Sequence[Shape]) -> bool:
+        """Whether those of the distinct inputs meet the assumptions."""
+        return self.binding.symbols(self.binding.sizes_in(shapes)) is not None
+
     def example_graph(self) -> Graph | None:
         """The graph with inputs of some sizes that it takes."""
         if (symbols := self.binding.example()) is None:
@@ -77,7 +84,7 @@ class FreeSizes:
     def inferred(self, prepared: PreparedGraph) -> Inferred:
         """Kernels do not depend on sizes, so they are those that `prepared` has for its example."""
         state, resolved, example = self._state, self.assumptions.resolved, prepared.stored
-        shapes = {tensor: tuple(map(resolved, shape)) for tensor, shape in state.shapes.items()}
+        shapes = {tensor: self.shape(tensor) for tensor in state.shapes}
         result = Inferred(shapes, dict(state.constants), subgraphs=example.subgraphs)
         result.symbolic = state.symbolic
         if (symbols := self.binding.example()) is None:

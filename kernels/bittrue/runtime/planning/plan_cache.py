@@ -50,13 +50,12 @@ class PlanCache:
         self.stored_shapes = tuple(stored_shapes(self._graph, self._inputs))
         free_sizes = cache(partial(FreeSizes, self._graph, prepared.selection))
 
-        def takes(shapes: list[Shape]) -> bool:
+        def with_free_batch() -> FreeSizes | None:
             with suppress(Error):
-                binding = free_sizes(False).binding
-                return binding.symbols(binding.sizes_in(shapes)) is not None
-            return False
+                return free_sizes(False)
+            return None
 
-        self.by_sample = by_sample = runs_by_sample(prepared, takes)
+        self.by_sample = by_sample = runs_by_sample(prepared, with_free_batch)
         signatures = (self._graph.tensors[i].shape_signature or () for i in self._inputs)
         self.has_free_size = any(-1 in sizes[by_sample:] for sizes in signatures)
         self._free: FreeSizes | None = None

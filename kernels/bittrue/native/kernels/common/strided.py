@@ -105,3 +105,16 @@ def lanes_within(count: int, most: int) -> int:
         if is_fixed(count)
         else math.gcd(common_factor(count), most)
     )
+
+
+def matrix_number(matrix: Position, batch: Shape, shape: Shape) -> Position:
+    """Which of an operand's matrices goes into that one of the product."""
+    if same_shape(shape[:-2], batch):
+        return matrix
+    number: Position = 0
+    stride = 1
+    for size, own in zip(batch[::-1], shape[-3::-1], strict=False):
+        matrix, index = divmod(matrix, size)
+        number += index * (0 if provably(own == 1) else stride)
+        stride *= own
+    return number

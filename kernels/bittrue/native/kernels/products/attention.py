@@ -14,8 +14,7 @@ import numpy as np
 from bittrue.call import Call, Operand
 from bittrue.native.builder import Buffer, Builder, Inlined, Position, least
 from bittrue.native.isa import Isa
-from bittrue.native.kernels.common.strided import even_share, is_one
-from bittrue.native.kernels.products.matmul_f32 import matrix_number
+from bittrue.native.kernels.common.strided import even_share, is_one, matrix_number
 from bittrue.sizes import ceil_div, maximum
 
 # Two blocks of scores fit the first-level cache, unless that leaves too few rows to fill tiles.

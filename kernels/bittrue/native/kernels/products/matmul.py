@@ -6,21 +6,23 @@ operands then lose their zero points on the way, so the sums need no correction.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from bittrue.call import Call
 from bittrue.errors import Unsupported
-from bittrue.native.builder import Buffer, Builder, Position, Vec, concatenate
+from bittrue.native.builder import Buffer, Builder, Inlined, Position, Vec, concatenate
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
+from bittrue.native.kernels.common.strided import matrix_number
 from bittrue.native.kernels.products.gemm.accumulator import Chunks
 from bittrue.native.kernels.products.gemm.channels import Block, Channels
 from bittrue.native.kernels.products.gemm.epilogue import Epilogue, Sums, centered_weights
 from bittrue.native.kernels.products.gemm.loops import Bands, DirectConvolution
 from bittrue.native.kernels.products.gemm.pack_input import Geometry
 from bittrue.ops.products.matmul import MatrixProduct, depth_of
-from bittrue.sizes import provably
+from bittrue.sizes import ceil_div, is_fixed, provably
 from bittrue.sizes.dim import range_of
 
 
@@ -31,14 +33,39 @@ def write_matrix_product(
     (x, y), depth, columns = call.inputs, depth_of(call), call.output.shape[-1]
     if provably(depth == 0):
         raise Unsupported(f"the native kernel takes no empty operand, which {x.label} is")
-    if y.data is None or y.size > depth * columns or call.attributes.adj_x:
+    if y.data is None or math.prod(y.shape[:-2]) > 1 or call.attributes.adj_x:
         assert zero_point is None
-        _write_with_packing(b, isa, kernel, call)
+        (_write_with_packing if is_fixed(columns) else _write_by_panels)(b, isa, kernel, call)
         return
     matrix = centered_weights(kernel, call).reshape(y.shape[-2:])
     geometry = Geometry.column(1, x.size // depth, depth)
     weights = matrix if call.attributes.adj_y else np.ascontiguousarray(matrix.T)
     DirectConvolution(b, isa, kernel, call, geometry, weights, b.output, zero_point).compute_all()
+
+
+def _write_by_panels(b: Builder, isa: Isa, kernel: MatrixProduct, call: Call) -> None:
+    """Channels are laid out for a fixed count, so a free one is taken a panel at a time."""
+    (x, y), (*batches, rows, columns), depth = call.inputs, call.output.shape, depth_of(call)
+    widths = 2 * isa.lanes, 4, 1
+    panel, product = (
+        b.scratch(y.dtype, depth * widths[0]),
+        b.scratch(b.output.dtype, rows * widths[0]),
+    )
+    for batch in b.parts(math.prod(batches)):
+        left, right = (_matrix(b, call, position, batch) for position in (0, 1))
+        for start, width in b.covering(columns, widths):
+            if call.attributes.adj_y:
+                source, shape = right.window(start * depth, width * depth), (width, depth)
+            else:
+                source, shape = panel, (depth, width)
+                for row in b.loop(depth):
+                    panel.store(row * width, right.load(row * columns + start, width))
+            operands = x.with_shape(x.shape[-2:]), y.with_shape(shape)
+            inner = replace(call, inputs=operands).with_output_shapes([(rows, width)])
+            _write_with_packing(Inlined(b, [left, source], product), isa, kernel, inner)
+            for row in b.loop(rows):
+                first = (batch * rows + row) * columns + start
+                b.output.store(first, product.load(row * width, width))
 
 
 def _write_with_packing(b: Builder, isa: Isa, kernel: MatrixProduct, call: Call) -> None:
@@ -77,15 +104,11 @@ def _write_with_packing(b: Builder, isa: Isa, kernel: MatrixProduct, call: Call)
 
 def _matrix(b: Builder, call: Call, position: int, batch: Position) -> Buffer:
     """The matrix of an operand that goes into one of the output's."""
-    *own, height, width = call.inputs[position].shape
-    start: Position = 0
-    stride = height * width
-    for size, output_size in zip(own[::-1], call.output.shape[-3::-1], strict=False):
-        batch, index = divmod(batch, output_size)
-        if not provably(size == 1):
-            start += index * stride
-        stride *= size
-    return b.input(position).window(start, height * width)
+    shape = call.inputs[position].shape
+    size = math.prod(shape[-2:])
+    return b.input(position).window(
+        matrix_number(batch, call.output.shape[:-2], shape) * size, size
+    )
 
 
 def _centered(quantized: Vec, zero_point: int) -> Vec:
@@ -99,13 +122,13 @@ class _PackedColumns:
     def __init__(self, b: Builder, call: Call, channels: Channels, zero_point: int) -> None:
         self._b, self._channels, self._zero_point = b, channels, zero_point
         self._depth, self._is_transposed = depth_of(call), call.attributes.adj_y
-        self.steps = -(-self._depth // 2)
+        self.steps = ceil_div(self._depth, 2)
         self._packed = b.scratch(np.int32, self.steps * max(channels.widths) * channels.lanes)
 
     def pack(self, y: Buffer, block: Block) -> None:
         for step in self._b.loop(self._depth // 2):
             self._pack_step(y, block, step, 2)
-        if self._depth % 2:
+        for _ in self._b.when_nonnegative(self._depth % 2 - 1):
             self._pack_step(y, block, self.steps - 1, 1)
 
     def load(self, block: Block, step: Position) -> list[Vec]:

@@ -12,10 +12,10 @@ from bittrue.call import Call
 from bittrue.native.builder import Buffer, Builder, Position, Variable, least
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
+from bittrue.native.kernels.common.strided import matrix_number
 from bittrue.ops.elementwise.base import broadcast_sizes
 from bittrue.ops.products.matmul_f32 import MatMul, matrix_shapes
-from bittrue.sizes import ceil_div, is_fixed, minimum, provably, same_shape
-from bittrue.tensor import Shape
+from bittrue.sizes import ceil_div, is_fixed, minimum, provably
 
 # Two multiply-adds start in a cycle, and each takes four.
 _CHAINS_IN_FLIGHT = 8
@@ -121,19 +121,6 @@ def _share(
     for size in b.fitting(count, sizes):
         starts = [least(index * size, count - size)] if size == sizes[0] else b.tiles(count, size)
         yield from ((start, size) for start in starts)
-
-
-def matrix_number(matrix: Position, batch: Shape, shape: Shape) -> Position:
-    """Which of an operand's matrices goes into that one of the product."""
-    if same_shape(shape[:-2], batch):
-        return matrix
-    number: Position = 0
-    stride = 1
-    for size, own in zip(batch[::-1], shape[-3::-1], strict=False):
-        matrix, index = divmod(matrix, size)
-        number += index * (0 if provably(own == 1) else stride)
-        stride *= own
-    return number
 
 
 def _copied(b: Builder, tile: _Tile, depth: int, source: _Matrix, target: _Matrix) -> _Matrix:

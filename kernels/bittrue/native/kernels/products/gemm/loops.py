@@ -132,7 +132,7 @@ class Bands:
             return
         whole, rest = divmod(count, self._chunks.steps)
         for first, length, repeats in ((0, self._chunks.steps, whole), (count - rest, rest, 1)):
-            for chunk in b.loop(repeats if length else 0):
+            for chunk in b.loop(0 if provably(length == 0) else repeats):
                 yield from (first + chunk * length + step for step in b.unrolled(length, 2))
                 for pixel_accs in accs:
                     for acc in pixel_accs:

@@ -7,7 +7,7 @@ from bittrue.native.builder import Builder, Position, least
 from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernels.common.strided import even_share
 from bittrue.native.kernels.products.gemm.channels import Channels
-from bittrue.sizes import ceil_div, is_fixed, maximum, minimum
+from bittrue.sizes import ceil_div, estimate, is_fixed, maximum, minimum
 
 # A band's inputs and outputs should fit the first-level cache. Where the weights are larger than
 # that, reading them again for each band costs more, so the band grows, within the second level.
@@ -46,7 +46,7 @@ def choose_tiling(
     band_rows: int | None = None,
 ) -> Tiling:
     rows, columns, channel_count = output_shape
-    budget = min(max(weight_bytes, _SMALL_BAND_BYTES), _LARGE_BAND_BYTES)
+    budget = min(max(estimate(weight_bytes), _SMALL_BAND_BYTES), _LARGE_BAND_BYTES)
     most_rows = minimum(maximum(budget // bytes_per_row, ceil_div(2 * _MAX_PIXELS, columns)), rows)
     most_pixels = _MAX_PIXELS if evenly_spaced else _MAX_SCATTERED_PIXELS
     if not is_fixed(rows, columns, bytes_per_row):
