@@ -178,6 +178,8 @@ def test_limits(small_models):
 
 def test_compare(api):
     reply = answer(post(api, "chain/compare", X, against="XNNPACK"))
+    assert "float_rescale" in fault_names(reply["first_divergence"])
+    assert "float_rescale" in reply["summary"] and "fault" not in reply["summary"]
     assert statuses(reply) == "faulty inherited faulty inherited match inherited"
     (half,) = reply["nodes"][2]["tensors"]
     assert (reply["against"], half["mismatches"], half["own"]["mismatches"]) == ("xnnpack", 3, 1)

@@ -3,6 +3,7 @@ import pytest
 
 from bittrue import Quantization
 from support.harness.browser import chromium, watched_page
+from support.harness.firmware import network
 from support.harness.page import DEMO, MARKUP, MARKUP_MODEL
 from support.harness.server import Server
 from support.models.graphs import (
@@ -64,6 +65,8 @@ def page_server(tmp_path_factory):
         "weigh/2/model.tflite": weighing_model((3, 4)),
         "pair.tflite": pair_model(),
         "nested.tflite": nested_model(),
+        "net/model.tflite": network(),
+        "net/config.toml": 'backend = "reference"',
         "grid.tflite": mirror_model((1, 2, 3), "int8", Quantization(0.5, 1)),
         "rgb.tflite": mirror_model((1, 2, 2, 3), "int8", Quantization(1 / 255, -128)),
         "quantizing.tflite": quantizing_model(),
@@ -88,5 +91,6 @@ def page(tab):
     tab.refusals.clear()
     yield tab
     tab.unroute_all()
+    tab.evaluate("sessionStorage.clear()")
     complaints, tab.complaints[:] = list(tab.complaints), []
     assert not complaints

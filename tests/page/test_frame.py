@@ -158,8 +158,9 @@ def test_names_stay_text(page):
     press(page, "Drift", "link")
     is_text()
     page.get_by_label("A device's dump").check()
+    page.refusals.add(400)
     choose(page, {"<i>.npz": b""}, "Dump files")
-    assert alert(page).startswith("<i>.npz")
+    assert "<i>.npz" in alert(page)
 
 
 def test_every_view_fits_a_phone_and_names_its_controls(browser, page_server):

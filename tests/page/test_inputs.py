@@ -36,7 +36,7 @@ def png(pixels):
 def test_every_form_of_one_tensor(page):
     tensor = {"name": "x", "datatype": "INT8", "shape": [1, 2, 3], "data": GRID.ravel().tolist()}
     with mock.patch.object(zipfile, "ZIP64_LIMIT", 8):
-        zip64 = saved(np.savez_compressed, other=GRID * 0, x=GRID)
+        zip64 = saved(np.savez_compressed, y=GRID * 0, x=GRID)
     forms = {
         "plain.npy": npy(GRID),
         "no batch.npy": npy(GRID[0]),
@@ -49,16 +49,16 @@ def test_every_form_of_one_tensor(page):
         "double.npy": npy(REAL, "float64"),
         "half.npy": npy(REAL, "float16"),
         "unnamed.npz": saved(np.savez, GRID),
-        "compressed.npz": saved(np.savez_compressed, other=GRID * 0, x=GRID),
+        "compressed.npz": saved(np.savez_compressed, y=GRID * 0, x=GRID),
         "zip64.npz": zip64,
         "codes.bin": GRID.tobytes(),
-        "real.bin": REAL.tobytes(),
         "nested.json": GRID.tolist(),
         "real.json": REAL.tolist(),
-        "by name.json": {"x": GRID.tolist(), "gain": 0.5},
+        "by name.json": {"x": GRID.tolist()},
         "tensor.json": tensor,
         "request.json": {"id": "1.5", "inputs": [tensor]},
         "notepad.json": json.dumps(GRID.tolist(), indent=1).encode("utf-8-sig"),
+        "values.csv": b"-128;-3;0\r\n5;44;127\r\n",
         "powershell.json": json.dumps(GRID.tolist()).encode("utf-16"),
     }
     visit(page, model="grid")
@@ -71,36 +71,36 @@ def test_every_form_of_one_tensor(page):
     assert values(page) == [["3"] * 6]
     choose(page, {"four samples.bin": GRID.tobytes() * 4})
     assert values(page) == [texts(GRID) * 4]
-    assert rows(page, "Top classes")[15][3:] == ["127", "5"]
+    expect(page.get_by_role("table")).to_have_count(0)
 
 
 def test_a_bad_file_is_named_with_its_fault(page):
     archive = saved(np.savez, x=GRID)
     faults = {
-        "cut.npy": (npy(GRID)[:-1], "5 of 6 bytes"),
-        "empty.npy": (b"", "not a .npy"),
-        "words.npy": (npy(["a"]), "other than integers"),
-        "over.npy": (npy([1, 2, 300, 4, 5, 6]), "300 at index 2; INT8 takes"),
-        "turned.npy": (npy(GRID[0].T), "shape [3, 2]; 'x' has [-1, 2, 3]"),
-        "cut.npz": (archive[:-30], "truncated or damaged"),
-        "flipped.npz": (archive.replace(GRID.tobytes(), bytes(6)), "x.npy is damaged"),
+        "cut.npy": (npy(GRID)[:-1], "cannot read cut.npy"),
+        "empty.npy": (b"", "does not start like one"),
+        "words.npy": (npy(["a"]), "numeric"),
+        "over.npy": (npy([1, 2, 300, 4, 5, 6]), "300 at index 2, which is not int8"),
+        "turned.npy": (npy(GRID[0].T), "shape [3, 2], but 'x' has shape [-1, 2, 3]"),
+        "cut.npz": (archive[:-30], "cannot read cut.npz"),
+        "flipped.npz": (archive.replace(GRID.tobytes(), bytes(6)), "Bad CRC-32"),
         "short.bin": (bytes(5), "5 bytes"),
-        "ragged.json": ([[1, 2, 3], [4, 5]], "rows differ"),
-        "holes.json": ([1, None, 3, 4, 5, 6], "element 1 is not a number"),
-        "notes.txt": (b"hello", "not an image, nor"),
-        "cut.png": (png(PIXELS)[:20], "cannot read it as an image"),
+        "ragged.json": ([[1, 2, 3], [4, 5]], "unequal lengths"),
+        "holes.json": ([1, None, 3, 4, 5, 6], "null at index 1"),
+        "notes.txt": (b"hello", "holds no numbers"),
+        "nan.npy": (npy([np.nan] * 6), "holds NaN"),
         "photo.png": (png(PIXELS), "which is not an image"),
     }
     visit(page, model="grid")
+    page.refusals.add(400)
     before = values(page)
     for name, (content, fault) in faults.items():
         choose(page, {name: content})
-        assert alert(page).startswith(f"{name}: ") and fault in alert(page)
+        assert name in alert(page) and fault in alert(page)
     assert values(page) == before
-
-    page.refusals.add(400)
-    choose(page, {"nan.npy": npy([np.nan] * 6)})
-    assert "input 'x' has NaN at index 0" in alert(page)
+    visit(page, model="rgb")
+    choose(page, {"cut.png": png(PIXELS)[:20]})
+    assert "cannot read it as an image" in alert(page)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_a_bad_file_is_named_with_its_fault(page):
         ("int64", [2**63 - 1, -(2**63), 2**53 + 1], None),
         ("uint64", [2**64 - 1, 0], None),
         ("float32", [np.nan, np.inf, -np.inf, -0.0, 0.1], "NaN Infinity -Infinity -0 0.1"),
-        ("float16", [np.nan, -1e9, 2049.0, 2051.0, 2**-24], f"NaN -Infinity 2048 2052 {2**-24}"),
+        ("float16", [np.nan, -np.inf, 2049.0, 2051.0, 2**-24], f"NaN -Infinity 2048 2052 {2**-24}"),
     ],
 )
 def test_extreme_values_survive(page, dtype, numbers, shown):
@@ -125,8 +125,8 @@ def test_extreme_values_survive(page, dtype, numbers, shown):
 
 def test_several_inputs_go_by_name(page):
     visit(page, model="pair")
-    choose(page, {"lone.npy": npy([1] * 4)})
-    assert "one of: a, b" in alert(page)
+    choose(page, {"b.npy": npy([1] * 4)})
+    expect(page.locator(".sources")).to_contain_text("b is b.npy")
     choose(page, {"b.json": [1, 2, 3, 4], "a.npy": npy([11] * 4), "notes.txt": b""})
     assert values(page) == [texts([11, 12, 13, 14]), texts([11, 10, 9, 8])]
     expect(page.get_by_text("Not used: notes.txt")).to_be_visible()
@@ -202,22 +202,56 @@ def test_samples_and_drawings_on_the_demo(page):
     for digit in ("three", "seven", "two", "zero", "five"):
         assert rows(page, "Top classes")[0][0] == digit
         press(page, "Sample")
-    pad = page.get_by_role("img", name="Drawing pad").bounding_box()
-    for step, (x, y) in enumerate([(0.5, 0.05), (0.25, 0.6), (0.8, 0.6), (0.65, 0.3), (0.5, 0.95)]):
-        page.mouse.move(pad["x"] + x * pad["width"], pad["y"] + y * pad["height"])
-        if step == 0:
+    press(page, "Clear")
+    expect(page.get_by_text("Draw something")).to_be_visible()
+    expect(page.get_by_role("table")).to_have_count(0)
+
+
+def _arc(x, y, across, down, start, stop):
+    angles = np.radians(np.linspace(start, stop, 9))
+    return list(zip(x + across * np.cos(angles), y + down * np.sin(angles), strict=True))
+
+
+# Model-drawn strokes, in a box of height 1 and width 0.6.
+DIGITS = {
+    "zero": [_arc(0.3, 0.5, 0.3, 0.5, -90, 270)],
+    "one": [[(0.3, 0), (0.3, 1)]],
+    "two": [[*_arc(0.3, 0.25, 0.27, 0.25, 180, 390), (0, 1), (0.6, 1)]],
+    "three": [_arc(0.27, 0.24, 0.28, 0.24, 200, 450) + _arc(0.27, 0.74, 0.33, 0.26, -90, 160)],
+    "four": [[(0.3, 0), (0, 0.65), (0.6, 0.65)], [(0.47, 0.3), (0.42, 1)]],
+    "five": [[(0.55, 0), (0.07, 0), (0.05, 0.42), *_arc(0.27, 0.7, 0.31, 0.3, -100, 140)]],
+    "six": [[(0.45, 0), (0.15, 0.25), *_arc(0.3, 0.73, 0.3, 0.27, 180, -180)]],
+    "seven": [[(0, 0), (0.6, 0), (0.2, 1)]],
+    "eight": [_arc(0.3, 0.23, 0.25, 0.23, 90, 450), _arc(0.3, 0.73, 0.3, 0.27, -90, 270)],
+    "nine": [[*_arc(0.3, 0.25, 0.28, 0.25, 0, 360), (0.56, 0.75), (0.4, 1), (0.1, 0.97)]],
+}
+
+
+@pytest.mark.parametrize(("height", "left", "top"), [(0.75, 0.28, 0.12), (0.4, 0.65, 0.5)])
+def test_digits_are_read_at_any_size_and_place(page, height, left, top):
+    visit(page, model="digits")
+    pad, read = page.get_by_role("img", name="Drawing pad").bounding_box(), {}
+    for digit, strokes in DIGITS.items():
+        press(page, "Clear")
+        for stroke in strokes:
+            points = (np.array(stroke) * height + [left, top]) * pad["width"] + [pad["x"], pad["y"]]
+            page.mouse.move(*points[0])
             page.mouse.down()
-    page.mouse.up()
-    expect(page.locator(".sources")).to_contain_text("your drawing")
-    settle(page)
-    assert rows(page, "Top classes")[0][0] == "four"
+            for point in points[1:]:
+                page.mouse.move(*point)
+            page.mouse.up()
+        expect(page.locator(".sources")).to_contain_text("your drawing")
+        settle(page)
+        read[digit] = rows(page, "Top classes")[0][0]
+    print(read)
+    assert sum(drawn == seen for drawn, seen in read.items()) >= 8, read
 
 
 def test_a_photo_on_a_public_model(browser, tmp_path):
     """It takes NCHW, normalized in a way that only its quantization tells."""
     files = {
         "model.tflite": model_bytes("mobilenet_v2_224_torch_int8"),
-        "labels.txt": shared("data/images/imagenet_labels.txt").read_bytes().partition(b"\n")[2],
+        "labels.txt": shared("data/images/imagenet_labels.txt").read_bytes(),
         "config.toml": 'backend = "reference"',
     }
     write_repository(tmp_path / "mobilenet", files)

@@ -1,5 +1,6 @@
 """A model's layers, and how they drift."""
 
+import json
 import re
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import bittrue
+from support.harness.firmware import FORMS, LAYOUTS, tensors
 from support.harness.page import DEMO, alert, choose, npy, press, rows, saved, settle, visit
 from support.models.graphs import write_repository
 from support.programs import output_of
@@ -57,13 +59,15 @@ def test_layers_and_their_times(page):
         "bars => bars.map(x => parseFloat(getComputedStyle(x, '::before').width))"
     )
     assert np.divide(widths, widths[0]) == pytest.approx(shares / shares[0], abs=0.02)
+    with page.expect_request("**/trace"):
+        press(page, "Time again")
     page.get_by_role("button", name="Conv2D").press("Enter")
     expect(page.get_by_text("16 scales on axis 0").first).to_be_visible()
 
 
 def test_the_demo_opens_on_two_profiles_that_drift(page):
     visit(page, model="digits", view="drift")
-    assert "faulty" in statuses(page)
+    assert "differs" in statuses(page) and "faulty" not in page.locator(".tabbed").inner_text()
 
     choose(page, {"image.npy": npy(IMAGE["image"])})
     ours, theirs = traced("litert"), traced("xnnpack")
@@ -125,7 +129,7 @@ def test_every_form_of_one_dump(page, tmp_path):
     files = {f"{name}.npy": npy(x) for name, x in FAULTY.items()}
     write_repository(tmp_path, {**files, ".DS_Store": "", "log.txt": "", "other.npy": npy(X)})
     page.locator("input[webkitdirectory]").set_input_files(tmp_path)
-    expect(page.get_by_text("Not used")).to_contain_text("other.npy, ")
+    expect(page.get_by_text("other.npy")).to_be_visible()
     settle(page)
     finds_the_fault()
 
@@ -137,22 +141,49 @@ def test_a_folder_from_the_command_line(page, page_server, tmp_path):
     open_dump(page, "nested")
     page.locator("input[webkitdirectory]").set_input_files(tmp_path / "dump")
     expect(page.get_by_text("No difference")).to_be_visible()
-    expect(page.get_by_text("has 3 of the model's 3")).to_be_visible()
+    expect(page.get_by_text("3 of 3 tensors checked")).to_be_visible()
 
 
 def test_a_partial_or_wrong_dump(page):
     open_dump(page, "nested")
-    choose(page, {"x.npy": npy(X)})
+    page.refusals.add(400)
     choose(page, {"result.npy": npy(FAULTY["Call:0"])}, "Dump files")
+    assert "no verdict is possible" in alert(page)
+    choose(page, {"x.npy": npy(X)})
     assert statuses(page) == ["unchecked", "unchecked", "undetermined"]
-    expect(page.get_by_text("The dump lacks serving_default_x:0")).to_be_visible()
+    expect(page.get_by_text("1 of 3 tensors checked")).to_be_visible()
     for files, fault in [
-        ({"a.npy": npy(X), "b.npy": npy(X)}, "such as block/add;block/relu"),
-        ({"Call_0.npy": npy(X), "Call_0.bin": X.tobytes()}, "are both 'Call:0'"),
+        ({"a.npy": npy(X), "b.npy": npy(X)}, "a.npy: matches no tensor"),
+        ({"Call_0.npy": npy(X), "Call_0.bin": bytes(4)}, "are both 'Call:0'"),
         ({"Call_0.npy": npy(X + 0.5)}, "1.5 at index 0"),
     ]:
         choose(page, files, "Dump files")
         assert fault in alert(page)
-    page.refusals.add(400)
-    choose(page, {"Call_0.bin": bytes(3)}, "Dump files")
-    assert "'Call:0'" in alert(page) and "[3]" in alert(page)
+    choose(page, {"Call_0.bin": bytes(5)}, "Dump files")
+    assert "'Call:0'" in alert(page) and "5 bytes" in alert(page)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_correct_device_matches_and_a_fault_is_named(page, form):
+    if page.get_by_role("heading", name="net", exact=True).count() == 0:
+        open_dump(page, "net")
+    page.get_by_label("Layout").select_option(form if form in LAYOUTS else "")
+    choose(page, FORMS[form](tensors()), "Dump files")
+    expect(page.get_by_role("status")).to_contain_text("No difference (4 of 4 tensors checked)")
+    choose(page, FORMS[form](tensors({1: "missing_bias"})), "Dump files")
+    expect(page.get_by_role("status")).to_contain_text("First divergence: layer 1, Conv2D")
+    expect(page.get_by_role("region", name="Selected layer")).to_contain_text("missing_bias")
+
+
+def test_trying_the_operator_opens_the_layers_own_operands(page):
+    page.refusals |= {400, 501}
+    dump = tensors({2: "missing_bias"})
+    open_dump(page, "net")
+    choose(page, FORMS["zip"](dump), "Dump files")
+    page.get_by_role("button", name="Try the operator").click()
+    for _ in range(2):
+        expect(page.get_by_role("region", name="Your result")).to_contain_text("missing_bias fits")
+        request = json.loads(page.get_by_label("Request body").input_value())
+        assert request["inputs"][0]["data"] == dump["fc1"].ravel().tolist()
+        assert request["outputs"][0]["data"] == dump["mixed"].ravel().tolist()
+        page.reload()

@@ -90,3 +90,29 @@ def test_a_hard_case_parts_profiles_that_the_example_does_not(page):
     assert len(set(columns(page).values())) == 1
     press(page, "Find a hard case")
     assert len(set(columns(page).values())) > 1
+
+
+def test_an_edited_request_outlives_a_reload_and_back(page):
+    visit(page, op="Add")
+    editor = page.get_by_label("Request body")
+    example = editor.input_value()
+    send(page, edited := example + "\n ")
+    page.reload()
+    expect(editor).to_have_value(edited)
+    page.get_by_role("combobox", name="Operator").select_option("Mul")
+    expect(editor).not_to_have_value(edited)
+    page.go_back()
+    expect(editor).to_have_value(edited)
+    press(page, "Example")
+    page.reload()
+    expect(editor).to_have_value(example)
+
+
+def test_on_a_phone_the_profiles_that_differ_come_first(page):
+    size = page.viewport_size
+    page.set_viewport_size({"width": 360, "height": 700})
+    visit(page, op="Conv2D")
+    baseline, *others = columns(page).values()
+    page.set_viewport_size(size)
+    same = [each == baseline for each in others]
+    assert same == sorted(same) and len(set(same)) == 2

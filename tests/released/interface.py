@@ -52,7 +52,8 @@ def _fields(value, path=""):
     if isinstance(value, dict):
         return {x for key, each in value.items() for x in _fields(each, f"{path}.{key}")}
     if isinstance(value, list):
-        return {x for each in value for x in _fields(each, f"{path}[]")} or {path}
+        # A list that was empty at a release may have entries now.
+        return {path, *(x for each in value for x in _fields(each, f"{path}[]"))}
     return {path}
 
 

@@ -59,6 +59,8 @@ def test_every_route_has_a_method(server):
             assert c.infer("weigh", {"x": X}, **on)["y"] == total
             assert c.trace("weigh", {"x": X}, **on)["y"] == total
             assert c.verify("weigh", {"x": X}, {"y": np.int8([total])}, **on)["match"]
+            assert c.verify_files("weigh", {"y.txt": b"%d" % total}, {"x": X}, **on)["match"]
+            assert c.read_inputs("weigh", {"x.csv": b"1;2"}, **on)["x"].tolist() == X.tolist()
             assert c.compare("weigh", {"x": X}, "xnnpack", **on)["against"] == "xnnpack"
         c.load("sent", files={"1/model.tflite": weighing_model((5, 1))})
         assert c.infer("sent", {"x": X})["y"] == 7

@@ -8,8 +8,8 @@ from PIL import Image
 
 from bittrue import Quantization
 from bittrue_service.repository.layout import DEMO
-from support.harness.command import refusal, report
-from support.models.graphs import GraphBuilder
+from support.harness.command import invoke, refusal, report
+from support.models.graphs import GraphBuilder, write_repository
 from support.public_models import shared
 
 RED, BLUE, WHITE = [255, 0, 0], [0, 0, 255], [255, 255, 255]
@@ -129,3 +129,41 @@ def test_the_defaults_suit_real_models(model):
         "run", shared(f"models/{model}"), *photos, "--labels", labels, "--backend", "reference"
     )
     assert [x["classes"][0]["label"] for x in result["top"]] == ["macaw", "Egyptian cat"]
+
+
+def test_boxes_and_masks_are_listed_and_drawn():
+    cat = shared("data/images/cat_720p.jpg")
+
+    def run(model, labels, *flags):
+        labels = shared(f"data/images/{labels}_labels.txt")
+        result = report("run", shared(f"models/{model}"), cat, "--labels", labels, *flags)
+        assert result["top"] == []
+        return result
+
+    detector = run("ssd_mobilenet_v1_uint8", "coco", "--draw", "boxes.png")
+    best = detector["detections"][0]["boxes"][0]
+    assert best["label"] == "cat" and best["box"] == detector["outputs"][0]["data"][:4]
+    mask = run("deeplabv3_mnv2_dm05_uint8", "pascal_voc_segmentation", "--draw", "mask.png")
+    shares = {each["label"]: each["share"] for each in mask["masks"][0]["classes"]}
+    assert shares["cat"] == (np.array(mask["outputs"][0]["data"]) == 8).mean() > 0.1
+    photo = np.asarray(Image.open(cat))
+    painted = {x: (np.asarray(Image.open(f"{x}.png")) != photo).any(-1) for x in ("boxes", "mask")}
+    assert painted["mask"].mean() == pytest.approx(1 - shares["background"], abs=0.01)
+    top, left, bottom, right = np.clip(best["box"], 0, 1) * np.tile(photo.shape[:2], 2)
+    assert painted["boxes"][int(top) + 1, int(left) + 1 : int(right)].all() and bottom > top
+
+
+@pytest.mark.parametrize(
+    ("model", "is_classifier"),
+    [("mlperf_ad_int8", False), ("mobilenet_v1_224_embed_uint8", False), ("micro_kws_qdq", True)],
+)
+def test_only_classes_get_a_top_five(model, is_classifier):
+    result = report("run", shared(f"models/{model}"), "--backend", "reference")
+    assert bool(result["top"]) == is_classifier
+
+
+def test_a_models_labels_that_fit_nothing_get_a_warning():
+    write_repository(Path("m"), {"model.tflite": (DEMO / "digits/model.tflite").read_bytes()})
+    Path("m/labels.txt").write_text("yes\nno\n")
+    result = invoke("run", "m", "--backend", "reference")
+    assert "2 labels fit no output" in result.stderr and "yes" not in result.stdout

@@ -44,6 +44,7 @@ READABLE = {
     "named.npz": npz(x=np.int8([[1, -2]])),
     "unnamed.npz": npz(np.int8([[1, -2]])),
     "with_result.npz": npz(x=np.int8([[1, -2]]), y=np.int8([[99]])),
+    "table.csv": b"1,-2\n",
     "list.json": b"[[1, -2]]\r\n",
     "names.json": b'{"x": [1, -2]}',
     "marked.json": '{"x": [1, -2]}'.encode("utf-8-sig"),
@@ -74,7 +75,8 @@ UNREADABLE = {
     "short.json": (body([1]), "shape [1, 2]"),
     "null.json": (body([1, 2], shape=(None, 2)), "shape of null.json['x'] holds null"),
     "half.json": (body([1, 1.5]), "holds 1.5 at index 1"),
-    "table.csv": (b"1,2\n", "is not one of"),
+    "words.csv": (b"a,z\n", "holds no numbers"),
+    "x.pkl": (b"12", "is not one of"),
     "x.png": (b"?", "no image's"),
 }
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bittrue.conformance.memory_order import Evidence
 from bittrue.tensor import Array
 
 _EXAMPLES = 10
@@ -56,6 +57,16 @@ def compare(expected: Sequence[Array], actual: Sequence[Array], tolerance: float
             index = tuple(map(int, np.unravel_index(at, wanted.shape)))
             examples.append(Mismatch(output, index, one.item(), other.item()))
     return Comparison(count, gap, tuple(examples[:_EXAMPLES]))
+
+
+def compare_with(expected: Array, evidence: Evidence, tolerance: float) -> Comparison:
+    """A CRC-32 that differs counts as one mismatch, if no value does."""
+    if evidence.whole is not None:
+        return compare([expected], [evidence.whole], tolerance)
+    found = compare([expected], [evidence.laid_over(expected)], tolerance)
+    if found.mismatches or not evidence.dumped.crc32 or evidence.has_crc32_of(expected):
+        return found
+    return Comparison(1, 0, ())
 
 
 def _largest_gap(first: Array, second: Array) -> float:

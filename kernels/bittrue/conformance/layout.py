@@ -30,6 +30,9 @@ class NamedTensor:
         """The inverse of the view."""
         if self.view.is_raised:
             values = values.view(np.uint8) ^ np.uint8(_RAISE)
+        return self.in_stored_order(values)
+
+    def in_stored_order(self, values: Array) -> Array:
         return np.array(values.transpose(np.argsort(self.view.axes)), order="C", copy=None)
 
 
@@ -54,6 +57,11 @@ class Layout:
         }
 
     @property
+    def channels_first(self) -> bool:
+        """An ONNX file, the only kind with views, has NCHW images."""
+        return self.graph.views is not None
+
+    @property
     def computed(self) -> list[NamedTensor]:
         return [each for each in self.tensors.values() if each.kind == "computed"]
 
@@ -63,6 +71,14 @@ class Layout:
     def names(self, tensors: Sequence[int]) -> list[str]:
         """An ONNX file may have several names for what is one tensor to us."""
         return [name for index in tensors for name in self._names[index]]
+
+    def fallback(self, node: int) -> str | None:
+        """The node's profile, if an earlier one in the list was meant for it and had no kernel."""
+        step = self.inferred.steps.get(node)
+        if step is None or self.graph.nodes[node].subgraphs:
+            return None
+        meant = (x.profile for x in self.executor.selection.choices if x.op in (None, step.key.op))
+        return None if next(meant, step.key.profile) == step.key.profile else step.key.profile
 
     def is_internal(self, tensor: int) -> bool:
         return self.tensors[self.name(tensor)].kind == "internal"

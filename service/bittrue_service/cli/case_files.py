@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from bittrue import Error, InvalidInput, Tensor, TensorSpec
+from bittrue_service.tensor_files.files import reading
 from bittrue_service.tensor_files.fitting import fitted
-from bittrue_service.tensor_files.reading import Stored, parse_json, reading
+from bittrue_service.tensor_files.reading import Stored, parse_json
 from bittrue_service.wire import Json
 
 SUFFIXES = (".json", ".npz", ".zip")

@@ -9,7 +9,7 @@ from bittrue_service.cli.case_files import SUFFIXES, read_cases
 from bittrue_service.cli.command import Report
 from bittrue_service.cli.target import Choice
 from bittrue_service.cli.terminal import Screen, counted, number, progress
-from bittrue_service.tensor_files.reading import files_in
+from bittrue_service.tensor_files.files import files_in
 from bittrue_service.wire import Json
 
 if TYPE_CHECKING:

@@ -65,7 +65,7 @@ def as_command(action: Callable[..., Report]) -> Callable[..., None]:
         except MemoryError:
             fail("that needs more memory than this machine has", ExitCode.BAD_INPUT)
         except Error as error:
-            fail(str(error), _quantized_of(error))
+            fail(str(error), _exit_code_of(error))
         except Exception:
             # Python's own code for a crash is 1, which here means a mismatch.
             fail(f"internal error\n{traceback.format_exc()}", ExitCode.INTERNAL)
@@ -94,7 +94,7 @@ def _print(report: Report, as_json: bool) -> None:
     sys.stdout.flush()
 
 
-def _quantized_of(error: Error) -> ExitCode:
+def _exit_code_of(error: Error) -> ExitCode:
     if isinstance(error, Forbidden | Unavailable):
         return ExitCode.NO_SERVER
     return ExitCode.INTERNAL if type(error) is Error else ExitCode.BAD_INPUT

@@ -11,7 +11,12 @@ from bittrue.tensor import Array
 from bittrue_service.cli.target import Model, option
 from bittrue_service.cli.terminal import counted, warn
 from bittrue_service.tensor_files import images
-from bittrue_service.tensor_files.reading import OTHER_FORMATS, RAW_SUFFIXES, SUFFIXES
+from bittrue_service.tensor_files.reading import (
+    OTHER_FORMATS,
+    RAW_SUFFIXES,
+    SUFFIXES,
+    TEXT_SUFFIXES,
+)
 from bittrue_service.tensor_files.saving import as_json, as_npz, encode_array, write
 
 
@@ -29,7 +34,11 @@ class Destination:
     def __post_init__(self) -> None:
         if self.raw and (self.output is None or self.output.suffix.lower() in SUFFIXES):
             raise InvalidInput("--raw needs a folder as --output")
-        if self.output and self.output.suffix.lower() in (*OTHER_FORMATS, *images.SUFFIXES):
+        if self.output and self.output.suffix.lower() in (
+            *OTHER_FORMATS,
+            *TEXT_SUFFIXES,
+            *images.SUFFIXES,
+        ):
             raise InvalidInput(f"--output must be a folder, or one of {', '.join(SUFFIXES)}")
         check_free(self.output, self.force)
 

@@ -7,14 +7,14 @@ from typing import Annotated
 
 import numpy as np
 
-from bittrue import InvalidInput, Tensor, TensorSpec
+from bittrue import InvalidInput
 from bittrue.tensor import Array
+from bittrue_service.cli import results
 from bittrue_service.cli.command import Report
-from bittrue_service.cli.destination import Destination
-from bittrue_service.cli.inputs import Files, Inputs, Reading, gather, input_lines
+from bittrue_service.cli.destination import Destination, check_free
+from bittrue_service.cli.inputs import Files, Reading, gather, input_lines
 from bittrue_service.cli.target import Choice, Model, ModelName, Server, heading, opened, option
 from bittrue_service.cli.terminal import Screen, number, progress, type_of
-from bittrue_service.tensor_files.fitting import is_quantized
 from bittrue_service.tensor_files.saving import as_json, json_safe
 from bittrue_service.wire import Json
 from bittrue_service.wire.datatypes import NAMES
@@ -32,24 +32,42 @@ def run(
     server: Server,
     files: Files = None,
     top: Annotated[
-        int | None, option("Classes to show for each sample; 5 for a lone vector output", min=0)
+        int | None, option("Classes to show for each sample; 5 for a classifier", min=0)
     ] = None,
     labels: Annotated[Path | None, option("A file that names one class a line")] = None,
-    dequantize: Annotated[bool, option("Give real values, not codes", "--dequantize")] = False,
+    dequantize: Annotated[
+        bool, option("Give floats, not quantized values", "--dequantize")
+    ] = False,
+    min_score: Annotated[float, option("The lowest score of a box that is shown")] = 0.4,
+    draw: Annotated[
+        Path | None, option("Write the picture with its boxes or mask to this .png file")
+    ] = None,
 ) -> Report:
     """Run a model. Several files for one input form a batch."""
+    if draw and draw.suffix.lower() != ".png":
+        raise InvalidInput(f"--draw is {str(draw)!r:.200}; it must be a .png file")
+    check_free(draw, destination.force)
     with opened(model, server, choice) as target:
         inputs = gather(target, files, reading)
         document, outputs = _infer(target, inputs.arrays)
-        if top is None:
-            top = _CLASSES_SHOWN if labels or len(outputs) == 1 else 0
-        vectors = {name: x for name, x in outputs.items() if _is_vector(target, x)}
-        if labels and not vectors:
-            raise InvalidInput("--labels needs an output with one score for each class")
-        classes = _classes(target, inputs, vectors, top, labels) if top else []
+        meant = results.meanings_of(target, outputs, labels, is_ranked=bool(top))
+        origins = results.origins(target, inputs)
+        document["top"] = [
+            {"from": origins.get(each["sample"])} | each
+            for result in meant
+            if result["kind"] == "classes" and top != 0
+            for each in results.top_classes(target, result, outputs, top or _CLASSES_SHOWN)
+        ]
+        found, masks = results.located(meant, outputs, min_score)
+        document |= {
+            key: [{"from": origins.get(x["sample"])} | x for x in each]
+            for key, each in found.items()
+        }
+        if draw:
+            results.draw_picture(draw, target, inputs, reading.crop, found, masks)
         if dequantize:
             outputs = {
-                name: _real(target, values, target.outputs[name], target.profile)
+                name: results.dequantized(target, values, target.outputs[name], target.profile)
                 for name, values in outputs.items()
             }
         destination.save(target, {}, outputs)
@@ -58,7 +76,7 @@ def run(
         summary(name, values) | ({} if destination.output else as_json(name, values))
         for name, values in outputs.items()
     ]
-    document |= {"inputs": inputs.describe(), "outputs": listed, "top": classes}
+    document |= {"inputs": inputs.describe(), "outputs": listed, "drawn": draw and str(draw)}
     return Report(document | {"saved": destination.output and str(destination.output)}, _draw)
 
 
@@ -93,73 +111,6 @@ def _infer(model: Model, arrays: Mapping[str, Array]) -> tuple[Json, dict[str, A
     return answers[0].reply, outputs
 
 
-def _is_vector(model: Model, values: Array) -> bool:
-    sample = values.shape[1:] if model.config["max_batch_size"] else values.shape
-    return values.dtype.kind != "b" and sum(size != 1 for size in sample) == 1 and values.size > 0
-
-
-def _classes(
-    model: Model, inputs: Inputs, vectors: Mapping[str, Array], count: int, labels: Path | None
-) -> list[Json]:
-    is_batched, found = bool(model.config["max_batch_size"]), []
-    parts = next(iter(inputs.parts.values()), [])
-    origins = [
-        f"{part.origin}[{n}]" if len(part.values) > 1 else part.origin
-        for part in (parts if is_batched else ())
-        for n in range(len(part.values))
-    ]
-    for name, values in vectors.items():
-        rows = values.reshape(len(values) if is_batched else 1, -1)
-        # Both reverse the order without overflow, so the lower index wins a tie.
-        order = np.argsort(-rows if rows.dtype.kind == "f" else ~rows, kind="stable")[:, :count]
-        codes = np.take_along_axis(rows, order, axis=1)
-        scores = _real(model, codes, model.outputs[name], None)
-        if labels:
-            names = _labels_in(labels, rows.shape[1], must_fit=len(vectors) == 1)
-        else:
-            names = _own_labels(model, inputs, name, rows.shape[1])
-        for sample, ranked in enumerate(order.tolist()):
-            classes = [
-                {"index": index, "label": names.get(index) or None}
-                | {"value": json_safe(codes[sample, rank].item())}
-                | {"score": json_safe(scores[sample, rank].item())}
-                for rank, index in enumerate(ranked)
-            ]
-            origin = origins[sample] if origins else None
-            found.append({"output": name, "sample": sample, "from": origin, "classes": classes})
-    return found
-
-
-def _real(model: Model, codes: Array, spec: TensorSpec, profile: str | None) -> Array:
-    if not is_quantized(spec):
-        return codes
-    inputs, outputs = [Tensor(codes, spec.quantization)], [TensorSpec("float32")]
-    return model.client.run_op("Dequantize", inputs, outputs, profile=profile)[0].data
-
-
-def _labels_in(path: Path, classes: int, must_fit: bool) -> dict[int, str]:
-    from bittrue_service.repository.sidecars import parse_labels
-
-    labels: Sequence[str] = parse_labels(path.read_bytes())
-    # TensorFlow's lists start with a class that other frameworks' models lack.
-    if len(labels) == classes + 1 and labels[0].lower().strip("_") in ("background", "dummy"):
-        labels = labels[1:]
-    if len(labels) != classes and must_fit:
-        raise InvalidInput(f"{path} has {len(labels)} labels, but there are {classes} classes")
-    return dict(enumerate(labels)) if len(labels) == classes else {}
-
-
-def _own_labels(model: Model, inputs: Inputs, output: str, classes: int) -> dict[int, str]:
-    """The protocol gives a model's labels only with classes, so one sample asks for them all."""
-    if classes > 2**16:
-        return {}
-    first = slice(1 if model.config["max_batch_size"] else None)
-    sample = {name: x[first] if x.ndim else x for name, x in inputs.arrays.items()}
-    reply = model.client.infer(model.name, sample, output, classification=classes, **model.options)
-    fields = (text.split(":", 2) for text in reply[output].flat)
-    return {int(each[1]): each[2] for each in fields if each[2:]}
-
-
 def _draw(result: Json, screen: Screen) -> None:
     screen.say(heading(result), *input_lines(result["inputs"]))
 
@@ -191,5 +142,31 @@ def _draw(result: Json, screen: Screen) -> None:
             for rank, x in enumerate(each["classes"])
         ),
     )
+    screen.table(
+        ("+Sample", ">Class", ">Score", ">Top", ">Left", ">Bottom", ">Right", "~Label"),
+        (
+            [_sample(each, result["detections"]), x["index"]]
+            + [f"{float(value):.2f}" for value in (x["score"], *x["box"])]
+            + [x["label"] or ""]
+            for each in result["detections"]
+            for x in each["boxes"]
+        ),
+    )
+    if result["detections"] and not any(each["boxes"] for each in result["detections"]):
+        screen.say("No box reaches --min-score.")
+    screen.table(
+        ("+Sample", ">Class", ">Pixels", "~Label"),
+        (
+            [_sample(each, result["masks"]), x["index"], f"{x['share']:.1%}", x["label"] or ""]
+            for each in result["masks"]
+            for x in each["classes"]
+        ),
+    )
+    if result["drawn"]:
+        screen.say(f"Drew it in {result['drawn']}")
     if result["saved"]:
         screen.say(f"Saved to {result['saved']}")
+
+
+def _sample(entry: Json, entries: Sequence[Json]) -> str:
+    return str(entry["from"] or entry["sample"]) if entries[1:] else ""

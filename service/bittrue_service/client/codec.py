@@ -62,7 +62,15 @@ def encode(body: Json, binary: bool) -> tuple[bytes, dict[str, str]]:
         parameters = {**(tensor.get("parameters") or {}), "binary_data_size": len(blobs[-1])}
         return {key: tensor[key] for key in tensor if key != "data"} | {"parameters": parameters}
 
-    sides = {side: list(map(packed, body[side])) for side in ("inputs", "outputs") if side in body}
+    sides: Json = {
+        side: list(map(packed, body[side])) for side in ("inputs", "outputs") if side in body
+    }
+    if "files" in body:
+        blobs += [each["content"] for each in body["files"]]
+        sides["files"] = [
+            {key: x[key] for key in x if key != "content"} | {"size": len(x["content"])}
+            for x in body["files"]
+        ]
     text = json.dumps(body | sides, default=plain, separators=(",", ":")).encode()
     if not blobs:
         return text, {"Content-Type": "application/json"}

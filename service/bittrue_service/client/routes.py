@@ -16,6 +16,8 @@ from bittrue_service.client.codec import Json, Operand, Outputs, decode, entry, 
 Version: TypeAlias = int | str | None
 Named: TypeAlias = Mapping[str, Operand]
 Operands: TypeAlias = Sequence[Operand] | None
+# Contents by name, or entries of the route's `files`, each with its bytes as `content`.
+Files: TypeAlias = Mapping[str, bytes] | Sequence[Mapping[str, Any]]
 Attributes: TypeAlias = Mapping[str, Any] | None
 
 _SUCCEEDED = attrgetter("is_success")
@@ -158,6 +160,30 @@ class Routes:
         return Call(f"{_model(model, version)}/verify", body)
 
     @route
+    def verify_files(
+        self,
+        model: str,
+        files: Files,
+        inputs: Named | None = None,
+        *,
+        layout: str | None = None,
+        numbered_by: str | None = None,
+        prefer_dumped_inputs: bool = False,
+        version: Version = None,
+        **options: Unpack[Options],
+    ) -> Call[Json]:
+        """As `verify`, for a dump in any form that `bittrue verify` reads."""
+        body = self._body(options, inputs=_named(inputs or {}), files=_files(files), layout=layout)
+        body |= _given(numbered_by=numbered_by, prefer_dumped_inputs=prefer_dumped_inputs)
+        return Call(f"{_model(model, version)}/verify", body)
+
+    @route
+    def read_inputs(self, model: str, files: Files, *, version: Version = None) -> Call[Outputs]:
+        """The model's inputs, from files of tensors in any form that `bittrue run` reads."""
+        body = self._body({}, files=_files(files))
+        return Call(f"{_model(model, version)}/read", body, _outputs)
+
+    @route
     def compare(
         self,
         model: str,
@@ -272,6 +298,12 @@ def _named(tensors: Named) -> list[Json | None]:
     if not isinstance(tensors, Mapping):
         raise InvalidInput("a model's tensors must be given by name, as in {'input': array}")
     return [entry(values, name) for name, values in tensors.items()]
+
+
+def _files(files: Files) -> Sequence[Mapping[str, Any]]:
+    if isinstance(files, Mapping):
+        return [{"name": name, "content": content} for name, content in files.items()]
+    return files
 
 
 def _wanted(names: Sequence[str] | None, **parameters: int) -> list[Json] | None:

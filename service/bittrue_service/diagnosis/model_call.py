@@ -4,23 +4,28 @@ import math
 from typing import Any, Generic, TypeVar
 
 from bittrue import InvalidInput, LimitExceeded, Tensor
-from bittrue.conformance.divergence import compare_profiles, verify_model
+from bittrue.conformance.divergence import Inquiry, as_device, compare_profiles
 from bittrue.conformance.layout import Layout, NamedTensor
+from bittrue.conformance.memory_order import Evidence
 from bittrue.conformance.summary import summarize_comparison, summarize_verdict
 from bittrue.runtime.planning.step import Selection
 from bittrue.tensor import Array
 from bittrue_service.diagnosis.bodies import CompareRequest, DeviceTensor, ModelVerifyRequest
-from bittrue_service.diagnosis.reports import graph_report, placed_nodes, verdict_report
+from bittrue_service.diagnosis.meaning import meanings
+from bittrue_service.diagnosis.reports import (
+    graph_report,
+    operator_request,
+    placed_nodes,
+    verdict_report,
+)
 from bittrue_service.inference.conversions import classify, dequantize, quantize
 from bittrue_service.inference.validation import (
     CheckedRequest,
-    check_timeout,
     sent_as,
     wants_binary,
 )
 from bittrue_service.repository.served import ServedModel
 from bittrue_service.settings import Settings
-from bittrue_service.wire.body import Body
 from bittrue_service.wire.datatypes import NAMES
 from bittrue_service.wire.decode import TensorReader, quantization_of, refuse_shared_memory
 from bittrue_service.wire.encode import (
@@ -30,8 +35,7 @@ from bittrue_service.wire.encode import (
     encode_json,
     encode_tensors,
 )
-from bittrue_service.wire.json_envelope import parse_document
-from bittrue_service.wire.request_schemas import InferRequest, OutputParameters, validate
+from bittrue_service.wire.request_schemas import InferRequest, OutputParameters
 
 Request = TypeVar("Request", bound=InferRequest)
 
@@ -39,31 +43,23 @@ Request = TypeVar("Request", bound=InferRequest)
 def describe_graph(model: ServedModel, profile: str | None, backend: str | None) -> Encoded:
     selection = model.select(profile, backend)
     layout = Layout(model.executor(selection))
-    return encode_json(_header(model, selection, layout) | graph_report(layout))
+    graph = graph_report(layout)
+    return encode_json(_header(model, selection, layout) | graph | meanings(graph, model.labels))
 
 
 class ModelCall(Generic[Request]):
-    """Constructing it checks the envelope and the limits, and decodes the inputs."""
+    """Constructing it checks the limits, and decodes the inputs."""
 
     def __init__(
-        self,
-        schema: type[Request],
-        model: ServedModel,
-        body: Body,
-        settings: Settings,
-        queue_seconds: float,
+        self, request: Request, model: ServedModel, binary: memoryview, settings: Settings
     ) -> None:
-        if body.is_raw:
-            raise InvalidInput("this route takes no raw body: JSON must name the binary tensors")
-        self.model, self.settings = model, settings
-        self.request = validate(schema, parse_document(body.json, settings.max_json_depth))
-        check_timeout(self.request.parameters, queue_seconds)
+        self.request, self.model, self.settings = request, model, settings
         checked = CheckedRequest(
             model, self.request.model_copy(update={"outputs": None}), (), settings
         )
         if (samples := checked.cost.samples) != 1:
             raise InvalidInput(f"this route takes one sample, but the batch has {samples}")
-        self.selection, self.reader = checked.selection, TensorReader(body.binary, checked.limits)
+        self.selection, self.reader = checked.selection, TensorReader(binary, checked.limits)
         self.inputs: dict[str, Array] = {}
         for name, each in checked.inputs.items():
             values = self.reader.read(each.label, each.tensor, each.shape)
@@ -120,18 +116,25 @@ def trace(call: ModelCall[InferRequest], accept_encoding: str) -> Encoded:
 
 
 def verify(call: ModelCall[ModelVerifyRequest]) -> Encoded:
-    supplied: dict[str, Array] = {}
+    if call.request.outputs is None:
+        raise InvalidInput("outputs is missing; it holds the device's tensors, unless files does")
+    if call.request.layout or call.request.numbered_by:
+        raise InvalidInput("layout and numbered_by apply only to files")
+    supplied: dict[str, Evidence] = {}
     for tensor in call.request.outputs:
         known = call.layout.find(tensor.name)
         if known.spec.name in supplied:
             raise InvalidInput(f"tensor {known.spec.name!r:.200} is given twice")
-        supplied[known.spec.name] = _device_values(call.reader, tensor, known)
+        supplied[known.spec.name] = Evidence.of(_device_values(call.reader, tensor, known))
     call.reader.finish()
     if all(call.layout.tensors[name].node is None for name in supplied):
         raise InvalidInput("outputs must hold at least one of the device's computed tensors")
-    verdict = verify_model(call.layout, call.inputs, supplied, call.model.pool)
+    inquiry = Inquiry(call.layout, call.inputs, supplied, call.model.pool)
+    if call.request.operands_of is not None:
+        return operands_reply(call, inquiry, call.request.operands_of)
+    verdict = inquiry.verdict()
     summary = summarize_verdict(verdict, call.selection.profile)
-    return encode_json(call.header | verdict_report(verdict, summary))
+    return encode_json(call.header | verdict_report(verdict, summary, call.layout))
 
 
 def compare(call: ModelCall[CompareRequest]) -> Encoded:
@@ -139,9 +142,27 @@ def compare(call: ModelCall[CompareRequest]) -> Encoded:
     if not call.request.against:
         raise InvalidInput("against is empty; it must name a profile")
     other = call.model.select(call.request.against, call.request.parameters.backend)
-    verdict = compare_profiles(call.layout, call.layout_under(other), call.inputs, call.model.pool)
+    theirs, pool = call.layout_under(other), call.model.pool
+    if call.request.operands_of is not None:
+        inquiry = Inquiry(call.layout, call.inputs, as_device(theirs, call.inputs), pool)
+        return operands_reply(call, inquiry, call.request.operands_of)
+    verdict = compare_profiles(call.layout, theirs, call.inputs, pool)
     summary = summarize_comparison(verdict, call.selection.profile, other.profile)
-    return encode_json(call.header | {"against": other.profile} | verdict_report(verdict, summary))
+    report = verdict_report(verdict, summary, call.layout)
+    return encode_json(call.header | {"against": other.profile} | report)
+
+
+def operands_reply(call: ModelCall[Any], inquiry: Inquiry, index: int) -> Encoded:
+    """The node as the device ran it, as far as its tensors are known."""
+    layout = call.layout
+    step = layout.inferred.steps.get(index)
+    if step is None or layout.graph.nodes[index].subgraphs:
+        raise InvalidInput(f"operands_of is {index}, which is no node that runs as one operator")
+    operands = (*step.call.inputs, *step.call.outputs)
+    check_reply_size(((x.size, x.dtype, False) for x in operands), call.settings.max_reply_bytes)
+    inquiry.locate(tries_faults=False)
+    request = operator_request(layout, index, inquiry.believed)
+    return encode_json(call.header | {"op": step.key.op, "request": request})
 
 
 def _header(model: ServedModel, selection: Selection, layout: Layout) -> dict[str, Any]:

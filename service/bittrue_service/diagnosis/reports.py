@@ -4,13 +4,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
+from bittrue.call import Operand
 from bittrue.conformance.compare import Comparison
-from bittrue.conformance.divergence import ModelVerdict, NodeFinding
 from bittrue.conformance.faults.catalog import Fault
 from bittrue.conformance.layout import Layout
+from bittrue.conformance.verdict import ModelVerdict, NodeFinding, TensorFinding
 from bittrue.runtime.catalog import default_catalog
+from bittrue.tensor import Array
 from bittrue_service.wire.datatypes import NAMES
-from bittrue_service.wire.encode import json_number, spell
+from bittrue_service.wire.encode import json_data, json_number, spell
 
 _EXAMPLES_PER_TENSOR = 3
 
@@ -54,23 +56,42 @@ def placed_nodes(layout: Layout) -> list[dict[str, Any]]:
     ]
 
 
-def verdict_report(verdict: ModelVerdict, summary: str) -> dict[str, Any]:
-    first = verdict.first_divergence
-    nodes = [
-        {"index": node.index, **_explanation(node), "tensors": _tensors(node)}
-        for node in verdict.nodes
-    ]
+def verdict_report(verdict: ModelVerdict, summary: str, layout: Layout) -> dict[str, Any]:
+    first, follows = verdict.first_divergence, verdict.follows
     divergence = first and {
         "node": first.index,
         "tensor": next(each.name for each in first.tensors if each.drift.mismatches),
         **_explanation(first),
     }
     return {
-        "match": first is None,
+        "match": verdict.matches,
         "summary": summary,
         "explained_by": verdict.explained_by,
         "first_divergence": divergence,
-        "nodes": nodes,
+        "nodes": list(map(_judged, verdict.nodes)),
+        "checked": sum(len(node.tensors) for node in verdict.nodes),
+        "computed": len(layout.computed),
+        "follows": follows
+        and {"profiles": follows.profiles, "exceptions": list(map(_judged, follows.exceptions))},
+        "constants": _tensors(verdict.constants),
+        "found_layout": verdict.found_order,
+    }
+
+
+def operator_request(layout: Layout, index: int, values: Mapping[int, Array]) -> dict[str, Any]:
+    """One node with its operands, as the body of an operator's `verify`."""
+    node, step = layout.graph.nodes[index], layout.inferred.steps[index]
+
+    def entry(operand: Operand, tensor: int) -> dict[str, Any]:
+        fields = {"datatype": NAMES[operand.dtype], "shape": values[tensor].shape}
+        return fields | spell(operand.quantization) | {"data": json_data(values[tensor])}
+
+    operands = iter(step.call.inputs)
+    attributes = step.call.attributes.model_dump(exclude_defaults=True)
+    return {
+        "attributes": _plain(attributes),
+        "inputs": [None if each is None else entry(next(operands), each) for each in node.inputs],
+        "outputs": list(map(entry, step.call.outputs, node.outputs)),
     }
 
 
@@ -97,18 +118,25 @@ def _explanation(node: NodeFinding) -> dict[str, Any]:
         "suspects": node.suspects,
         "explained_by": node.explained_by,
         "faults": faults_report(node.faults),
+        "where": node.where,
+        "fallback": node.fallback,
     }
 
 
-def _tensors(node: NodeFinding) -> list[dict[str, Any]]:
+def _judged(node: NodeFinding) -> dict[str, Any]:
+    return {"index": node.index, **_explanation(node), "tensors": _tensors(node.tensors)}
+
+
+def _tensors(tensors: Iterable[TensorFinding]) -> list[dict[str, Any]]:
     return [
         {
             "name": each.name,
             "elements": each.elements,
+            "extent": each.extent,
             **difference_report(each.drift, _EXAMPLES_PER_TENSOR),
             "own": each.own and difference_report(each.own, _EXAMPLES_PER_TENSOR),
         }
-        for each in node.tensors
+        for each in tensors
     ]
 
 

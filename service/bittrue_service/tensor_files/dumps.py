@@ -1,19 +1,32 @@
-"""Finds a model's tensors among files and folders of dumps."""
+"""Finds a model's tensors among files of dumps."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 
 from bittrue import InvalidInput
-from bittrue_service.tensor_files.fitting import fits, spec_of
+from bittrue.runtime.thread_pool import check_stop
+from bittrue_service.tensor_files import images
+from bittrue_service.tensor_files.files import Budget, File
+from bittrue_service.tensor_files.fitting import as_dumped, fits, spec_of
 from bittrue_service.tensor_files.naming import Names, Numbering, is_bare_number
-from bittrue_service.tensor_files.reading import SUFFIXES, Stored, files_in, read_tensors
+from bittrue_service.tensor_files.numbers import Words
+from bittrue_service.tensor_files.reading import (
+    OTHER_FORMATS,
+    RAW_SUFFIXES,
+    READABLE_SUFFIXES,
+    Stored,
+    read_tensors,
+)
 from bittrue_service.wire import Json
 
-NOT_COMPUTED = "not a tensor that the model computes"
 _NO_TENSOR = "matches no tensor"
+# A remark on a tensor may end in this many numbers.
+_REMARKED = 6
+_KNOWN_SUFFIXES = (*READABLE_SUFFIXES, *OTHER_FORMATS, *images.SUFFIXES)
 
 
 @dataclass
@@ -22,110 +35,167 @@ class Dumps:
 
     inputs: dict[str, Stored] = field(default_factory=dict)
     results: dict[str, Stored] = field(default_factory=dict)
+    constants: dict[str, Stored] = field(default_factory=dict)
     ignored: list[Json] = field(default_factory=list)
 
     def ignore(self, origin: str, reason: str) -> None:
         self.ignored.append({"file": origin, "reason": reason})
 
-    def add(self, name: str, stored: Stored, is_input: bool) -> None:
-        first = (self.inputs if is_input else self.results).setdefault(name, stored)
-        if first is not stored and _content(first) != _content(stored):
-            raise InvalidInput(
-                f"{first.origin} and {stored.origin} are both {name!r:.200}, and they differ"
-            )
+
+def read_dumps(
+    graph: Json, files: Sequence[File], numbering: Numbering | None, budget: Budget
+) -> Dumps:
+    """`graph` is the reply of the model's graph route. Archives are unpacked already."""
+    return _Reader(graph, budget).read(files, numbering)
 
 
-def read_dumps(graph: Json, arguments: Sequence[str], numbering: Numbering | None) -> Dumps:
-    """`graph` is the reply of the model's graph route."""
-    names, dumps = Names(graph), Dumps()
-    tensors, outputs = {each["name"]: each for each in graph["tensors"]}, graph["outputs"]
-    found: list[tuple[str, Stored]] = []
-    for argument in arguments:
-        name, path = split_argument(argument)
-        if name is not None:
-            found += [(name, stored) for stored in read_tensors(path)]
-        elif path.is_dir():
-            for file in files_in(path):
-                found += _keyed(file, path, names, dumps)
-        else:
-            found += _keyed(path, None, names, dumps)
-
-    if len(found) == len(arguments) == len(outputs) == 1 and not path.is_dir():
-        # A lone file that says nothing else of itself is the model's only output.
-        key, stored = found[0]
-        if not (name or stored.name or is_bare_number(key) or names.candidates(key)):
-            found = [(outputs[0], stored)]
-
-    def fit(stored: Stored, name: str) -> bool:
-        return fits(stored, spec_of(tensors[name]))
-
-    bare = {key: stored for key, stored in found if is_bare_number(key)}
-    numbered = names.settle_numbers(list(bare), numbering, lambda key, x: fit(bare[key], x))
-    for key, stored in found:
-        meant = list(filter(None, [numbered[key]])) if key in bare else names.candidates(key)
-        if len(meant) > 1:
-            meant = [name for name in meant if fit(stored, name)] or meant
-        if len(meant) > 1:
-            raise InvalidInput(
-                f"{stored.origin} could be {meant[0]!r:.200} or {meant[1]!r:.200}; "
-                "name it by its index, as in tensor12 or node3"
-            )
-        if not meant:
-            dumps.ignore(stored.origin, _NO_TENSOR)
-        elif (kind := tensors[meant[0]]["kind"]) in ("constant", "internal"):
-            dumps.ignore(stored.origin, NOT_COMPUTED)
-        else:
-            # A device dumps its state after the run. The one before it must be marked as such.
-            is_marked = stored.is_input or key == names.stems[meant[0]]
-            dumps.add(meant[0], stored, kind == "input" or (kind == "state" and is_marked))
-    return dumps
-
-
-def split_argument(argument: str) -> tuple[str | None, Path]:
-    """FILE or NAME=FILE, where either part may hold an equals sign too."""
-    if "=" in argument and not _exists(Path(argument)):
-        parts = argument.split("=")
-        splits = [
-            ("=".join(parts[:n]), Path("=".join(parts[n:])).expanduser())
-            for n in range(1, len(parts))
-        ]
-        return next((each for each in splits if _exists(each[1])), splits[-1])
-    return None, Path(argument)
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:  # A tensor's name may be too long for a file's.
-        return False
-
-
-def _keyed(file: Path, folder: Path | None, names: Names, dumps: Dumps) -> list[tuple[str, Stored]]:
+def key_of(file: File, names: Names) -> str:
     """A name's slashes may have become folders, and raw bytes may have no suffix at all."""
-    suffix, key = file.suffix.lower(), file.relative_to(folder or file.parent).as_posix()
-    key = key.removesuffix(file.suffix) if suffix in SUFFIXES else key
-    if not names.candidates(key):
-        key = key.rpartition("/")[2]
-    is_meaningful = is_bare_number(key) or bool(names.candidates(key))
-    # A folder also holds a rig's logs and notes.
-    may_be_stray = folder is not None and not is_meaningful
-    if may_be_stray and suffix not in (".npz", ".json"):
-        is_readable = suffix in SUFFIXES or not suffix
-        dumps.ignore(str(file), _NO_TENSOR if is_readable else f"not one of {', '.join(SUFFIXES)}")
-        return []
-    try:
-        tensors = read_tensors(file)
-    except InvalidInput:
-        if not may_be_stray or suffix != ".json":
-            raise
-        dumps.ignore(str(file), "cannot be read as tensors")
-        return []
-    if len(tensors) == 1 and is_meaningful and not names.candidates(tensors[0].name or ""):
-        return [(key, tensors[0])]
-    # Several arrays without names say nothing of what they are.
-    return [(stored.name or (key if len(tensors) == 1 else ""), stored) for stored in tensors]
+    stem = file.relative[: len(file.relative) - len(file.suffix)]
+    spellings = (stem,) if file.suffix in _KNOWN_SUFFIXES else (file.relative, stem)
+    for parts in (each.split("/") for each in spellings):
+        for key in ("/".join(parts[n:]) for n in range(max(len(parts) - 128, 0), len(parts))):
+            if names.candidates(key):
+                return key
+    return spellings[0].rpartition("/")[2]
 
 
-def _content(stored: Stored) -> bytes:
+class _Reader:
+    def __init__(self, graph: Json, budget: Budget) -> None:
+        self._names, self._budget, self._dumps = Names(graph), budget, Dumps()
+        self._tensors = {each["name"]: each for each in graph["tensors"]}
+        self._outputs = graph["outputs"]
+
+    def read(self, files: Sequence[File], numbering: Numbering | None) -> Dumps:
+        names, is_lone = self._names, len(files) == 1 and files[0].folder is None
+        found = [each for file in files for each in self._keyed(file, is_lone)]
+        bare = {key: stored for key, stored in found if is_bare_number(key)}
+        numbered = names.settle_numbers(list(bare), numbering, lambda x, y: self._fits(bare[x], y))
+        for key, stored in found:
+            meant = list(filter(None, [numbered[key]])) if key in bare else names.candidates(key)
+            if len(meant) > 1:
+                meant = [name for name in meant if self._fits(stored, name)] or meant
+            if len(meant) > 1:
+                raise InvalidInput(
+                    f"{stored.origin} could be {meant[0]!r:.200} or {meant[1]!r:.200}; "
+                    "name it by its index, as in tensor12 or node3"
+                )
+            if meant:
+                self._add(meant[0], key, stored)
+            else:
+                self._dumps.ignore(stored.origin, _NO_TENSOR)
+        return self._dumps
+
+    def _fits(self, stored: Stored, name: str) -> bool:
+        return fits(stored, spec_of(self._tensors[name]))
+
+    def _add(self, name: str, key: str, stored: Stored) -> None:
+        dumps, kind = self._dumps, self._tensors[name]["kind"]
+        if kind == "internal":
+            dumps.ignore(stored.origin, "not a tensor that the model computes")
+            return
+        # A device dumps its state after the run. The one before it must be marked as such.
+        is_marked = stored.is_input or key == self._names.stems[name]
+        is_input = kind == "input" or (kind == "state" and is_marked)
+        group = (
+            dumps.inputs if is_input else dumps.constants if kind == "constant" else dumps.results
+        )
+        first = group.setdefault(name, stored)
+        if first is not stored:
+            group[name] = self._merged(name, first, stored)
+
+    def _merged(self, name: str, first: Stored, second: Stored) -> Stored:
+        """The same values twice, or values and their checksum."""
+        differ = bool(first.crc32 and second.crc32 and set(first.crc32).isdisjoint(second.crc32))
+        if first.values is not None and second.values is not None:
+            differ |= self._content(name, first) != self._content(name, second)
+        if differ:
+            raise InvalidInput(
+                f"{first.origin} and {second.origin} are both {name!r:.200}, and they differ"
+            )
+        kept = second if first.values is None else first
+        return replace(kept, crc32=first.crc32 or second.crc32)
+
+    def _content(self, name: str, stored: Stored) -> bytes:
+        values = stored.values
+        if not (isinstance(values, np.ndarray) and values.dtype.kind == "f"):
+            values = as_dumped(stored, spec_of(self._tensors[name])).values
+        return np.asarray(values, np.float64).tobytes()
+
+    def _keyed(self, file: File, is_lone: bool) -> Iterator[tuple[str, Stored]]:
+        check_stop()
+        names = self._names
+        key = file.tensor or key_of(file, names)
+        is_named = is_bare_number(key) or bool(names.candidates(key))
+        if file.tensor and not is_named:
+            raise InvalidInput(f"{file.name} is given as {key!r:.200}, which {_NO_TENSOR}")
+        tensors = self._read(file, key, is_named, is_lone)
+        if len(tensors) == 1 and file.tensor:
+            yield key, tensors[0]
+            return
+        keys = [self._own_key(each) for each in tensors]
+        if len(tensors) == 1 and not names.candidates(keys[0]):
+            (stored,) = tensors
+            # A lone file that says nothing else of itself is the model's only output.
+            is_output = is_lone and len(self._outputs) == 1 and not is_named
+            if is_named or (is_output and (stored.is_labelled or not stored.name)):
+                yield key if is_named else self._outputs[0], stored
+                return
+        if is_named and tensors and not any(map(names.candidates, keys)) and tensors[0].is_labelled:
+            raise InvalidInput(
+                f"cannot read {file.name} as one tensor: text interrupts its numbers at "
+                f"{tensors[-1].origin} ({tensors[-1].name!r:.80})"
+            )
+        self._refuse_interruptions(keys, tensors)
+        if tensors and tensors[0].is_labelled and not any(keys):
+            self._dumps.ignore(file.name, _NO_TENSOR)
+        else:
+            yield from zip(keys, tensors, strict=True)
+
+    def _read(self, file: File, key: str, is_named: bool, is_lone: bool) -> list[Stored]:
+        """A folder also holds a rig's logs, notes and pictures."""
+        is_picture = file.suffix in images.SUFFIXES
+        kinds = {self._tensors[each]["kind"] for each in self._names.candidates(key)}
+        if is_picture and (kinds == {"input"} or not (is_named or is_lone)):
+            self._dumps.ignore(file.name, "a picture; give it as the input, if it is that")
+            return []
+        if is_picture:
+            raise InvalidInput(f"{file.name} is a picture, not a tensor")
+        is_stray = not (is_named or is_lone)
+        if is_stray and file.suffix in (".npy", *RAW_SUFFIXES[:2], *OTHER_FORMATS):
+            self._dumps.ignore(file.name, _NO_TENSOR)
+            return []
+        try:
+            return read_tensors(file, self._budget)
+        except InvalidInput as error:
+            if not is_stray or file.suffix == ".npz":
+                raise
+            self._dumps.ignore(file.name, str(error).removeprefix(file.name).strip(": "))
+            return []
+
+    def _own_key(self, stored: Stored) -> str:
+        """A line that only mentions a tensor, as with its time, is no start of that tensor."""
+        check_stop()
+        if not (stored.name and stored.is_labelled):
+            return stored.name or ""
+        key, is_plain = self._names.in_label(stored.name) or ("", False)
+        is_whole = any(self._fits(stored, each) for each in self._names.candidates(key))
+        return key if is_plain or is_whole or stored.crc32 or _count(stored) > _REMARKED else ""
+
+    def _refuse_interruptions(self, keys: Sequence[str], tensors: Sequence[Stored]) -> None:
+        """Or a tensor that another message cuts in two would pass for its first values."""
+        for (key, stored), (next_key, rest) in pairwise(zip(keys, tensors, strict=True)):
+            if stored.is_labelled and not next_key and _count(rest):
+                sizes = (math.prod(self._tensors[x]["shape"]) for x in self._names.candidates(key))
+                if _count(stored) and _count(stored) + _count(rest) in sizes:
+                    raise InvalidInput(
+                        f"the line {rest.origin} ({rest.name!r:.80}) interrupts the numbers of "
+                        f"{key!r:.200}; remove it"
+                    )
+
+
+def _count(stored: Stored) -> int:
     values = stored.values
-    return values if isinstance(values, bytes) else np.ascontiguousarray(values).tobytes()
+    if isinstance(values, Words):
+        return values.words.size
+    return len(values) if isinstance(values, bytes) else 0 if values is None else values.size

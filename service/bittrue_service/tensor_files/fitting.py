@@ -1,31 +1,32 @@
 """Gives a file's values the datatype and shape of a model's tensor, where that is beyond doubt."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bittrue import InvalidInput, Quantization, TensorSpec
+from bittrue.conformance.memory_order import Dumped
 from bittrue.tensor import Array, Shape
+from bittrue_service.tensor_files.numbers import Words
 from bittrue_service.tensor_files.reading import Stored, exactly_as
 from bittrue_service.wire.datatypes import DTYPES
 
 
 def fitted(stored: Stored, spec: TensorSpec, takes_float32: bool = False) -> Array:
     """`spec.shape` may hold -1. With `takes_float32`, floats for a quantized tensor stay floats."""
-    values, wanted = stored.values, spec.shape or ()
+    values, wanted = _resolved(stored, spec), spec.shape or ()
     if isinstance(values, bytes):
         found, size = f"{len(values):,} bytes", spec.dtype.itemsize
-        # Any byte but 0 and 1 would pass for a bool.
-        raw = np.dtype(np.uint8) if spec.dtype.kind == "b" else spec.dtype.newbyteorder("<")
-        array = np.frombuffer(values, raw, len(values) // size)
+        array = _from_bytes(values, spec)
         shape = None if len(values) % size else _shape_for(array.shape, wanted)
         unit = "each " * (-1 in wanted) + f"{abs(math.prod(wanted)) * size:,} bytes"
         needs = f"{spec.dtype} {list(wanted)}, {unit}"
     else:
-        array, found, needs = values, f"shape {list(values.shape)}", f"shape {list(wanted)}"
+        array, needs = values, f"shape {list(wanted)}"
+        found = f"{values.size:,} values" if values.ndim == 1 else f"shape {list(values.shape)}"
         shape = _shape_for(array.shape, wanted)
     if shape is None:
         free = ", where -1 is any size" if -1 in wanted else ""
@@ -35,9 +36,75 @@ def fitted(stored: Stored, spec: TensorSpec, takes_float32: bool = False) -> Arr
     return exactly_as(array, dtype, stored.origin).reshape(shape)
 
 
-def raw_float32(stored: Stored, spec: TensorSpec) -> Stored | None:
-    """Raw bytes for a quantized input that are one sample of float32, and no batch of quantized
-    values."""
+def as_dumped(stored: Stored, spec: TensorSpec) -> Dumped:
+    """In the tensor's datatype. Its size and order are left for the diagnosis to settle."""
+    if stored.values is None:
+        return Dumped(stored.origin, None, stored.crc32)
+    values = _resolved(stored, spec)
+    is_raw = isinstance(values, bytes)
+    if is_raw and len(values) % spec.dtype.itemsize:
+        raise InvalidInput(
+            f"{stored.origin} has {len(values):,} bytes, but {spec.name!r:.200} has "
+            f"{spec.dtype}, of {spec.dtype.itemsize} bytes each"
+        )
+    array = _from_bytes(values, spec) if isinstance(values, bytes) else values
+    return Dumped(stored.origin, exactly_as(array, spec.dtype, stored.origin), stored.crc32, is_raw)
+
+
+def as_input(stored: Stored, spec: TensorSpec) -> tuple[Array, str]:
+    """The values, and how they were converted. Floats for a quantized input are yet to be."""
+    if isinstance(stored.values, bytes) and not stored.values:
+        raise InvalidInput(f"{stored.origin} is empty")
+    floats = _raw_float32(stored, spec)
+    values = fitted(floats or stored, spec, not _are_integers_in_text(stored, spec))
+    if values.dtype == spec.dtype:
+        return values, ""
+    if np.isnan(values).any():
+        raise InvalidInput(f"{stored.origin} holds NaN, which cannot be quantized")
+    return values, f"{'read as float32' if floats else 'real values'}, quantized"
+
+
+def check_batch(parts: Sequence[Array], origins: Sequence[str], spec: TensorSpec) -> None:
+    wanted: Shape = spec.shape or ()
+    for part, origin in zip(parts[1:], origins[1:], strict=True):
+        if wanted[:1] != (-1,) or part.shape[1:] != parts[0].shape[1:]:
+            raise InvalidInput(
+                f"{origins[0]} and {origin} are both for input {spec.name!r:.200} "
+                f"of shape {list(wanted)}, and do not form a batch"
+            )
+
+
+def _are_integers_in_text(stored: Stored, spec: TensorSpec) -> bool:
+    """`numpy.savetxt` writes 12 as 1.2e+01. As floats, such values would mostly saturate."""
+    values, stated = stored.values, spec.quantization
+    if not (
+        stored.is_labelled and stated and is_quantized(spec) and isinstance(values, np.ndarray)
+    ):
+        return False
+    limits = np.iinfo(spec.dtype)
+    low, high = ((x - stated.zero_points[0]) * stated.scales[0] for x in (limits.min, limits.max))
+    is_whole = (values == np.floor(values)) & (values >= limits.min) & (values <= limits.max)
+    return bool(is_whole.all() and ((values < low - 1) | (values > high + 1)).any())
+
+
+def _resolved(stored: Stored, spec: TensorSpec) -> Array | bytes:
+    if stored.values is None:
+        raise InvalidInput(
+            f"{stored.origin} has only a CRC-32, but {spec.name!r:.200} needs values"
+        )
+    if isinstance(stored.values, Words):
+        return stored.values.values(spec.dtype, abs(math.prod(spec.shape or ())))
+    return stored.values
+
+
+def _from_bytes(content: bytes, spec: TensorSpec) -> Array:
+    # Any byte but 0 and 1 would pass for a bool.
+    raw = np.dtype(np.uint8) if spec.dtype.kind == "b" else spec.dtype.newbyteorder("<")
+    return np.frombuffer(content, raw, len(content) // raw.itemsize)
+
+
+def _raw_float32(stored: Stored, spec: TensorSpec) -> Stored | None:
+    """Raw bytes for a quantized input, if they are one sample of float32 and not a batch."""
     content, shape = stored.values, spec.shape or ()
     if not isinstance(content, bytes) or not is_quantized(spec) or spec.dtype.itemsize > 2:
         return None

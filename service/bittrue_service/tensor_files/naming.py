@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Literal, TypeAlias
 from urllib.parse import unquote
 
@@ -21,6 +22,21 @@ _NUMBERED = re.compile(
 )
 _PORT = re.compile(r"(input|output)[-_. ]?([0-9]{0,4})", re.IGNORECASE)
 _OUTPUT = re.compile(r"(?:out(?:put)?)?([0-9]{0,4})")
+# What firmware prints around a name: sizes, shapes, datatypes and words such as "tensor".
+_REMARK = re.compile(
+    r"\b(?:len|length|size|shape|dims|count|n|scale|zp|zero_point|d?type)\s*[=:]\s*"
+    r"(?:[\[(][^\])]*[\])]|\S+)|[\[(][\d\sx,]*[\])]|\b\d+(?:x\d+)+\b"
+    r"|\b(?:first\s+)?\d+\s+(?:bytes|values|elements)\b|\bfirst\s+\d+\b"
+    r"|\b(?:u?int|float|fp)(?:8|16|32|64)(?:_t)?\b",
+    re.IGNORECASE,
+)
+_FILLER = re.compile(
+    r"(?<!\S)(?:tensor|layer|node|op|name|output|out|dump|data|values|begin|start|hex|of)[:=]?(?!\S)",
+    re.IGNORECASE,
+)
+_C_AFFIX = re.compile(r"^(?:g|k|s)_|_(?:data|bin|raw|buf|buffer|dump|out|output|values)$")
+_PUNCTUATION = " \t\"'`#*=-<>()[]{}:,;|"
+_MOST_WORDS = 16
 
 
 def file_stems(graph: Json) -> dict[str, str]:
@@ -63,6 +79,7 @@ class Names:
         self.stems = file_stems(graph)
         self._by_stem = {stem: name for name, stem in self.stems.items()}
         self._nodes = {node["index"]: node for node in graph["nodes"]}
+        self._operators = {_letters(node["op"]) for node in graph["nodes"]}
         self._spelled: list[dict[str, list[str]]] = [defaultdict(list) for _ in _SPELLINGS]
         for name in self._tensors:
             for spell, table in zip(_SPELLINGS, self._spelled, strict=True):
@@ -86,6 +103,23 @@ class Names:
         kinds = [kind for kind in kinds if numbered[kind]] or (kinds if rest else [])
         by_index = {name for kind in kinds for name in self._confirmed(kind, number, rest)}
         return sorted(by_index) or self._by_name(rest)
+
+    def in_label(self, label: str) -> tuple[str, bool] | None:
+        """The key in a line of a log, and whether the line says nothing else of note."""
+        plain = " ".join(_REMARK.sub(" ", label).split()).strip(_PUNCTUATION)
+        bare = " ".join(_FILLER.sub(" ", plain).split()).strip(_PUNCTUATION)
+        words = [x.strip(_PUNCTUATION) for x in plain.split()[:_MOST_WORDS]]
+        for key in (label, plain, bare, _C_AFFIX.sub("", plain)):
+            if self.candidates(key):
+                return key, True
+        # A name is surer than a number beside it, which firmware may count in its own way.
+        longest_first = sorted(words, key=len, reverse=True)
+        names = [x for x in longest_first if not _PORT.fullmatch(x) and not x.isdecimal()]
+        for key in (*names, *map(" ".join, pairwise(words)), *filter(_PORT.fullmatch, words)):
+            if self.candidates(key):
+                rest = _letters(_FILLER.sub(" ", plain.replace(key, " ")))
+                return key, re.sub(r"\d", "", rest) in ("", *self._operators)
+        return None
 
     def by_number(self, numbering: Numbering, number: int, position: int = 0) -> str | None:
         if numbering == "tensor":

@@ -1,29 +1,45 @@
-"""Reads tensors from .npy, .npz, raw and JSON files. What they are for is not yet known."""
+"""Reads tensors from numpy, raw, JSON and text files. What they are for is not yet known."""
 
 import io
 import json
 import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bittrue import InvalidInput
 from bittrue.tensor import Array, DType, as_array
+from bittrue_service.tensor_files import text
+from bittrue_service.tensor_files.files import Budget, File
+from bittrue_service.tensor_files.files import reading as reading
+from bittrue_service.tensor_files.numbers import Words, parse_numbers
 from bittrue_service.wire.datatypes import DTYPES, canonical_name
 
 RAW_SUFFIXES = (".bin", ".raw", ".dat")
 SUFFIXES = (".npy", ".npz", ".json", *RAW_SUFFIXES)
+TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".log", ".h", ".hpp", ".c", ".cc", ".cpp", ".inc")
+CRC_SUFFIXES = (".crc", ".crc32")
+HEX_SUFFIXES = (".hex", ".mem")
+# Tools give these names to text and to raw bytes alike.
+EITHER_SUFFIXES = (*HEX_SUFFIXES, ".out")
+READABLE_SUFFIXES = (*SUFFIXES, *TEXT_SUFFIXES, *EITHER_SUFFIXES, *CRC_SUFFIXES)
 # These must pass neither for raw bytes nor for a folder's name.
-OTHER_FORMATS = (".csv", ".tsv", ".txt", ".pb", ".pkl", ".pt", ".zip", ".h", ".wav")
+OTHER_FORMATS = (".pb", ".pkl", ".pt", ".zip", ".wav", ".gz", ".xlsx", ".mat", ".h5")
 
+# A shorter .bin file can look like text by chance.
+_SHORTEST_TEXT = 16
+# What a parsed number takes in memory.
+_NUMBER_BYTES = 8
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 # What `numpy.savez` calls an array that was given no name.
 _POSITIONAL = re.compile(r"arr_\d+")
+_LONE_CRC = re.compile(
+    r"\s*(0x[0-9a-f]{1,8}|[0-9a-f]{1,8}|[0-9]{9,10})(?:\s[^\n]*)?\s*", re.IGNORECASE
+)
+_WORD = re.compile(r"\S+")
+_INDEX_COLUMN = re.compile(r"\W*(?:index|idx|i|n)?\W*[,;\t]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,32 +47,70 @@ class Stored:
     """`origin` says where it was found. `name` and `profile` are set if the file gives them."""
 
     origin: str
-    values: Array | bytes
+    # None if there is only a checksum.
+    values: Array | bytes | Words | None
     name: str | None = None
     profile: str | None = None
     # It stood among a request's `inputs`.
     is_input: bool = False
+    crc32: tuple[int, ...] = ()
+    # `name` is a line of a log, which may say more than the name.
+    is_labelled: bool = False
 
 
-def read_tensors(path: Path) -> list[Stored]:
-    content, suffix, origin = path.read_bytes(), path.suffix.lower(), str(path)
+def read_tensors(file: File, budget: Budget) -> list[Stored]:
+    content, suffix, origin = file.read(), file.suffix, file.name
     if suffix in (".npy", ".npz") or content.startswith(np.lib.format.MAGIC_PREFIX):
-        return _from_numpy(content, origin)
+        return _from_numpy(content, origin, budget)
     if suffix in OTHER_FORMATS:
-        raise InvalidInput(f"{origin} is not one of {', '.join(SUFFIXES)}")
+        raise InvalidInput(f"{origin} is not one of {', '.join(SUFFIXES)}, nor text")
     if suffix == ".json":
+        budget.spend(_NUMBER_BYTES * content.count(b","), origin)
         return _from_json(parse_json(content, origin), origin)
+    could_be_text = len(content) >= _SHORTEST_TEXT or suffix not in (".bin", ".raw")
+    if suffix in (*TEXT_SUFFIXES, *CRC_SUFFIXES) or (
+        could_be_text and text.is_text(content, is_likely=suffix in EITHER_SUFFIXES)
+    ):
+        return _from_text(text.decode(content), file, budget)
     return [Stored(origin, content)]
 
 
-def files_in(folder: Path) -> list[Path]:
-    """At any depth, without what file managers and archivers leave behind."""
-    found = (each for each in sorted(folder.rglob("*")) if not each.is_dir())
-    return [
-        each
-        for each in found
-        if not any(x.startswith((".", "__MACOSX")) for x in each.relative_to(folder).parts)
-    ]
+def _from_text(content: str, file: File, budget: Budget) -> list[Stored]:
+    if file.suffix in CRC_SUFFIXES and (alone := _LONE_CRC.fullmatch(content)):
+        return [Stored(file.name, None, crc32=text.crc32_readings(alone[1].lower()))]
+    if not content:
+        raise InvalidInput(f"{file.name} is empty, or not text in UTF-8, UTF-16 or Windows-1252")
+    budget.check_pieces(content.count("\n"), file.name)
+    blocks = text.blocks_of(content, file.name)
+    if not blocks:
+        raise InvalidInput(f"{file.name} holds no numbers")
+    for block in blocks:
+        count = sum(1 for row in block.rows for _ in _WORD.finditer(row))
+        budget.check_pieces(count, file.name)
+        budget.spend(_NUMBER_BYTES * count, file.name)
+    return [_from_block(each, file, is_alone=len(blocks) == 1) for each in blocks]
+
+
+def _from_block(block: text.Block, file: File, is_alone: bool) -> Stored:
+    place = f":{block.line}" if block.line else f"[{block.label!r:.200}]"
+    origin = file.name + ("" if is_alone else place)
+    values: Array | bytes | Words | None = bytes(block.content) or None
+    if block.rows and values:
+        raise InvalidInput(f"{origin} mixes the rows of a hex dump with other numbers")
+    if block.rows:
+        values = parse_numbers(" ".join(_without_index(block)), origin, file.suffix in HEX_SUFFIXES)
+    if block.is_bytes and isinstance(values, np.ndarray):
+        values = exactly_as(values, np.dtype(np.uint8), origin).tobytes()
+    return Stored(origin, values, block.label or None, crc32=block.crc32, is_labelled=True)
+
+
+def _without_index(block: text.Block) -> list[str]:
+    """A spreadsheet's first column often counts the rows."""
+    if not (block.label and _INDEX_COLUMN.match(block.label)):
+        return block.rows
+    cells = [row.split(None, 1) for row in block.rows]
+    is_index = all(each[0] == str(n) and each[1:] for n, each in enumerate(cells))
+    return [each[1] for each in cells] if is_index else block.rows
 
 
 def parse_json(content: bytes, origin: str) -> Any:
@@ -72,17 +126,6 @@ def parse_json(content: bytes, origin: str) -> Any:
         return json.loads(content, object_pairs_hook=members)
 
 
-@contextmanager
-def reading(origin: str, kind: str) -> Iterator[None]:
-    """Parsers raise all sorts of exceptions on a damaged file."""
-    try:
-        yield
-    except InvalidInput:
-        raise
-    except Exception as error:
-        raise InvalidInput(f"cannot read {origin} as {kind}: {error!s:.300}") from None
-
-
 def exactly_as(values: Array, dtype: DType, origin: str) -> Array:
     """No integer is wrapped or cut, and no float overflows."""
     with np.errstate(all="ignore"):
@@ -96,10 +139,12 @@ def exactly_as(values: Array, dtype: DType, origin: str) -> Array:
     return converted
 
 
-def _from_numpy(content: bytes, origin: str) -> list[Stored]:
+def _from_numpy(content: bytes, origin: str, budget: Budget) -> list[Stored]:
     with reading(origin, "a numpy file"):
         if not content.startswith((np.lib.format.MAGIC_PREFIX, b"PK")):
             raise ValueError("it does not start like one. Raw bytes belong in a .bin file")
+        if content.startswith(b"PK"):
+            budget.open(content, origin)
         try:
             loaded = np.load(io.BytesIO(content), allow_pickle=False)
             if isinstance(loaded, np.ndarray):

@@ -14,6 +14,11 @@ FAULTS = (
     "wrap, activation lost",
     *("first_scale", "largest_scale", "saturating_total", "saturating_steps", "saturating_pairs"),
 )
+# Of weighted sums only. One may be joined to another fault by a plus sign.
+PLUMBING = (
+    *("missing_bias", "missing_input_offset", "negated_input_offset", "padding_on_wrong_side"),
+    *("multiplier_16_bits", "unwritten_channels"),
+)
 _ACTIVATIONS = {"NONE": (None, None), "RELU": (0, None), "RELU1": (-1, 1), "RELU6": (0, 6)}
 _EXP_FACTORS = (1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242)
 
@@ -69,6 +74,8 @@ def _int16(value):
 class Layer:
     """`inputs` are Tensors, and `output` is a TensorSpec. Calling it with a fault gives codes."""
 
+    pads_flipped, dropped_bits = False, 0
+
     def __init__(self, op, inputs, output, attributes):
         self.op, self.inputs, self.output, self.attributes = op, inputs, output, attributes
         self.x = inputs[0].data.astype(np.int64) if inputs[0].quantization else inputs[0].data
@@ -76,6 +83,9 @@ class Layer:
         self.sy, self.zy = _parameters(output.quantization)
 
     def __call__(self, fault=None):
+        first, _, second = (fault or "").partition("+")
+        if first in PLUMBING:
+            return self._miswired(first, second or None)
         if self.op == "Reshape":
             return self.inputs[0].data.reshape(self.inputs[1].data)
         is_sum = self.op in ("Conv2D", "DepthwiseConv2D", "FullyConnected")
@@ -88,6 +98,20 @@ class Layer:
             codes = np.clip(codes, np.iinfo(self.output.dtype).min, np.iinfo(self.output.dtype).max)
         return codes.astype(self.output.dtype)
 
+    def _miswired(self, fault, second):
+        inputs = self.inputs[:2] if fault == "missing_bias" else self.inputs
+        other = Layer(self.op, inputs, self.output, self.attributes)
+        other.x, other.dropped_bits = (
+            self.x,
+            16 if fault == "multiplier_16_bits" else self.dropped_bits,
+        )
+        other.zx = {"missing_input_offset": 0, "negated_input_offset": -self.zx}.get(fault, self.zx)
+        other.pads_flipped = self.pads_flipped or fault == "padding_on_wrong_side"
+        result = other(second)
+        if fault == "unwritten_channels":
+            result[..., result.shape[-1] // 4 * 4 :] = 0
+        return result
+
     def _windows(self, size, border):
         """[batch, row, column, channel, tap row, tap column]"""
         strides, dilations = (self.attributes.get(x, (1, 1)) for x in ("strides", "dilations"))
@@ -97,6 +121,7 @@ class Layer:
             axes = zip(self.x.shape[1:3], strides, reach, strict=True)
             totals = [max((-(-n // s) - 1) * s + r - n, 0) * (pads == "SAME") for n, s, r in axes]
             pads = [(each // 2, each - each // 2) for each in totals]
+        pads = [each[::-1] if self.pads_flipped else each for each in pads]
         padded = np.pad(self.x, [(0, 0), *pads, (0, 0)], constant_values=border)
         cells = sliding_window_view(padded, reach, (1, 2))[:, :: strides[0], :: strides[1]]
         return cells[..., :: dilations[0], :: dilations[1]]
@@ -148,9 +173,13 @@ class Layer:
         scales = np.array(self.inputs[1].quantization.scales)
         scales = {"first_scale": scales[0], "largest_scale": scales.max()}.get(fault, scales)
         total, ratio = self._total(fault), self.sx * scales / self.sy
+        multiplier, exponent = split(ratio)
+        if self.dropped_bits:
+            multiplier = multiplier >> self.dropped_bits << self.dropped_bits
+            ratio = multiplier * 2.0 ** (exponent - 31)
         if self.op == "FullyConnected" and fault != "single_rounding":
             return whole(total * ratio, fault) + self.zy
-        return rescale(total, *split(ratio), fault) + self.zy
+        return rescale(total, multiplier, exponent, fault) + self.zy
 
     def _add(self, fault):
         grid, total = 2 * max(x.quantization.scale for x in self.inputs), 0

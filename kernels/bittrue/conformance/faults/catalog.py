@@ -34,9 +34,9 @@ _SENTENCES = {
         "wrap": "Results beyond the output's datatype wrap around, where they should be clamped.",
     },
     "zero_padding": {
-        "pad_with_zero": "The border is padded with the code 0, where it should be the zero point "
-        "or play no part.",
-        "padding_counted": "Cells outside the image are counted in the window, as real zeros.",
+        "pad_with_zero": "The border is padded with the quantized value 0, where it should be the "
+        "zero point or play no part.",
+        "padding_counted": "Cells outside the image are counted in the window, as zeros.",
     },
     "per_tensor_scale": {
         "first_scale": "The first channel's scale is used for every channel.",
@@ -50,6 +50,14 @@ _SENTENCES = {
         "saturating_pairs": "Neighbouring products are added in pairs that saturate at 16 bits, "
         "as x86's pmaddubsw does.",
     },
+    "plumbing": {
+        "missing_bias": "The bias is not added.",
+        "missing_input_offset": "The input's zero point is not subtracted.",
+        "negated_input_offset": "The input's zero point is added, where it should be subtracted.",
+        "padding_on_wrong_side": "The padding is on the wrong side of the image.",
+        "multiplier_16_bits": "The fixed-point multiplier is cut to 16 bits.",
+        "unwritten_channels": "The last channels are never written: they all hold one value.",
+    },
 }
 
 FAULTS = {
@@ -57,3 +65,8 @@ FAULTS = {
     for kind, sentences in _SENTENCES.items()
     for name, description in sentences.items()
 }
+
+
+def pair_of(first: str, second: str) -> Fault:
+    description = f"{FAULTS[first].description} {FAULTS[second].description}"
+    return Fault(f"{first}+{second}", "pair", description)

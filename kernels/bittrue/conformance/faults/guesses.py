@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -11,12 +12,13 @@ from bittrue.arithmetic.activation import quantized_limits
 from bittrue.arithmetic.rounding import clamp, saturate_int16
 from bittrue.arithmetic.rules import Accumulate, Elementwise, OrderedSum
 from bittrue.call import Call, Operand
-from bittrue.conformance.faults.rounding import TIE_MODES, Mode, rounded
+from bittrue.conformance.faults.rounding import TIE_MODES, Mode, cut_multiplier, rounded
 from bittrue.conformance.faults.routes import Route, Routes, average, routes_of, window_sums
 from bittrue.conformance.faults.site import ByElement, Site, has_quantized, swapped
-from bittrue.conformance.faults.sums import WeightedSum
+from bittrue.conformance.faults.sums import WeightedSum, other_paddings
 from bittrue.errors import Error
 from bittrue.ops.movement.pad import margins
+from bittrue.ops.window import Window
 from bittrue.tensor import Array, Quantization
 
 _TRUNCATIONS: dict[str, Mode] = {"truncate_down": "floor", "truncate_toward_zero": "trunc"}
@@ -34,14 +36,19 @@ class Guess:
 class Guesser:
     """`is_sound` tells whether a function gives the profile's own result.
 
-    A fault is one change to a sound kernel. So a route with another tie rule is only a fair guess
-    at a wrong tie rule if, with some tie rule, it is sound.
+    A fault is one change to a correct kernel. So a route with another tie rule counts as a wrong
+    tie rule only if some tie rule makes that route correct.
     """
 
-    def __init__(self, site: Site, is_sound: Callable[[ByElement], bool]) -> None:
+    def __init__(
+        self,
+        site: Site,
+        is_sound: Callable[[ByElement], bool],
+        weighted: WeightedSum | None = None,
+    ) -> None:
         self._site = site
         is_sum = isinstance(site.rule, Accumulate | OrderedSum)
-        self._weighted = WeightedSum(site) if is_sum else None
+        self._weighted = weighted or (WeightedSum(site) if is_sum else None)
         try:
             self._routes = routes_of(site, self._weighted)
         except Error:
@@ -58,6 +65,40 @@ class Guesser:
         yield from self._scales()
         if self._weighted:
             yield from (Guess(*each) for each in self._weighted.faulty_sums())
+
+    def plumbing(self) -> Iterator[Guess]:
+        """Faults that nearly any input exposes, so that test vectors need not aim at them."""
+        if self._weighted:
+            yield from (Guess(name, each.result) for name, each in self._weighted.miswired())
+        if self._routes and self._routes.of_multiplier:
+            for dropped, rounds in ((16, False), (16, True), (15, False), (15, True)):
+                cut = partial(cut_multiplier, dropped=dropped, rounds=rounds)
+                routes = self._routes.of_multiplier(cut)
+                for route, mode, fair in self._sound_ways(routes):
+                    yield Guess("multiplier_16_bits", self._clamped(route, mode), fair)
+        call = self._site.call
+        if call.op in ("AveragePool2D", "MaxPool2D"):
+            window = Window.over(call.input, call.attributes, call.attributes.filter_size)
+            for befores in other_paddings(window):
+                padding = tuple(
+                    (before, max(axis.span(axis.outputs) - axis.size - before, 0))
+                    for axis, before in zip((window.rows, window.columns), befores, strict=True)
+                )
+                attributes = call.attributes.model_copy(update={"padding": padding})
+                with suppress(Error):
+                    result = self._site.run(replace(call, attributes=attributes))
+                    yield Guess("padding_on_wrong_side", result.__getitem__)
+
+    def first_faults(self) -> Iterator[tuple[str, Site, WeightedSum]]:
+        """A weighted sum with one fault in what it is fed, on which a second can be tried."""
+        if self._weighted is None:
+            return
+        yield from ((name, self._site, each) for name, each in self._weighted.miswired())
+        call = self._site.call
+        if self._weighted.call is call:
+            for name, changed in _with_one_scale(call, call.inputs[1], moves_zero=False):
+                site = replace(self._site, call=changed)
+                yield name, site, self._weighted.at(site)
 
     def _clamped(self, route: Route, mode: Mode) -> ByElement:
         limits = self._limits
@@ -206,7 +247,7 @@ def _rounded_with_zero_point(value: ByElement, zero: ByElement, at: Array, mode:
 
 
 def _unclamped(site: Site) -> Array:
-    """The profile's own formula, told that its output is int32. Not every formula obliges."""
+    """The profile's own formula, told that its output is int32. Some formulas refuse."""
     call = swapped(site.call, site.call.output, replace(site.call.output, dtype=np.dtype("int32")))
     if call.activation != "NONE":
         call = replace(call, attributes=call.attributes.model_copy(update={"activation": "NONE"}))

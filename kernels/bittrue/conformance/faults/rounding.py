@@ -56,6 +56,12 @@ def rescaled_twice_alike(value: Array, multiplier: Array, exponent: Array, mode:
     return divided(product, 1 << np.maximum(-exponent, 0), mode)
 
 
+def cut_multiplier(multiplier: Array, dropped: int, rounds: bool) -> Array:
+    """A Q31 multiplier without its low bits. Rounding saturates, as in TFLite's int16 kernels."""
+    kept = (multiplier + (rounds << (dropped - 1))) >> dropped
+    return np.asarray(np.minimum(kept, (2**31 - 1) >> dropped) << dropped)
+
+
 def sum_of_saturated_pairs(terms: Array) -> Array:
     """Each row's neighbours are added in 16 bits first, as x86's `pmaddubsw` does."""
     pairs = np.add.reduceat(terms, np.arange(0, terms.shape[1], 2), axis=1)

@@ -1,5 +1,4 @@
-"""The routes that kernels take from an operator's inputs to a quantized value, with the rounding
-left open."""
+"""The ways to compute a quantized value from an operator's inputs, for any rounding."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -46,6 +45,8 @@ class Routes:
     once: Route | None = None
     # The same call with its accumulator changed first, if it has one.
     of_accumulator: Callable[[Callable[[Array], Array]], "Routes"] | None = None
+    # The same call with its fixed-point multipliers changed, if it has any.
+    of_multiplier: Callable[[Callable[[Array], Array]], "Routes"] | None = None
 
     @cached_property
     def in_float(self) -> list[Route]:
@@ -83,25 +84,34 @@ def _centered(site: Site, position: int) -> ByElement:
 
 
 def _scaled(
-    site: Site, acc: ByElement, scales: tuple[object, object], own: Formula | None = None
+    site: Site,
+    acc: ByElement,
+    scales: tuple[object, object],
+    own: Formula | None = None,
+    cut: Callable[[Array], Array] | None = None,
 ) -> Routes:
     """An integer times the product of two scales, over the output's."""
     output = site.call.output
     factors = [np.asarray(each) for each in (*scales, output.scale)]
     exact = fixed_point.float64_ratio(*factors)
-    wide = site.spread(exact)
-    narrow = site.spread(np.asarray(fixed_point.float32_ratio(*factors), np.float32))
+    single = np.asarray(fixed_point.float32_ratio(*factors), np.float32)
+    multiplier, exponent = split_flushing(exact)
+    requantize = own.function if own and isinstance(own.function, Requantize) else None
+    if own and requantize and requantize.rounding in FIXED_POINT_ROUNDINGS:
+        multiplier, left, right = (each.astype(np.int64) for each in own.constants)
+        exponent = left - right
+    if cut:
+        multiplier = cut(multiplier)
+        exact = np.asarray(multiplier * 2.0 ** (exponent - 31))
+        single = exact.astype(np.float32)
+    in_float64, in_float32 = site.spread(exact), site.spread(single)
     routes = _plain(
         site,
-        lambda at: acc(at) * wide(at),
-        lambda at: acc(at).astype(np.float32) * narrow(at),
+        lambda at: acc(at) * in_float64(at),
+        lambda at: acc(at).astype(np.float32) * in_float32(at),
     )
-    multiplier, exponent = split_flushing(exact)
-    if own and isinstance(own.function, Requantize):
-        routes = replace(routes, limits=(own.function.low, own.function.high))
-        if own.function.rounding in FIXED_POINT_ROUNDINGS:
-            multiplier, left, right = (each.astype(np.int64) for each in own.constants)
-            exponent = left - right
+    if requantize:
+        routes = replace(routes, limits=(requantize.low, requantize.high))
     multipliers, exponents = site.spread(multiplier), site.spread(exponent)
 
     def route(rescale: _Rescale, at: Array, mode: Mode) -> Array:
@@ -113,6 +123,7 @@ def _scaled(
         twice_alike=partial(route, rescaled_twice_alike),
         once=partial(route, rescaled_once),
         of_accumulator=lambda change: _scaled(site, lambda at: change(acc(at)), scales, own),
+        of_multiplier=partial(_scaled, site, acc, scales, own),
     )
 
 
@@ -138,14 +149,19 @@ def _reduction(site: Site) -> Routes | None:
     return _scaled(site, accs.__getitem__, (call.input.scale, share), rule.derive(call, count))
 
 
-def _sum(site: Site) -> Routes:
+def _sum(site: Site, cut: Callable[[Array], Array] = lambda whole: whole) -> Routes:
     call, output = site.call, site.call.output
     terms = _centered(site, 0), _centered(site, 1)
     signs = 1, -1 if call.op == "Sub" else 1
     parts = list(zip(terms, signs, (x.scale for x in call.inputs), strict=True))
     bits = _INT16_SUM_BITS if output.dtype == np.int16 else _BYTE_SUM_BITS
     grid = 2 * np.float64(max(x.scale for x in call.inputs))
-    from_grid = split_flushing(grid / (2**bits * np.float64(output.scale)))
+
+    def split(ratio: np.float64) -> tuple[Array, Array]:
+        multiplier, exponent = split_flushing(ratio)
+        return cut(multiplier), exponent
+
+    from_grid = split(grid / (2**bits * np.float64(output.scale)))
 
     def real(dtype: type, at: Array) -> Array:
         a, b = (sign * term(at).astype(dtype) * scale for term, sign, scale in parts)
@@ -153,7 +169,7 @@ def _sum(site: Site) -> Routes:
 
     def route(rescale: _Rescale, aligning: Mode | None, at: Array, mode: Mode) -> Array:
         a, b = (
-            sign * rescale(term(at) << bits, *split_flushing(scale / grid), aligning or mode)
+            sign * rescale(term(at) << bits, *split(scale / grid), aligning or mode)
             for term, sign, scale in parts
         )
         return rescale(a + b, *from_grid, mode) + output.zero_point
@@ -163,6 +179,7 @@ def _sum(site: Site) -> Routes:
         twice=partial(route, rescaled_twice, "away"),
         twice_alike=partial(route, rescaled_twice_alike, None),
         once=partial(route, rescaled_once, None),
+        of_multiplier=partial(_sum, site),
     )
 
 

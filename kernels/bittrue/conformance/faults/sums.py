@@ -1,7 +1,7 @@
 """A weighted sum taken apart, and the faults that change the sum or its scales."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from bittrue.call import Call
 from bittrue.conformance.faults.rounding import saturating_sum, sum_of_saturated_pairs
 from bittrue.conformance.faults.site import ByElement, Site
 from bittrue.ops.products.transposed_convolution import input_first
-from bittrue.ops.window import convolution_window
+from bittrue.ops.window import Window, convolution_window
 from bittrue.runtime.thread_pool import check_stop
 from bittrue.tensor import Array
 
@@ -27,17 +27,81 @@ _TERMS_AT_ONCE = 2**20
 _MAX_TERMS, _LONGEST_SUM = 2**29, 2**14
 
 
+@dataclass(frozen=True)
+class Wiring:
+    """What a kernel feeds into its sum. None stands for what the call says."""
+
+    has_bias: bool = True
+    zero_point: int | None = None
+    # The quantized value outside the image. None: the zero point, so that it adds nothing.
+    border: int | None = None
+    # The rows above the image, and the columns to its left.
+    before: tuple[int, int] | None = None
+
+
+def other_paddings(window: Window) -> list[tuple[int, int]]:
+    """What goes before the image if the sides are swapped, or all the padding is on one."""
+    axes = window.rows, window.columns
+    top, left = (max(x.span(x.outputs) - x.size, x.before) for x in axes)
+    own = window.rows.before, window.columns.before
+    return sorted({(top - own[0], left - own[1]), (top, left), (0, 0)} - {own})
+
+
 class WeightedSum:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, site: Site, wiring: Wiring | None = None) -> None:
+        self._site, self._wiring = site, wiring or Wiring()
+        self._last: tuple[Array, Array] | None = None
         self.call = input_first(site.call) if site.call.op == "TransposeConv" else site.call
         self._rule = site.rule if isinstance(site.rule, Accumulate) else _IN_FLOAT64
         self.requantize = self._rule.derive(self.call)
         bias = self.call.inputs[2].constant if self.call.inputs[2:] else np.zeros(1)
-        self._bias = site.spread(bias.reshape(-1).astype(np.int64))
+        self._own_bias = site.spread(bias.reshape(-1).astype(np.int64))
+        self._has_bias = bool(bias.any())
 
     def total(self, at: Array) -> Array:
-        return np.asarray(self._totals[at])
+        if replace(self._wiring, has_bias=True) == Wiring():
+            return np.asarray(self._totals[at] - self._own_bias(at) + self._bias(at))
+        # Every guess asks for the same few elements first.
+        if self._last is None or self._last[0] is not at:
+            self._last = at, self._summed(self._plain, None, at)
+        return self._last[1]
+
+    @property
+    def result(self) -> ByElement:
+        return self._finished(self.total)
+
+    def miswired(self) -> Iterator[tuple[str, "WeightedSum"]]:
+        """This sum with one more of its parts wrong."""
+        wiring, zero = self._wiring, self._zero_point
+        changed = []
+        if wiring.has_bias and self._has_bias:
+            changed.append(("missing_bias", replace(wiring, has_bias=False)))
+        is_padded = self._has_terms and self._is_padded
+        if self._has_terms and wiring.zero_point is None and zero:
+            # A kernel skips the padding, or fills it with the true zero point.
+            borders = (None, zero) if is_padded and wiring.border is None else (wiring.border,)
+            for name, wrong in (("missing_input_offset", 0), ("negated_input_offset", -zero)):
+                changed += [(name, replace(wiring, zero_point=wrong, border=x)) for x in borders]
+        if is_padded and wiring.before is None:
+            for before in other_paddings(convolution_window(self.call)):
+                changed.append(("padding_on_wrong_side", replace(wiring, before=before)))
+        if is_padded and wiring.border is None and zero:
+            changed.append(("pad_with_zero", replace(wiring, border=0)))
+        for name, each in changed:
+            other = WeightedSum(self._site, each)
+            if not each.has_bias:
+                other._totals = self._totals
+            other._weights = self._weights
+            yield name, other
+
+    def at(self, site: Site) -> "WeightedSum":
+        """The same sum, in a call with other scales."""
+        other = WeightedSum(site, self._wiring)
+        other._totals = self._totals
+        return other
+
+    def _bias(self, at: Array) -> Array:
+        return self._own_bias(at) * self._wiring.has_bias
 
     def with_scales_of(self, call: Call) -> ByElement:
         return self._finished(self.total, self._rule.derive(call))
@@ -65,6 +129,8 @@ class WeightedSum:
 
     @cached_property
     def _zero_point(self) -> int:
+        if self._wiring.zero_point is not None:
+            return self._wiring.zero_point
         return 0 if self._rule.ignores_zero_points else self.call.input.zero_point
 
     @cached_property
@@ -101,7 +167,7 @@ class WeightedSum:
             if self._rule is self._site.rule:
                 return result
             # The stand-in's own rounding must not pass for the fault.
-            return np.where(result == sound(self.total(at), at), self._site.expected[at], result)
+            return np.where(result == sound(self._totals[at], at), self._site.expected[at], result)
 
         return codes
 
@@ -131,17 +197,18 @@ class WeightedSum:
     def _from_terms(
         self, add_up: Callable[[Array, Array, Array], Array], padding: int | None = None
     ) -> ByElement:
-        border = self._zero_point if padding is None else padding
+        return self._finished(partial(self._summed, add_up, padding))
 
-        def total(at: Array) -> Array:
-            step, sums = max(_TERMS_AT_ONCE // self._weights.shape[-1], 1), []
-            for start in range(0, len(at), step):
-                check_stop()
-                part = at[start : start + step]
-                sums.append(add_up(*self._factors(part, border), self._bias(part)))
-            return np.concatenate(sums)
-
-        return self._finished(total)
+    def _summed(
+        self, add_up: Callable[[Array, Array, Array], Array], padding: int | None, at: Array
+    ) -> Array:
+        border = next(x for x in (padding, self._wiring.border, self._zero_point) if x is not None)
+        step, sums = max(_TERMS_AT_ONCE // self._weights.shape[-1], 1), []
+        for start in range(0, len(at), step):
+            check_stop()
+            part = at[start : start + step]
+            sums.append(add_up(*self._factors(part, border), self._bias(part)))
+        return np.concatenate(sums)
 
     @cached_property
     def _codes(self) -> Array:
@@ -169,8 +236,10 @@ class WeightedSum:
         call, window = self.call, convolution_window(self.call)
         image, *corner, channel = np.unravel_index(at, call.output.shape)
         places, inside = [], []
-        for axis, position in zip((window.rows, window.columns), corner, strict=True):
-            taps = np.arange(axis.taps) * axis.dilation - axis.before
+        axes = window.rows, window.columns
+        befores = self._wiring.before or [axis.before for axis in axes]
+        for axis, before, position in zip(axes, befores, corner, strict=True):
+            taps = np.arange(axis.taps) * axis.dilation - before
             read = position[:, None] * axis.stride + taps
             places.append(np.clip(read, 0, axis.size - 1))
             inside.append(places[-1] == read)

@@ -6,17 +6,21 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from bittrue_service.diagnosis import bodies, model_call
+from bittrue import InvalidInput
+from bittrue_service.diagnosis import bodies, model_call, uploads
 from bittrue_service.diagnosis.model_call import ModelCall
 from bittrue_service.http.body import read_body
 from bittrue_service.http.openapi import documented
 from bittrue_service.http.responses import Reply
 from bittrue_service.http.routes import service_of
 from bittrue_service.inference.infer import once_compiled
+from bittrue_service.inference.validation import check_timeout
 from bittrue_service.repository.served import ServedModel
+from bittrue_service.settings import Settings
 from bittrue_service.wire.body import Body
 from bittrue_service.wire.encode import Encoded
-from bittrue_service.wire.request_schemas import InferRequest
+from bittrue_service.wire.json_envelope import parse_document
+from bittrue_service.wire.request_schemas import InferRequest, validate
 
 router = APIRouter()
 _routes = APIRouter(tags=["diagnosis"])
@@ -37,27 +41,70 @@ async def trace(request: Request) -> Response:
 
 
 @_routes.post(
-    "/verify", **documented(bodies.ModelVerifyReply, bodies.ModelVerifyRequest, tensors=True)
+    "/verify",
+    **documented(
+        bodies.ModelVerifyReply | bodies.OperandsReply, bodies.ModelVerifyRequest, tensors=True
+    ),
 )
 async def verify(request: Request) -> Response:
-    """Finds where a device's tensors, sent in `outputs`, go wrong. A mismatch is still a 200."""
-    return await _call(request, bodies.ModelVerifyRequest, model_call.verify)
+    """Finds where a device's tensors, in `outputs` or `files`, go wrong. A mismatch is a 200."""
+
+    def job(asked: bodies.ModelVerifyRequest, *rest: Any) -> Encoded:
+        if asked.files is not None:
+            return uploads.verify_files(asked, *rest)
+        return model_call.verify(ModelCall(asked, *rest))
+
+    return await _parsed(request, bodies.ModelVerifyRequest, job)
 
 
-@_routes.post("/compare", **documented(bodies.CompareReply, bodies.CompareRequest, tensors=True))
+@_routes.post(
+    "/compare",
+    **documented(bodies.CompareReply | bodies.OperandsReply, bodies.CompareRequest, tensors=True),
+)
 async def compare(request: Request) -> Response:
     """Shows how two profiles drift apart, node by node."""
     return await _call(request, bodies.CompareRequest, model_call.compare)
 
 
+def _read_documented() -> dict[str, Any]:
+    """The schemas that this body refers to are those of `verify`'s."""
+    described = documented(bodies.ReadReply, tensors=True)
+    schema = bodies.ReadRequest.model_json_schema(ref_template="#/components/schemas/{model}")
+    del schema["$defs"]
+    described["openapi_extra"]["requestBody"] = {
+        "content": {"application/json": {"schema": schema}}
+    }
+    return described
+
+
+@_routes.post("/read", **_read_documented())
+async def read(request: Request) -> Response:
+    """Reads a user's files as the model's inputs, as the command line does."""
+    return await _parsed(request, bodies.ReadRequest, uploads.read_inputs)
+
+
 async def _call(
     request: Request, schema: type[InferRequest], action: Callable[[ModelCall[Any]], Encoded]
 ) -> Response:
+    return await _parsed(request, schema, lambda *parts: action(ModelCall(*parts)))
+
+
+async def _parsed(
+    request: Request,
+    schema: type[InferRequest] | type[bodies.ReadRequest],
+    action: Callable[[Any, ServedModel, memoryview, Settings], Encoded],
+) -> Response:
     settings = service_of(request).settings
-    return await _run(
-        request,
-        lambda model, body, waited: action(ModelCall(schema, model, body, settings, waited)),
-    )
+
+    def job(model: ServedModel, body: Body, waited: float) -> Encoded:
+        if body.is_raw:
+            raise InvalidInput("this route takes no raw body: JSON must name the binary tensors")
+        text = body.json or (b"{}" if schema is bodies.ReadRequest else b"")
+        asked: Any = validate(schema, parse_document(text, settings.max_json_depth))
+        check_timeout(asked.parameters, waited)
+        return action(asked, model, body.binary, settings)
+
+    return await _run(request, job)
 
 
 async def _run(request: Request, job: Callable[[ServedModel, Body, float], Encoded]) -> Response:

@@ -32,7 +32,7 @@ export function postJson(path, document, signal) {
   return send(path, { method: "POST", body: writeJson(document), headers, signal });
 }
 
-/** Entries of `inputs` and `outputs` that have `values` travel in binary. */
+/** Entries of `inputs` and `outputs` that have `values` travel in binary, and then `files`. */
 export function postTensors(path, document, signal) {
   const blobs = [];
   const detach = ({ values, ...entry }) => {
@@ -40,10 +40,12 @@ export function postTensors(path, document, signal) {
     blobs.push(bytesOf(values));
     return { ...entry, parameters: { binary_data_size: values.byteLength } };
   };
-  const inputs = document.inputs.map(detach);
-  const json = new Blob([
-    writeJson({ ...document, inputs, outputs: document.outputs?.map(detach) }),
-  ]);
+  const [inputs, outputs] = [document.inputs?.map(detach), document.outputs?.map(detach)];
+  const files = document.files?.map(({ content, ...entry }) => {
+    blobs.push(content);
+    return { ...entry, size: content.byteLength };
+  });
+  const json = new Blob([writeJson({ ...document, inputs, outputs, files })]);
   const headers = { [HEADER_LENGTH]: json.size, "Content-Type": "application/octet-stream" };
   return send(path, { method: "POST", body: new Blob([json, ...blobs]), headers, signal });
 }

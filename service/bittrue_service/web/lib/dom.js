@@ -43,6 +43,15 @@ export function table(label, headings, rows) {
   );
 }
 
+/** A button that saves what `content` gives. */
+export function download(text, name, content) {
+  return button(text, () => {
+    const href = URL.createObjectURL(new Blob([content()]));
+    h("a", { href, download: name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  });
+}
+
 /** Terms and their values. A pair with no value is left out. */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => present([value]).length);

@@ -5,10 +5,9 @@ const LITERAL = "\0literal";
 
 /**
  * An integer beyond 2^53 becomes a BigInt. The bare tokens that Python writes for non-finite
- * floats become the strings that the server uses for them. With `boxWholeFloats`, 1.0 becomes a
- * Number object, which tells it from 1.
+ * floats become the strings that the server uses for them.
  */
-export function parseJson(text, { boxWholeFloats = false } = {}) {
+export function parseJson(text) {
   const literals = [];
   const keep = (value) => JSON.stringify({ [LITERAL]: literals.push(value) });
   const safe = text.replace(TOKEN, (token) => {
@@ -16,7 +15,7 @@ export function parseJson(text, { boxWholeFloats = false } = {}) {
     if (/^(-?Infinity|NaN)$/.test(token)) return `"${token}"`;
     const value = Number(token);
     if (/^-?\d+$/.test(token)) return Number.isSafeInteger(value) ? token : keep(BigInt(token));
-    return boxWholeFloats && Number.isInteger(value) ? keep(Object(value)) : token;
+    return token;
   });
   const revive = (_, value) => literals[value?.[LITERAL] - 1] ?? value;
   return JSON.parse(safe, literals.length ? revive : undefined);

@@ -1,5 +1,12 @@
-/** A text that outlives a reload, where the browser's settings allow storage. */
+const opened = new Map();
+
+/** A text that outlives a reload, where the browser's settings and the text's size allow that. */
 export function stored(area, name) {
+  if (!opened.has(name)) opened.set(name, open(area, name));
+  return opened.get(name);
+}
+
+function open(area, name) {
   // Servers behind one proxy share an origin.
   const key = `bittrue ${location.pathname} ${name}`;
   const attempt = (action) => {
@@ -16,7 +23,9 @@ export function stored(area, name) {
     },
     set value(text) {
       value = text;
-      attempt((storage) => (text ? storage.setItem(key, text) : storage.removeItem(key)));
+      // First, so that a text too large to keep leaves no older one in its place.
+      attempt((storage) => storage.removeItem(key));
+      if (text) attempt((storage) => storage.setItem(key, text));
     },
   };
 }

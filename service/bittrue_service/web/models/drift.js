@@ -1,17 +1,14 @@
 // Compares a model's run with another profile's, or with a device's dump.
 
-import { dropZone } from "../files/drop.js";
-import { asComputed, asInput } from "../files/fit.js";
-import { matchNames } from "../files/names.js";
-import { about, readFiles } from "../files/read.js";
-import { check, empty, h, Region } from "../lib/dom.js";
-import { count, plural, some } from "../lib/format.js";
+import { check, empty, field, h, option, Region } from "../lib/dom.js";
+import { dropZone } from "../lib/drop.js";
+import { plural } from "../lib/format.js";
+import { asUploads } from "../lib/upload.js";
 import { ProfilePicker } from "./profile.js";
 import { verdictView } from "./verdict.js";
 
 const UNSUPPORTED = 501;
-// Under its own name, a device dumps a state as it is after the run.
-const INITIAL = /(^|\/)state[-_ ]?\d[^/]*$/i;
+const LAYOUTS = ["NHWC", "NCHW", "NHCWB16", "NC4HW4"];
 
 export class DriftView {
   title = "Drift";
@@ -19,6 +16,12 @@ export class DriftView {
   #dump = null;
   #against;
   #withDump = h("input", { type: "radio", name: "against" });
+  #layout = h(
+    "select",
+    option("", "The model's own"),
+    LAYOUTS.map((name) => option(name)),
+  );
+  #numbering = h("select", option("", "Whichever fits"), option("tensor"), option("node"));
 
   constructor(model) {
     this.model = model;
@@ -26,17 +29,23 @@ export class DriftView {
     this.#against = new ProfilePicker("Against", other, () => this.update());
     const zone = dropZone({
       label: "Dump files",
-      hint: "Drop a device's tensors: an .npz, or .npy, .bin or .json files named after them",
+      hint: "Drop a device's tensors: a folder, a .zip, a serial log, or files named after them",
       folders: true,
       take: (files) => {
-        this.#dump = files.then(readFiles);
+        this.#dump = files.then(asUploads);
         this.update();
       },
     });
+    const options = h(
+      "div.row.loose",
+      { hidden: true, onchange: () => this.update() },
+      field("Layout", this.#layout),
+      field("Files numbered by", this.#numbering),
+    );
     zone.hidden = true;
     const onchange = () => {
       this.#against.element.hidden = this.#withDump.checked;
-      zone.hidden = !this.#withDump.checked;
+      zone.hidden = options.hidden = !this.#withDump.checked;
       this.#region.set();
       this.update();
     };
@@ -48,19 +57,21 @@ export class DriftView {
     );
     this.element = h(
       "div.stack",
-      h("div.row.loose", choice, this.#against.element),
+      h("div.row.loose", choice, this.#against.element, options),
       zone,
       this.#region.element,
     );
   }
 
   update() {
-    if (!this.#withDump.checked)
+    if (!this.#withDump.checked && this.model.input.isBlank)
+      this.#region.set(empty("Draw something to compare the profiles on it."));
+    else if (!this.#withDump.checked)
       this.#region.show("Running both profiles…", (signal) => this.#compare(signal));
     else if (this.#dump) this.#region.show("Checking the dump…", (signal) => this.#verify(signal));
     else
       this.#region.set(
-        empty("Any subset of the tensors will do. Include the input, or set it above."),
+        empty("Any subset of the tensors will do. Include the input, or drop its file above."),
       );
   }
 
@@ -69,12 +80,9 @@ export class DriftView {
     const against = this.#against.value;
     const graph = await model.graph(signal);
     const compare = async (profiles) => {
-      const verdict = await model.post(
-        "compare",
-        { inputs: model.firstSample(), against: profiles },
-        signal,
-      );
-      return verdictView(verdict, graph, against);
+      const body = { inputs: model.firstSample(), against: profiles };
+      const verdict = await model.post("compare", body, signal);
+      return verdictView(verdict, graph, against, this.#operands("compare", body));
     };
     try {
       return await compare(against);
@@ -94,65 +102,36 @@ export class DriftView {
 
   async #verify(signal) {
     const { model } = this;
-    const { found, skipped } = await this.#dump;
+    const body = {
+      files: await this.#dump,
+      inputs: model.firstSample(model.input.uploaded),
+      layout: this.#layout.value || undefined,
+      numbered_by: this.#numbering.value || undefined,
+    };
     const graph = await model.graph(signal);
-    const ports = new Map(
-      [...model.metadata.inputs, ...(model.metadata.states ?? [])].map((x) => [x.name, x]),
-    );
-    const computed = graph.tensors.filter(({ kind }) => kind === "computed");
-    const tensors = found.filter((item) => !item.bitmap);
-    const { matched, unknown } = matchNames(tensors, graph.tensors, graph);
-    // A lone file needs no name where the model has one output.
-    if (tensors.length === 1 && !matched.size && graph.outputs.length === 1) {
-      matched.set(graph.byName.get(graph.outputs[0]), unknown.pop());
-    }
-
-    const inputs = new Map(model.inputs.map((tensor) => [tensor.name, tensor]));
-    const outputs = [];
-    for (const [spec, item] of matched) {
-      if (spec.kind === "computed") {
-        outputs.push(await about(item.path, () => asComputed(item, spec)));
-      } else if (spec.kind === "input" || (spec.kind === "state" && INITIAL.test(item.name))) {
-        inputs.set(spec.name, await about(item.path, () => asInput(item, ports.get(spec.name))));
-      } else {
-        unknown.push(item);
-      }
-    }
-    if (!outputs.length) {
-      const names = some(
-        computed.map(({ name }) => name),
-        3,
-      );
-      throw new Error(
-        `Nothing there is named after a tensor that the model computes, such as ${names}.`,
-      );
-    }
-
-    const verdict = await model.post(
-      "verify",
-      { inputs: model.firstSample([...inputs.values()]), outputs },
-      signal,
-    );
-    const missing = model.metadata.inputs
-      .map(({ name }) => name)
-      .filter((name) => !matched.has(graph.byName.get(name)));
-    const unused = [...unknown, ...found.filter((item) => item.bitmap)]
-      .map(({ path }) => path)
-      .concat(skipped);
-    const share = `${count(outputs.length)} of the model's ${plural(computed.length, "computed tensor")}`;
+    const verdict = await model.post("verify", body, signal);
+    const sources = [
+      ...body.inputs.map(({ name }) => `${name} is the one above`),
+      ...verdict.inputs.map(({ name, from }) => `${name} is from ${from[0]}`),
+    ];
+    const { ignored } = verdict;
+    const reasons = ignored.map(({ file, reason }) => h("li", h("code", file), ` ${reason}`));
     return h(
       "div.stack",
-      missing.length > 0 &&
+      verdictView(verdict, graph, "the device", this.#operands("verify", body)),
+      sources.length > 0 && h("p.quiet", `The input ${sources.join("; ")}.`),
+      ignored.length > 0 &&
         h(
-          "p.notice",
-          `The dump lacks ${some(missing)}, so the input above was used. It must be the device's.`,
+          "details.notice",
+          { open: ignored.length <= 5 },
+          h("summary", `Not used: ${plural(ignored.length, "item")}`),
+          h("ul", reasons),
         ),
-      unused.length > 0 && h("p.notice", `Not used: ${some(unused)}.`),
-      h(
-        "p.quiet",
-        `The dump has ${share}${missing.length ? "" : ", and an input of its own, which was used"}.`,
-      ),
-      verdictView(verdict, graph, "the device"),
     );
+  }
+
+  /** The same request again gives a layer's operands. */
+  #operands(route, body) {
+    return (index, signal) => this.model.post(route, { ...body, operands_of: index }, signal);
   }
 }

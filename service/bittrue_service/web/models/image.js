@@ -11,9 +11,9 @@ const NEAR = 0.1;
 // A fixed-point format such as Q3.4, from -8 to 8, leaves room to spare and is not fitted to data.
 const FIXED_POINT_ENDS = [2, 4, 8, 16, 32];
 
-/** How a pixel, 0 to 255, becomes a real value. `codes` sends the byte itself. */
+/** How a pixel, 0 to 255, becomes a float. `codes` sends the byte itself. */
 export const SCALINGS = {
-  codes: { label: "Bytes as codes" },
+  codes: { label: "Bytes as quantized values" },
   unit: { label: "0 to 1", real: (pixel) => pixel / 255 },
   signed: { label: "−1 to 1", real: (pixel) => pixel / 127.5 - 1 },
   byte: { label: "0 to 255", real: (pixel) => pixel },
@@ -46,7 +46,7 @@ export function scalingsOf(spec) {
 
 /**
  * Files do not say how pixels were scaled, but the range of `quantized` gives it away: that is the
- * input, or the tensor that the model first quantizes it to. The rule is that of `cli/images.py`.
+ * input, or the tensor that the model first quantizes it to. The rule is that of the command line.
  */
 export function likelyScaling(spec, layout, quantized = spec) {
   const offered = scalingsOf(spec);
@@ -73,6 +73,16 @@ export function firstQuantized(spec, graph) {
   return node && graph.tensors.find(({ name }) => name === node.outputs[0]);
 }
 
+/** The part of a picture that goes into an input of that size. */
+export function seenPart(picture, size, crop) {
+  const zoom = Math.max(size.width / picture.width, size.height / picture.height);
+  const { width, height } = crop
+    ? { width: size.width / zoom, height: size.height / zoom }
+    : picture;
+  const [left, top] = [(picture.width - width) / 2, (picture.height - height) / 2];
+  return { picture, left, top, width, height };
+}
+
 /** The picture at the input's size, on a canvas. What is transparent becomes white. */
 export function resized(picture, layout, { crop, invert }) {
   const shrink = Math.min(1, LONGEST_FREE_SIDE / Math.max(picture.width, picture.height));
@@ -83,10 +93,8 @@ export function resized(picture, layout, { crop, invert }) {
   context.fillStyle = "#fff";
   context.fillRect(0, 0, width, height);
   context.imageSmoothingQuality = "high";
-  const zoom = Math.max(width / picture.width, height / picture.height);
-  const [across, down] = crop ? [width / zoom, height / zoom] : [picture.width, picture.height];
-  const [left, top] = [(picture.width - across) / 2, (picture.height - down) / 2];
-  context.drawImage(picture, left, top, across, down, 0, 0, width, height);
+  const part = seenPart(picture, canvas, crop);
+  context.drawImage(picture, part.left, part.top, part.width, part.height, 0, 0, width, height);
 
   const image = context.getImageData(0, 0, width, height);
   for (let at = 0, rgb = image.data; at < rgb.length; at += 4) {

@@ -1,11 +1,9 @@
 // The card that holds a model's current input.
 
-import { dropZone } from "../files/drop.js";
-import { asInput } from "../files/fit.js";
-import { matchNames } from "../files/names.js";
-import { about, readFiles } from "../files/read.js";
 import { button, check, field, fill, h, option, Region } from "../lib/dom.js";
+import { dropZone } from "../lib/drop.js";
 import { some, typeText } from "../lib/format.js";
+import { asUploads, isPicture } from "../lib/upload.js";
 import {
   firstQuantized,
   imageLayout,
@@ -14,16 +12,20 @@ import {
   resized,
   SCALINGS,
   scalingsOf,
+  seenPart,
 } from "./image.js";
 import { randomTensor } from "./random.js";
 import { Sketch, suitsSketch } from "./sketch.js";
 
 export class InputCard {
   element = h("section.card.input", { "aria-label": "Input" });
+  // The part of the picture that the model sees, if the input is one.
+  shown = null;
   #specs;
   #states;
   #graph;
   #onChange;
+  #post;
   #given = new Map();
   #seed = 0;
   #sketch = null;
@@ -39,19 +41,21 @@ export class InputCard {
   #crop = h("input", { type: "checkbox" });
   #invert = h("input", { type: "checkbox" });
 
-  constructor(metadata, graph, onChange) {
-    this.#graph = graph;
+  constructor(metadata, graph, post, onChange) {
+    [this.#graph, this.#post] = [graph, post];
     [this.#specs, this.#states] = [metadata.inputs, metadata.states ?? []];
     const takesPictures = this.#specs.some(imageLayout);
     if (this.#specs.length === 1 && suitsSketch(imageLayout(this.#specs[0]))) {
-      this.#sketch = new Sketch(() => this.#useSketch("your drawing"));
+      this.#sketch = new Sketch(imageLayout(this.#specs[0]).width, () =>
+        this.#useSketch("your drawing"),
+      );
     }
     const zone = dropZone({
       label: "Input files",
       hint: [
         `Drop ${takesPictures ? "an image or " : ""}a tensor`,
         h("br"),
-        ".npy, .npz, .bin or .json",
+        ".npy, .npz, .bin, .json or text",
       ],
       take: (files) => this.#reading.show("Reading…", (signal) => this.#read(files, signal)),
     });
@@ -82,7 +86,17 @@ export class InputCard {
     return [...this.#given.values()].map(({ tensor }) => tensor);
   }
 
+  /** Those that came from the user's files. No device ran a random input or a drawing. */
+  get uploaded() {
+    return [...this.#given.values()].filter((x) => x.isUploaded).map(({ tensor }) => tensor);
+  }
+
+  get isBlank() {
+    return this.#specs.length > 0 && !this.#given.size;
+  }
+
   #set(entries, canvas = null) {
+    this.shown = canvas && seenPart(this.#picture.picture, canvas, this.#crop.checked);
     for (const entry of entries) this.#given.set(entry.tensor.name, entry);
     const line = ({ tensor, source }) => {
       const spec = [...this.#specs, ...this.#states].find(({ name }) => name === tensor.name);
@@ -115,16 +129,18 @@ export class InputCard {
 
   #clearSketch() {
     this.#sketch.clear();
-    this.#useSketch("blank");
+    this.#reading.set();
+    this.#given.clear();
+    this.#set([]);
   }
 
   #useSketch(source) {
     this.#reading.set();
-    this.#usePicture({ spec: this.#specs[0], picture: this.#sketch.canvas, source });
+    this.#usePicture({ spec: this.#specs[0], picture: this.#sketch.centred(), source });
   }
 
   #usePicture(chosen, others = []) {
-    const { spec, picture, source } = chosen;
+    const { spec, picture, source, isUploaded } = chosen;
     const layout = imageLayout(spec);
     if (this.#picture?.spec !== spec) {
       fill(
@@ -138,44 +154,44 @@ export class InputCard {
       crop: this.#crop.checked,
       invert: this.#invert.checked,
     });
-    this.#set(
-      [...others, { tensor: imageTensor(canvas, spec, layout, this.#scaling.value), source }],
-      canvas,
-    );
+    const tensor = imageTensor(canvas, spec, layout, this.#scaling.value);
+    this.#set([...others, { tensor, source, isUploaded }], canvas);
   }
 
-  async #read(files, signal) {
-    const { found, skipped } = await readFiles(await files);
-    const { matched, unknown } = matchNames(found, [...this.#specs, ...this.#states]);
-    // A lone file needs no name where only one input could take it.
-    const takers =
-      found[0]?.bitmap && this.#specs.length > 1 ? this.#specs.filter(imageLayout) : this.#specs;
-    if (found.length === 1 && !matched.size && takers.length === 1)
-      matched.set(takers[0], unknown.pop());
-    if (!matched.size) {
-      const names = some(this.#specs.map(({ name }) => name));
-      throw new Error(
-        `Nothing there is named after an input. Name each file or array after one of: ${names}.`,
-      );
-    }
-    const [entries, pictures] = [[], []];
-    for (const [spec, item] of matched) {
-      if (!item.bitmap) {
-        entries.push({
-          tensor: await about(item.path, () => asInput(item, spec)),
-          source: item.path,
-        });
-      } else if (imageLayout(spec)) {
-        pictures.push({ spec, picture: item.bitmap, source: item.path });
-      } else {
-        throw new Error(`${item.path}: '${spec.name}' is ${typeText(spec)}, which is not an image`);
-      }
+  async #read(chosen, signal) {
+    const files = await chosen;
+    // Among several inputs, even a lone file may be named after its own.
+    const uploads = await asUploads(files, files.length > 1 || this.#specs.length > 1);
+    const takers = this.#specs.filter(imageLayout);
+    if (files.length === 1 && isPicture(files[0].path) && takers.length === 1)
+      uploads[0].tensor = takers[0].name;
+    const body = { files: uploads, parameters: { binary_data_output: true } };
+    const reply = await this.#post("read", body, signal);
+    const entries = reply.outputs.map(({ name, datatype, shape, values }, n) => ({
+      tensor: { name, datatype, shape, values },
+      source: some(reply.inputs[n].from, 2),
+      isUploaded: true,
+    }));
+    const [pictures, unused] = [[], reply.ignored.map(({ file }) => file)];
+    for (const { name, file: source } of reply.pictures) {
+      const spec = [...this.#specs, ...this.#states].find((each) => each.name === name);
+      if (!imageLayout(spec))
+        throw new Error(`${source}: '${name}' is ${typeText(spec)}, which is not an image`);
+      if (pictures.some((each) => each.spec === spec)) unused.push(source);
+      else pictures.push({ spec, picture: await decoded(files, source), source, isUploaded: true });
     }
     signal.throwIfAborted();
     this.#sketch?.clear();
     if (!pictures.length) this.#set(entries);
     for (const picture of pictures) this.#usePicture(picture, entries);
-    const unused = [...unknown.map(({ path }) => path), ...skipped];
     return unused.length > 0 && h("p.notice", `Not used: ${some(unused)}.`);
   }
+}
+
+async function decoded(files, name) {
+  const { file } = files.find(({ path }) => path === name) ?? {};
+  if (!file) throw new Error(`${name} is a picture in an archive; unpack it first`);
+  return createImageBitmap(file, { colorSpaceConversion: "none" }).catch(() => {
+    throw new Error(`${name}: this browser cannot read it as an image`);
+  });
 }

@@ -1,6 +1,6 @@
 // A model's layers, with the time that each takes.
 
-import { badge, bar, check, facts, h, Region, table } from "../lib/dom.js";
+import { badge, bar, button, check, empty, facts, h, Region, table } from "../lib/dom.js";
 import { duration, percent, plural, quantizationText, shapeText, typeText } from "../lib/format.js";
 import { writeJson } from "../lib/json.js";
 
@@ -18,6 +18,7 @@ export class LayersView {
   }
 
   update() {
+    if (this.model.input.isBlank) return this.#region.set(empty("Draw something to time it."));
     this.#region.show("Timing each layer…", async (signal) => {
       const body = { inputs: this.model.firstSample(), outputs: [] };
       const graph = await this.model.graph(signal);
@@ -64,9 +65,10 @@ export class LayersView {
       h("b", `${plural(nodes.length, "layer")} in ${duration(total)}. `),
       h("span.quiet", `The best of ${RUNS} runs, layer by layer. A plain request is quicker.`),
     );
+    const again = button("Time again", () => this.update());
     return h(
       "div.stack",
-      h("div.row.spread", lead, check(this.#slowestFirst, "Slowest first")),
+      h("div.row.spread", lead, h("span.row", check(this.#slowestFirst, "Slowest first"), again)),
       h(
         "div.row",
         byOperator.map((x) => badge(`${x.op} × ${x.layers} · ${percent(x.seconds / total || 0)}`)),

@@ -3,29 +3,28 @@
 import { getJson, postTensors } from "../lib/api.js";
 import { badge, fill, h, link, setCurrent } from "../lib/dom.js";
 import { quantizationText, typeText } from "../lib/format.js";
-import { isFloat } from "../lib/tensor.js";
+import { writeJson } from "../lib/json.js";
 import { DriftView } from "./drift.js";
-import { imageLayout } from "./image.js";
 import { InputCard } from "./input.js";
 import { LayersView } from "./layers.js";
 import { ProfilePicker } from "./profile.js";
 import { ResultsView } from "./results.js";
 
-export async function loadModel({ name, version }, signal) {
+/** A model that is `open` keeps the user's input and dump, if a reload left its tensors alike. */
+export async function loadModel({ name, version }, signal, open = null) {
   const path = `v2/models/${encodeURIComponent(name)}/versions/${version}`;
-  const [metadata, config] = await Promise.all([
-    getJson(path, signal),
-    getJson(`${path}/config`, signal),
-  ]);
-  // Only the graph tells how a picture of floats should be scaled.
-  const needsGraph = metadata.inputs.some((spec) => isFloat(spec.datatype) && imageLayout(spec));
-  const graph = needsGraph ? await getJson(`${path}/graph`, signal) : null;
-  return new Model(path, version, metadata, config, graph);
+  const [metadata, config, graph] = await Promise.all(
+    ["", "/config", "/graph"].map((route) => getJson(path + route, signal)),
+  );
+  return (
+    open?.reloaded(metadata, config, graph) ?? new Model(path, version, metadata, config, graph)
+  );
 }
 
 class Model {
   #path;
-  #input;
+  #version;
+  #ownProfile;
   #picker;
   #views;
   #view = null;
@@ -34,25 +33,26 @@ class Model {
   #panel = h("div");
 
   constructor(path, version, metadata, config, graph) {
-    this.#path = path;
-    this.metadata = metadata;
+    [this.#path, this.#version] = [path, version];
+    this.#ownProfile = config.parameters.profile.string_value;
+    [this.metadata, this.meanings] = [metadata, graph];
     this.isBySample = config.max_batch_size > 0;
     this.hasFreeSize = metadata.inputs.some(({ shape }) =>
       shape.includes(-1, this.isBySample ? 1 : 0),
     );
-    const changed = () => {
-      this.#current.clear();
-      this.#update();
-    };
-    this.#input = new InputCard(metadata, graph, changed);
-    this.#picker = new ProfilePicker("Profile", config.parameters.profile.string_value, changed);
+    const send = (route, body, signal) => postTensors(`${path}/${route}`, body, signal);
+    this.input = new InputCard(metadata, graph, send, () => this.#changed());
+    this.#picker = new ProfilePicker("Profile", this.#ownProfile, () => {
+      this.#link();
+      location.hash = this.#view.tab.hash;
+      this.#changed();
+    });
     this.#views = new Map([
       ["results", new ResultsView(this)],
       ["layers", new LayersView(this)],
       ["drift", new DriftView(this)],
     ]);
-    for (const [view, each] of this.#views)
-      each.tab = link({ model: metadata.name, version, view }, each.title);
+    for (const each of this.#views.values()) each.tab = link({}, each.title);
     const tabs = h(
       "nav.tabs",
       { "aria-label": "Views" },
@@ -67,7 +67,7 @@ class Model {
     this.element = h(
       "div.stack",
       h("header", h("div.row.spread", title, this.#picker.element), ports(metadata)),
-      this.#input.element,
+      this.input.element,
       h("section.card.tabbed", tabs, this.#panel),
     );
   }
@@ -77,7 +77,7 @@ class Model {
   }
 
   get inputs() {
-    return this.#input.tensors;
+    return this.input.tensors;
   }
 
   /** The layer-by-layer routes take one sample, so a batch gives its first. */
@@ -111,12 +111,39 @@ class Model {
     return this.#graph;
   }
 
-  open(name) {
-    const view = this.#views.get(name) ?? this.#views.get("results");
-    if (view === this.#view) return;
+  reloaded(metadata, config, graph) {
+    const ports = ({ inputs, outputs, states }) => writeJson([inputs, outputs, states ?? []]);
+    const profile = config.parameters.profile.string_value;
+    if (ports(metadata) !== ports(this.metadata) || profile !== this.#ownProfile) return null;
+    [this.meanings, this.#graph] = [graph, {}];
+    this.#changed();
+    return this;
+  }
+
+  open(place) {
+    const view = this.#views.get(place.get("view")) ?? this.#views.get("results");
+    const profile = place.get("profile") ?? this.#ownProfile;
+    if (profile !== this.profile) {
+      this.#picker.value = profile;
+      this.#current.clear();
+    }
+    this.#link();
+    if (view === this.#view) return this.#update();
     this.#view = view;
     for (const each of this.#views.values()) setCurrent(each.tab, each === view);
     fill(this.#panel, view.element);
+    this.#update();
+  }
+
+  #link() {
+    const place = { model: this.metadata.name, version: this.#version };
+    const profile = this.profile === this.#ownProfile ? {} : { profile: this.profile };
+    for (const [view, { tab }] of this.#views)
+      tab.href = `#${new URLSearchParams({ ...place, view, ...profile })}`;
+  }
+
+  #changed() {
+    this.#current.clear();
     this.#update();
   }
 

@@ -37,9 +37,18 @@ export class ProfilePicker {
     return this.#text.value.trim();
   }
 
+  set value(profile) {
+    this.#text.value = profile;
+    const isOffered = [...this.#select.options].some(({ value }) => value === profile);
+    this.#select.value = isOffered ? profile : LIST;
+    this.#text.hidden = this.#select.value !== LIST;
+  }
+
   #offer(profiles, initial) {
     for (const { name, follows } of profiles) {
       if (name !== initial) this.#select.lastChild.before(h("option", { title: follows }, name));
     }
+    // The address may have named one of them.
+    if (this.value !== initial) this.value = this.value;
   }
 }

@@ -49,8 +49,8 @@ export class ModelsSection {
       return;
     }
     fill(this.#trouble);
-    // A model that is open stays so, with the user's input.
     if (reopen && !this.#model) this.#shown = null;
+    const open = reopen && this.#model;
     if (JSON.stringify(entries) !== JSON.stringify(this.#entries)) {
       this.#entries = entries;
       fill(
@@ -59,6 +59,8 @@ export class ModelsSection {
       );
     }
     this.#showChosen();
+    // The server may have loaded another file under the same name and version.
+    if (open && open === this.#model) this.#load(open);
     if (entries.some(({ state }) => state === "LOADING")) {
       setTimeout(() => signal.aborted || this.#refresh({ reopen: false }), POLL_MILLISECONDS);
     }
@@ -98,7 +100,7 @@ export class ModelsSection {
       .forEach((anchor, n) => setCurrent(anchor, this.#entries[n] === entry));
     if (!this.element.hidden) document.title = entry ? `${entry.name} · bittrue` : "bittrue";
     if (entry && JSON.stringify(entry) === JSON.stringify(this.#shown)) {
-      this.#model?.open(this.#place.get("view"));
+      this.#model?.open(this.#place);
       return;
     }
     [this.#shown, this.#model] = [entry, null];
@@ -108,9 +110,13 @@ export class ModelsSection {
       return;
     }
     this.#body.set();
+    this.#load();
+  }
+
+  #load(open) {
     this.#body.show("Opening the model…", async (signal) => {
-      this.#model = await loadModel(entry, signal);
-      this.#model.open(this.#place.get("view"));
+      this.#model = await loadModel(this.#shown, signal, open);
+      this.#model.open(this.#place);
       return this.#model.element;
     });
   }

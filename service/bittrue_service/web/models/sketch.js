@@ -3,6 +3,11 @@
 import { h } from "../lib/dom.js";
 
 const SIDE = 128;
+const PEN = { strokeStyle: "#fff", lineWidth: 15, lineCap: "round", lineJoin: "round" };
+// The box that a stroke's middle fills, on a square of 100, and the pen. The 8x8 digits of the UCI
+// set fill their height and are narrow. MNIST's lie within 20 of 28 pixels.
+const SMALL = { width: 46, height: 84, lineWidth: 16 };
+const LARGE = { width: 62, height: 62, lineWidth: 9 };
 // Digits, as SVG paths on a square of 100.
 const SAMPLES = [
   "M28 16C40 2 70 4 68 24C66 38 54 44 44 45C80 42 82 90 48 92C40 92 32 91 27 87",
@@ -28,21 +33,20 @@ export class Sketch {
   #context = this.canvas.getContext("2d", { willReadFrequently: true });
   #samplesShown = 0;
   #isOwnDrawing = false;
+  #strokes = [];
+  #box;
 
-  /** `onStroke` is called when the user lifts the pen. */
-  constructor(onStroke) {
-    Object.assign(this.#context, {
-      strokeStyle: "#fff",
-      lineWidth: 15,
-      lineCap: "round",
-      lineJoin: "round",
-    });
+  /** `side` is the model's, in pixels. `onStroke` is called when the user lifts the pen. */
+  constructor(side, onStroke) {
+    this.#box = side < 20 ? SMALL : LARGE;
+    Object.assign(this.#context, PEN);
     this.#context.scale(SIDE / 100, SIDE / 100);
     this.clear();
     this.canvas.onpointerdown = (event) => {
       if (!this.#isOwnDrawing) this.clear();
       this.canvas.setPointerCapture(event.pointerId);
       this.#context.beginPath();
+      this.#strokes.push([]);
       this.#lineTo(event);
       this.#lineTo(event);
     };
@@ -53,7 +57,32 @@ export class Sketch {
 
   clear() {
     this.#context.fillRect(0, 0, 100, 100);
-    this.#isOwnDrawing = true;
+    [this.#isOwnDrawing, this.#strokes] = [true, []];
+  }
+
+  /** The strokes drawn again, cropped and centred, so that their size and place do not matter. */
+  centred() {
+    const points = this.#strokes.flat();
+    if (!points.length) return this.canvas;
+    const [[x, width], [y, height]] = [0, 1].map((axis) => {
+      const [low, high] = [Math.min, Math.max].map((pick) =>
+        points.reduce((end, point) => pick(end, point[axis]), points[0][axis]),
+      );
+      return [(low + high) / 2, Math.max(high - low, 1)];
+    });
+    const down = this.#box.height / Math.max(height, width / 2);
+    const across = Math.min(down, this.#box.width / width);
+    const canvas = h("canvas", { width: SIDE, height: SIDE });
+    const pen = Object.assign(canvas.getContext("2d"), PEN, { lineWidth: this.#box.lineWidth });
+    pen.scale(SIDE / 100, SIDE / 100);
+    pen.fillRect(0, 0, 100, 100);
+    for (const stroke of this.#strokes) {
+      pen.beginPath();
+      for (const point of stroke)
+        pen.lineTo(50 + (point[0] - x) * across, 50 + (point[1] - y) * down);
+      pen.stroke();
+    }
+    return canvas;
   }
 
   drawSample() {
@@ -64,6 +93,7 @@ export class Sketch {
 
   #lineTo({ offsetX, offsetY }) {
     const zoom = 100 / this.canvas.clientWidth;
+    this.#strokes.at(-1)?.push([offsetX * zoom, offsetY * zoom]);
     this.#context.lineTo(offsetX * zoom, offsetY * zoom);
     this.#context.stroke();
   }

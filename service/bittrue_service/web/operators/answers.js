@@ -1,8 +1,8 @@
 // Every profile's answer to one request, side by side.
 
 import { postJson } from "../lib/api.js";
-import { badge, check, field, fill, h, option, table } from "../lib/dom.js";
-import { count, plural, shapeText, typeText, valueText } from "../lib/format.js";
+import { badge, check, field, fill, h, option, problem, table } from "../lib/dom.js";
+import { count, plural, shapeText, some, typeText, valueText } from "../lib/format.js";
 import { numbersOf, unravel } from "../lib/tensor.js";
 
 const MOST_ROWS = 256;
@@ -33,6 +33,30 @@ export function runEverywhere(op, body, profiles, signal) {
     }
   };
   return Promise.all(profiles.map(run));
+}
+
+/** The verdict on the `data` in a request's `outputs`. */
+export async function checkedView(op, body, signal) {
+  let verdict;
+  try {
+    verdict = await postJson(`v2/ops/${encodeURIComponent(op)}/verify`, body, signal);
+  } catch (error) {
+    if (!REFUSALS.includes(error.status)) throw error;
+    return problem(error);
+  }
+  const { match, mismatches, max_abs_diff, examples, explained_by, faults, parameters } = verdict;
+  const finding = match
+    ? `The data in outputs matches ${parameters.profile}`
+    : `The data in outputs differs from ${parameters.profile} in ${plural(mismatches, "element")}, by up to ${max_abs_diff}`;
+  const [first] = examples;
+  return h(
+    "section.notice",
+    { "aria-label": "Your result", "data-tone": match ? "match" : "faulty" },
+    h("b", finding),
+    first && h("p", `At ${shapeText(first.index)} it has ${first.actual}, not ${first.expected}.`),
+    !match && explained_by.length > 0 && h("p", `That is the result of ${some(explained_by, 10)}.`),
+    faults.map(({ name, description }) => h("p", h("code", name), ` fits: ${description}`)),
+  );
 }
 
 /** The profiles that answered, grouped by their answer. */
@@ -83,10 +107,10 @@ function comparison(groups) {
   function draw() {
     const base = answered.find(({ name }) => name === baseline.value);
     const first = groups.find((group) => group.includes(base));
-    const ordered = [
-      [base, ...first.filter((x) => x !== base)],
-      ...groups.filter((group) => group !== first),
-    ];
+    const [alike, others] = [first.filter((x) => x !== base), groups.filter((x) => x !== first)];
+    // A phone shows only the first few columns.
+    const isNarrow = matchMedia("(max-width: 800px)").matches;
+    const ordered = isNarrow ? [[base], ...others, alike] : [[base, ...alike], ...others];
     fill(
       tables,
       base.outputs.map((_, position) =>

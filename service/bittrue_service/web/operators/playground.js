@@ -3,17 +3,29 @@
 import { getCatalog, postJson } from "../lib/api.js";
 import { button, empty, facts, fill, h, option, Region } from "../lib/dom.js";
 import { parseJson, writeJson } from "../lib/json.js";
-import { answersView, distinctAnswers, runEverywhere } from "./answers.js";
+import { stored } from "../lib/stored.js";
+import { answersView, checkedView, distinctAnswers, runEverywhere } from "./answers.js";
 
 const COLUMNS = 58;
 const TYPING_MILLISECONDS = 400;
 const CASES_SEARCHED = 12;
+
+// A layer's request has a text of its own, so that it never replaces one that the user edited.
+const keptText = (op, isLayer) =>
+  stored("sessionStorage", `${isLayer ? "layer" : "request"} ${op}`);
+
+/** Goes to the playground, with a layer's request. */
+export function openRequest(op, body) {
+  keptText(op, true).value = writeJson(body, COLUMNS);
+  location.hash = new URLSearchParams({ op, from: "layer" });
+}
 
 export class Playground {
   #frame = new Region();
   element = this.#frame.element;
   #catalog = null;
   #operator = null;
+  #kept = null;
   #seed = 0;
   #answers = new Region();
   #about = h("div");
@@ -24,9 +36,8 @@ export class Playground {
   #editor = h("textarea", { spellcheck: false, rows: 20, "aria-label": "Request body" });
 
   open(place) {
-    const name = place.get("op");
     if (this.#catalog) {
-      this.#choose(name);
+      this.#choose(place);
       return;
     }
     this.#frame.show("Loading the operators…", async (signal) => {
@@ -34,7 +45,7 @@ export class Playground {
       signal.throwIfAborted();
       this.#catalog = catalog;
       const layout = this.#layout();
-      this.#choose(name);
+      this.#choose(place);
       return layout;
     });
   }
@@ -54,6 +65,7 @@ export class Playground {
     );
     fill(this.#choice, groups);
     this.#editor.oninput = () => {
+      this.#kept.value = this.#editor.value;
       // At once, so that no answer to the text before can arrive or replace what is being typed.
       this.#answers.show("Running every profile…", async (signal) => {
         await new Promise((resume) => setTimeout(resume, TYPING_MILLISECONDS));
@@ -63,7 +75,7 @@ export class Playground {
     };
     const buttons = h(
       "div.row",
-      button("Example", () => this.#useExample()),
+      button("Example", () => this.#use("")),
       button("Find a hard case", () => this.#search()),
     );
     return h(
@@ -79,14 +91,16 @@ export class Playground {
     );
   }
 
-  #choose(name) {
+  #choose(place) {
+    const name = place.get("op");
     const plainly = (text) => text.replaceAll("_", "").toLowerCase();
     const operator = this.#catalog.ops.find((op) =>
       [op.name, ...op.aliases].some((x) => plainly(x) === plainly(name)),
     );
     document.title = `${operator?.name ?? "Operators"} · bittrue`;
-    if (operator === this.#operator) return;
-    this.#operator = operator;
+    const kept = keptText(operator?.name, place.has("from"));
+    if (kept === this.#kept && (!kept.value || kept.value === this.#editor.value)) return;
+    [this.#operator, this.#kept] = [operator, kept];
     this.#choice.value = operator?.name ?? "";
     this.#editor.disabled = !operator;
     this.#editor.value = "";
@@ -94,15 +108,15 @@ export class Playground {
     this.#answers.set(
       !operator && empty("This server has no such operator. Choose one from the list."),
     );
-    this.#useExample();
+    this.#use(kept.value);
   }
 
-  #useExample() {
+  /** With no text, the operator's example. */
+  #use(text) {
     if (!this.#operator) return;
-    this.#editor.value = writeJson(
-      this.#operator.example ?? { attributes: {}, inputs: [] },
-      COLUMNS,
-    );
+    this.#kept.value = text;
+    this.#editor.value =
+      text || writeJson(this.#operator.example ?? { attributes: {}, inputs: [] }, COLUMNS);
     this.#answers.show("Running every profile…", (signal) => this.#runEditor(signal));
   }
 
@@ -114,9 +128,10 @@ export class Playground {
       throw new Error(`The request is not JSON: ${error.message}`);
     }
     if (body?.constructor !== Object) throw new Error("The request must be a JSON object.");
-    return answersView(
-      await runEverywhere(this.#operator.name, body, this.#catalog.profiles, signal),
-    );
+    const { name } = this.#operator;
+    const answers = answersView(await runEverywhere(name, body, this.#catalog.profiles, signal));
+    const hasResults = Array.isArray(body.outputs) && body.outputs.some((x) => x?.data != null);
+    return h("div.stack", hasResults && (await checkedView(name, body, signal)), answers);
   }
 
   /** Of some generated test vectors, takes the one on which the profiles agree least. */
@@ -139,7 +154,7 @@ export class Playground {
       }
       const [best] = tried.sort((a, b) => b.answers - a.answers || a.text.length - b.text.length);
       signal.throwIfAborted();
-      this.#editor.value = best.text;
+      this.#kept.value = this.#editor.value = best.text;
       return h(
         "div.stack",
         await this.#runEditor(signal),
