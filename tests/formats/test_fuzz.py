@@ -5,6 +5,7 @@ Where one loads, native code must still give the integers that the reference bac
 BITTRUE_TEST_FUZZ_SECONDS asks for a longer run, and BITTRUE_TEST_FUZZ_SEED for its first seed.
 """
 
+import copy
 import itertools
 import math
 import os
@@ -14,6 +15,7 @@ import time
 import tracemalloc
 from collections import Counter
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import pytest
@@ -24,6 +26,8 @@ from bittrue.formats import read_model
 from bittrue.runtime.executor import Executor
 from bittrue.runtime.thread_pool import WorkerPool
 from support.case import assert_same
+from support.cases import mindspore_cases, mnn_cases
+from support.models import vendor_files
 from support.models.damage import altered, flipped
 from support.models.valid import NETWORKS, sound_model
 
@@ -137,10 +141,32 @@ def seeds():
     yield from itertools.takewhile(lambda _seed: time.monotonic() < end, later)
 
 
-def test_damaged_bytes_and_fields():
+@cache
+def vendor_pieces():
+    files = [*map(mnn_cases.mnn_case, mnn_cases.CASES), mnn_cases.eltwise_int8()]
+    files += map(mindspore_cases.mindspore_case, mindspore_cases.CASES)
+    return [list(file.pieces()) for file in files]
+
+
+def damaged_vendor_files(seed):
+    rng = random.Random(seed)
+    for number in range(DAMAGES_PER_SEED // 2):
+        name, sound = rng.choice(rng.choice(vendor_pieces()))
+        file = copy.deepcopy(sound)
+        how = vendor_files.altered(file, rng) if number else "bytes"
+        with np.errstate(invalid="ignore"):
+            damaged = bytes(file) if number else flipped(bytes(file), rng)
+        backend = "auto" if rng.random() < (0.1 if SECONDS else 0.02) else "reference"
+        yield f"seed {seed}, file {number}: {name}, damaged in {how}", damaged, backend
+
+
+@pytest.mark.parametrize(
+    "files", [damaged_files, pytest.param(damaged_vendor_files, marks=pytest.mark.slow)]
+)
+def test_damaged_bytes_and_fields(files):
     outcomes = Counter()
     for seed in seeds():
-        for label, content, backend in damaged_files(seed):
+        for label, content, backend in files(seed):
             try:
                 outcomes[outcome(content, backend)] += 1
             except BaseException as error:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bittrue.errors import InvalidModel
+from bittrue.formats.mindspore.reader import is_mindspore, read_mindspore
+from bittrue.formats.mnn.reader import is_mnn, read_mnn
 from bittrue.formats.tflite.dialects import CIRCLE, TFLITE, Tflite
 from bittrue.formats.tflite.reader import read_tflite
 from bittrue.graph import Graph
@@ -50,7 +52,16 @@ def _read_onnx(content: bytes, folder: Path | None) -> Graph:
 FORMATS = (
     _flatbuffer(TFLITE, "litert"),
     _flatbuffer(CIRCLE, "one,litert"),
+    Format(
+        "MindSpore Lite",
+        (".ms",),
+        "mindspore_flatbuffer",
+        "mindspore",
+        is_mindspore,
+        lambda content, _folder: read_mindspore(content),
+    ),
     Format("ONNX", (".onnx",), "onnx_onnxv1", "onnxruntime", _is_onnx, _read_onnx),
+    Format("MNN", (".mnn",), "mnn_flatbuffer", "mnn", is_mnn, lambda content, _: read_mnn(content)),
 )
 SUFFIXES = tuple(suffix for each in FORMATS for suffix in each.suffixes)
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bittrue.arithmetic import quantize
+from bittrue.arithmetic import fixed_point, quantize, unquantized
 from bittrue.arithmetic.activation import FLOAT_LIMITS
+from bittrue.arithmetic.profiles.vendor_floats import unquantized_rules
 from bittrue.arithmetic.rounding import INT32_MIN, clamp, round_away, to_integer
 from bittrue.arithmetic.rules import (
     INT8_BINARY,
@@ -15,9 +16,11 @@ from bittrue.arithmetic.rules import (
     Formula,
     Pool,
     Profile,
+    Table,
+    merged,
 )
 from bittrue.call import Call, Operand
-from bittrue.errors import Unsupported
+from bittrue.errors import InvalidInput, Unsupported
 from bittrue.tensor import Array
 
 _QUANTIZED_LIMITS = (-127, 127)
@@ -25,6 +28,7 @@ _QUANTIZED_LIMITS = (-127, 127)
 _UNSIGNED_OFFSET = 128
 _SMALLEST_DEPTHWISE_SCALE = np.float32(1e-6)
 _AVERAGE_BITS = 24
+_FUNCTION_TOLERANCE = 2e-4
 
 
 def _nearest_quantized(value: Array, low: int, high: int) -> Array:
@@ -52,16 +56,50 @@ def _quantize(call: Call) -> Formula:
     )
 
 
+def _float_to_int8(call: Call) -> Formula:
+    zero_point, limits = call.output.zero_point, _stated_limits(call)
+
+    def encode(value: Array, multiplier: Array) -> Array:
+        if call.attributes.rounds_first:
+            return _rounded_then_offset(value * multiplier, zero_point, *limits)
+        return _nearest_quantized(value * multiplier + zero_point, *limits)
+
+    return Formula(encode)
+
+
+def _rounded_then_offset(steps: Array, zero_point: int, low: int, high: int) -> Array:
+    return clamp(to_integer(round_away(steps)) + zero_point, low, high)
+
+
+def _stated_limits(call: Call) -> tuple[int, int]:
+    """MNN's own operators have the attributes. Its converter gives the others -127 and 127."""
+    low, high = _QUANTIZED_LIMITS
+    low, high = getattr(call.attributes, "min", low), getattr(call.attributes, "max", high)
+    if low > high:
+        raise InvalidInput(f"attribute 'min' is {low}, which is above 'max', {high}")
+    return low, high
+
+
 def _convolution_limits(call: Call) -> tuple[int, int]:
     """RELU6 is only RELU: the kernels count on the output's scale for the upper limit."""
     if call.activation == "RELU1":
         raise Unsupported("attribute 'activation' is 'RELU1'; the runtime has RELU and RELU6 only")
-    low, high = _QUANTIZED_LIMITS
+    low, high = _stated_limits(call)
     return low if call.activation == "NONE" else call.output.zero_point, high
 
 
 def _bias(call: Call) -> Array:
     return call.inputs[2].constant.reshape(-1) if len(call.inputs) > 2 else np.zeros(1, np.int32)
+
+
+def _float32_bias(call: Call, scales: Array) -> Array:
+    converted: Array = _bias(call).astype(np.float32) * scales
+    return converted + call.inputs[3].constant if call.inputs[3:] else converted
+
+
+def _is_old_form(call: Call) -> bool:
+    """MNN's own operators without a float32 bias. They ignore the scales of their tensors."""
+    return hasattr(call.attributes, "min") and not call.inputs[3:]
 
 
 def _convolution(call: Call) -> Formula:
@@ -71,10 +109,14 @@ def _convolution(call: Call) -> Formula:
     stored_zero = source.zero_point + _UNSIGNED_OFFSET
     weight_sums = weights.constant.sum(axis=(1, 2, 3), dtype=np.int64)
     with np.errstate(all="ignore"):
-        ratio = source.scale / output.scale
-        float_bias = _bias(call).astype(np.float32) * (source.scale * scales)
-        zero_share = weight_sums.astype(np.float32) * scales * stored_zero * source.scale
-        quantized_bias = (float_bias - zero_share) / output.scale + output.zero_point
+        if _is_old_form(call):
+            ratio, lowered = np.float32(1), _bias(call) - _UNSIGNED_OFFSET * weight_sums
+            quantized_bias = lowered.astype(np.int32).astype(np.float32) * scales
+        else:
+            ratio = source.scale / output.scale
+            float_bias = _float32_bias(call, source.scale * scales)
+            zero_share = weight_sums.astype(np.float32) * scales * stored_zero * source.scale
+            quantized_bias = (float_bias - zero_share) / output.scale + output.zero_point
     to_stored_sum = (weight_sums * stored_zero - _bias(call)).astype(np.int32)
 
     def requantize(acc: Array, offset: Array, scale: Array, bias: Array) -> Array:
@@ -86,24 +128,26 @@ def _convolution(call: Call) -> Formula:
 def _depthwise(call: Call) -> Formula:
     """The bias goes to float32 and back, and takes in both zero points, in the sum's units."""
     source, weights, output = call.input, call.inputs[1], call.output
-    limits = _convolution_limits(call)
-    scales = np.maximum(weights.scales.reshape(-1), _SMALLEST_DEPTHWISE_SCALE)
-    stored_zero = source.zero_point + _UNSIGNED_OFFSET
+    limits, ratios = _convolution_limits(call), weights.scales.reshape(-1)
     weight_sums = weights.constant.sum(axis=(0, 1, 2), dtype=np.int64)
-    with np.errstate(all="ignore"):
-        ratios = scales * (source.scale / output.scale)
-        float_bias = _bias(call).astype(np.float32) * _depthwise_bias_scales(call)
-        bias = _truncated(
-            _truncated(float_bias / (source.scale * scales))
-            - weight_sums.astype(np.float32) * stored_zero
-            + _truncated(output.zero_point / ratios)
-        )
-    offsets = (weight_sums * stored_zero - _bias(call) + bias.astype(np.int64)).astype(np.int32)
+    offsets = weight_sums * source.zero_point
+    if not _is_old_form(call):
+        scales = np.maximum(ratios, _SMALLEST_DEPTHWISE_SCALE)
+        stored_zero = source.zero_point + _UNSIGNED_OFFSET
+        with np.errstate(all="ignore"):
+            ratios = scales * (source.scale / output.scale)
+            float_bias = _float32_bias(call, _depthwise_bias_scales(call))
+            bias = _truncated(
+                _truncated(float_bias / (source.scale * scales))
+                - weight_sums.astype(np.float32) * stored_zero
+                + _truncated(output.zero_point / ratios)
+            )
+        offsets = weight_sums * stored_zero - _bias(call) + bias.astype(np.int64)
 
     def requantize(acc: Array, offset: Array, ratio: Array) -> Array:
         return _nearest_quantized((acc + offset).astype(np.float32) * ratio, *limits)
 
-    return Formula(requantize, (offsets, ratios))
+    return Formula(requantize, (offsets.astype(np.int32), ratios))
 
 
 def _depthwise_bias_scales(call: Call) -> Array:
@@ -125,8 +169,8 @@ def _on_dequantized(operation: Callable[[Array, Array], Array]) -> Elementwise:
                 quantize.decode(each, np.asarray(x.scale), np.asarray(x.zero_point))
                 for each, x in zip(quantized, call.inputs, strict=True)
             )
-            steps = to_integer(round_away(operation(a, b) * reciprocal))
-            return clamp(steps + zero_point, int(low), int(high))
+            steps = operation(a, b) * reciprocal
+            return _rounded_then_offset(steps, zero_point, int(low), int(high))
 
         return Formula(combine)
 
@@ -134,8 +178,7 @@ def _on_dequantized(operation: Callable[[Array, Array], Array]) -> Elementwise:
 
 
 def _truncated_average(call: Call) -> Formula:
-    """Multiplies the stored quantized values' sum by a truncated reciprocal, and truncates
-    again."""
+    """Multiplies the sum of the uint8 values by a truncated reciprocal, and truncates again."""
     source, output = call.input, call.output
     if call.activation != "NONE":
         raise Unsupported(f"attribute 'activation' is {call.activation!r}; the runtime fuses none")
@@ -163,20 +206,27 @@ def _clip_then_scale(call: Call) -> Formula:
     return Formula(decode, (call.input.scales,))
 
 
+_QUANTIZED: Table = {
+    "Conv2D": {INT8_BINARY: Accumulate(_convolution, input_limits=_QUANTIZED_LIMITS)},
+    "DepthwiseConv2D": {INT8_BINARY: Accumulate(_depthwise, input_limits=_QUANTIZED_LIMITS)},
+    "Add": {INT8_BINARY: _on_dequantized(np.add)},
+    "Sub": {INT8_BINARY: _on_dequantized(np.subtract)},
+    "Mul": {INT8_BINARY: _on_dequantized(np.multiply)},
+    "AveragePool2D": {INT8_UNARY: Pool(_truncated_average)},
+    "Quantize": {("float32", "int8"): Elementwise(_quantize)},
+    "Dequantize": {("int8", "float32"): Elementwise(quantize.dequantize)},
+    "ConvInt8": {INT8_BINARY: Accumulate(_convolution)},
+    "DepthwiseConvInt8": {INT8_BINARY: Accumulate(_depthwise)},
+    "FloatToInt8": {("float32", "float32", "int8"): Elementwise(_float_to_int8)},
+    "MaxPool2D": {("uint8", "uint8"): Pool(fixed_point.largest_quantized)},
+    "Maximum": {INT8_BINARY: unquantized.rule(unquantized.larger)},
+}
+
 MNN = Profile(
     name="mnn",
     follows="MNN's CPU backend",
     checked_against="MNN 3.6.1",
-    rules={
-        "Conv2D": {INT8_BINARY: Accumulate(_convolution, input_limits=_QUANTIZED_LIMITS)},
-        "DepthwiseConv2D": {INT8_BINARY: Accumulate(_depthwise, input_limits=_QUANTIZED_LIMITS)},
-        "Add": {INT8_BINARY: _on_dequantized(np.add)},
-        "Sub": {INT8_BINARY: _on_dequantized(np.subtract)},
-        "Mul": {INT8_BINARY: _on_dequantized(np.multiply)},
-        "AveragePool2D": {INT8_UNARY: Pool(_truncated_average)},
-        "Quantize": {("float32", "int8"): Elementwise(_quantize)},
-        "Dequantize": {("int8", "float32"): Elementwise(quantize.dequantize)},
-    },
+    rules=merged(_QUANTIZED, unquantized_rules(_FUNCTION_TOLERANCE)),
 )
 
 MNN_NPU = Profile(

@@ -4,6 +4,7 @@ import numpy as np
 
 from bittrue.arithmetic import fixed_point, quantize
 from bittrue.arithmetic.activation import FLOAT_LIMITS
+from bittrue.arithmetic.reduction.float32_sums import Float64Sum
 from bittrue.arithmetic.reduction.softmax import float32_softmax
 from bittrue.arithmetic.rescale import double_rounded
 from bittrue.arithmetic.rounding import INT32_MAX, INT32_MIN
@@ -12,10 +13,12 @@ from bittrue.arithmetic.rules import (
     INT8_BINARY,
     UINT8_BINARY,
     Accumulate,
+    Datatypes,
     Elementwise,
     Formula,
     Pool,
     Profile,
+    Rule,
     TabulatedSoftmax,
 )
 from bittrue.call import Call, Operand
@@ -64,7 +67,10 @@ def _convolution(call: Call) -> Formula:
 
 
 def _fully_connected(call: Call) -> Formula:
-    _refuse_channel_scales(call.inputs[1])
+    """onert reads only the first channel's quantization. Where zero points differ, no other
+    profile has a result, so each channel gets its own, as in the convolutions."""
+    if np.ptp(call.inputs[1].zero_points) == 0:
+        _refuse_channel_scales(call.inputs[1])
     return _convolution(call)
 
 
@@ -80,6 +86,10 @@ def _refuse_channel_scales(operand: Operand) -> None:
 
 _INT32, _FLOAT32 = ("int32",) * 3, ("float32",) * 3
 _BINARY = (INT8_BINARY, UINT8_BINARY)
+_CONVOLUTIONS: dict[Datatypes, Rule] = {
+    INT8_BINARY: Accumulate(_convolution),
+    UINT8_BINARY: Accumulate(_convolution, takes_any_zero_points=True),
+}
 _INT32_SUM = _clamped_sum(INT32_MIN, INT32_MAX)
 
 ONE = Profile(
@@ -87,9 +97,13 @@ ONE = Profile(
     follows="Samsung ONE's onert, on its cpu backend",
     checked_against="onert 0.2.0.dev250922",
     rules={
-        "Conv2D": dict.fromkeys(_BINARY, Accumulate(_convolution)),
-        "DepthwiseConv2D": dict.fromkeys(_BINARY, Accumulate(_convolution)),
-        "FullyConnected": {UINT8_BINARY: Accumulate(_fully_connected)},
+        "Conv2D": _CONVOLUTIONS,
+        "DepthwiseConv2D": _CONVOLUTIONS,
+        "FullyConnected": {UINT8_BINARY: Accumulate(_fully_connected, takes_any_zero_points=True)},
+        **{
+            op: {_FLOAT32[1:]: Float64Sum(tolerance=1e-5)}
+            for op in ("InstanceNorm", "RmsNorm", "GRU")
+        },
         "Add": {
             **dict.fromkeys(_BINARY, fixed_point.without_gain(fixed_point.aligned_sum(1))),
             _INT32: _INT32_SUM,

@@ -8,8 +8,8 @@ import tflite
 from flatbuffers.number_types import Int8Flags, Int32Flags, Uint32Flags
 
 from bittrue.errors import InvalidModel, Unsupported
+from bittrue.formats.flatbuffer import raw_field
 from bittrue.formats.tflite import schema
-from bittrue.formats.tflite.access import raw_field
 
 _BUILTIN_CODE_SLOT = 3
 _DATA_FORMAT_SLOT = 5
@@ -60,7 +60,7 @@ class Circle(Tflite):
         return min(codes) if min(codes) < 0 else max(codes)
 
     def names(self, enumeration: str) -> Mapping[int, str]:
-        # Only refusals need the package, and it takes a tenth of a second to import.
+        # Only circle's own codes need the package, and it takes a tenth of a second to import.
         module = import_module(f"circle_schema.v0_10.circle.{enumeration}")
         return schema.names_of(getattr(module, enumeration))
 

@@ -1,14 +1,14 @@
 """Reads a .tflite or .circle file: its main subgraph, and those that it runs."""
 
-import struct
 from dataclasses import replace
 from typing import Any
 
 import tflite
 
 from bittrue.errors import InvalidModel, LimitExceeded, Unsupported
+from bittrue.formats.flatbuffer import Access, checked_offsets, item
 from bittrue.formats.tflite import schema
-from bittrue.formats.tflite.access import Access, item
+from bittrue.formats.tflite.circle_builtins import CIRCLE_BUILTINS
 from bittrue.formats.tflite.custom import read_custom_options
 from bittrue.formats.tflite.dialects import TFLITE, Tflite
 from bittrue.formats.tflite.intermediates import read_intermediates
@@ -27,13 +27,8 @@ _OMITTED = -1
 
 
 def read_tflite(content: bytes, dialect: Tflite = TFLITE) -> Graph:
-    try:
+    with checked_offsets(content):
         graph = _Reader(content, dialect).main_graph()
-    except (struct.error, IndexError, TypeError, ValueError, OverflowError):
-        # These are how the accessors fail when an offset leads outside the file.
-        raise InvalidModel(
-            f"the file is truncated or damaged: it points outside its {len(content):,} bytes"
-        ) from None
     return made_pure(graph)
 
 
@@ -120,13 +115,17 @@ class _Reader:
         used = [index for index in inputs + outputs if index is not None]
         for index in used:
             item(tensors.specs, index, "tensor", owner)
-        if name not in _BUILTINS:
+        builtin = _BUILTINS.get(name) or CIRCLE_BUILTINS.get(name)
+        if builtin is None:
             return Node(name, inputs, outputs, unsupported="no such operator")
-        builtin = _BUILTINS[name]
         try:
             for index in used:
                 if index in tensors.unsupported:
                     raise Unsupported(f"{tensors.unsupported[index]} are not supported")
+            if not isinstance(builtin, schema.Builtin):
+                stored = table.BuiltinOptions()
+                options = access.read(stored.Pos if stored else None, builtin.fields)
+                return Node(builtin.op, inputs, outputs, builtin.attributes(options))
             attributes = _attributes(access, table, builtin, owner)
             if builtin.has_intermediates:
                 indexes = access.numbers(table, "Intermediates")

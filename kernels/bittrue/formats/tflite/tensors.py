@@ -1,7 +1,6 @@
 """Reads the tensors of a .tflite subgraph."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import tflite
 
 from bittrue.errors import InvalidInput, InvalidModel
-from bittrue.formats.tflite.access import Access, item
+from bittrue.formats.flatbuffer import Access, item, unique_names
 from bittrue.formats.tflite.dialects import Tflite
 from bittrue.formats.tflite.schema import DTYPES, HANDLE
 from bittrue.limits import MAX_RANK
@@ -28,7 +27,7 @@ class Tensors:
 
 def read_tensors(access: Access, dialect: Tflite, buffers: list[Any], subgraph: Any) -> Tensors:
     tables = access.tables(subgraph, "Tensors")
-    names = _unique([access.text(table.Name()) for table in tables])
+    names = unique_names([access.text(table.Name()) for table in tables])
     tensors = Tensors()
     for index, (table, name) in enumerate(zip(tables, names, strict=True)):
         owner = f"tensor {name!r:.200}"
@@ -62,17 +61,6 @@ def read_tensors(access: Access, dialect: Tflite, buffers: list[Any], subgraph: 
         elif is_int4:
             tensors.unsupported[index] = "INT4 tensors that are not constants"
     return tensors
-
-
-def _unique(names: list[str]) -> list[str]:
-    while True:
-        uses = Counter(names)
-        if "" not in uses and len(uses) == len(names):
-            return names
-        names = [
-            name if name and uses[name] == 1 else f"{name}#{index}"
-            for index, name in enumerate(names)
-        ]
 
 
 def _why_unsupported(dialect: Tflite, table: Any, shape: Shape) -> str | None:

@@ -1,0 +1,1 @@
+"""Huawei MindSpore Lite's .ms files."""

@@ -1,0 +1,1 @@
+"""Alibaba MNN's .mnn files."""
