@@ -14,6 +14,7 @@ from support.models.graphs import weighing_model, write_repository
 from support.models.text import encoder_model, hub_files, ids_of, tokenizer_json
 from support.oracles.onnxruntime import ort
 from support.public_models import downloaded
+from support.tiers import slow
 
 TEXTS = ["the cat sleeps", "the dog barks loudly", "cat"]
 MODULES = [{"type": f"sentence_transformers.models.{x}"} for x in ("Transformer", "Normalize")]
@@ -50,6 +51,7 @@ def vector(client, text, **fields):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
+    slow()
     files = hub_files("m/") | {"weigh.tflite": weighing_model()}
     files |= hub_files("bad/") | {"bad/tokenizer.json": "{"}
     with Server(write_repository(tmp_path_factory.mktemp("text"), files), "--api-key=k") as server:

@@ -268,7 +268,8 @@ def test_a_traceparent_is_logged_on_both_transports(server, client):
     assert [line.get("traceparent") for line in lines] == [valid] * 2 + [None] * 4
 
 
-@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("processes", [1, 2])
 def test_health_and_a_drain(tmp_path, processes):
     config = "max_batch_size: 2 dynamic_batching { max_queue_delay_microseconds: 1500000 }"
     files = {name: content for name, content in FILES.items() if name.startswith(("we", "he"))}

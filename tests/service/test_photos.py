@@ -82,7 +82,9 @@ def client(tmp_path_factory):
         yield client
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [x if x == "chosen" else pytest.param(x, marks=pytest.mark.slow) for x in MODELS]
+)
 def test_every_form_gives_what_the_command_line_does(client, tmp_path, name):
     files = {"a.png": photo(), "b.jpg": photo("JPEG", 1)}
     paths = [write_repository(tmp_path, files) / each for each in files]

@@ -200,6 +200,7 @@ def test_a_lone_file_is_not_reloaded_for_its_neighbours(tmp_path):
         assert (repository.entry("m", None).served is before) == is_kept
 
 
+@pytest.mark.slow
 def test_polling_follows_the_folder(tmp_path):
     with serving(tmp_path, poll=0.02) as client:
         write_repository(tmp_path, {"m/model.tflite": weighing_model()})
@@ -214,6 +215,7 @@ def test_polling_follows_the_folder(tmp_path):
         wait_for(lambda: not index(client), "the model to go")
 
 
+@pytest.mark.slow
 def test_config_pbtxt_needs_no_extra(tmp_path):
     write_repository(tmp_path, {**VERSIONS, "m/config.pbtxt": "version_policy { latest {} }"})
     script = (
