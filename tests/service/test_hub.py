@@ -18,7 +18,7 @@ import bittrue
 from bittrue_service.repository import hub
 from bittrue_service.repository.layout import find_models
 from support.harness.server import Server, assert_refused, serving
-from support.models.graphs import write_repository
+from support.models.graphs import GraphBuilder, weighing_request, write_repository
 from support.models.text import encoder_model, hub_files
 
 COMMIT = "c0ffee" + "0" * 34
@@ -111,6 +111,18 @@ def test_a_source_is_checked_before_anything_is_fetched(monkeypatch):
         hub.download(Path("hf://tiny"))
     with pytest.raises(bittrue.Unsupported, match=r"bittrue\[hub\]"):
         hub.download(Path("hf://owner/tiny"))
+
+
+def test_a_classifiers_labels_come_from_its_config_json(tmp_path):
+    g = GraphBuilder()
+    model = g.model(g.node("Relu", [g.input("x", (1, 2))], "logits", (1, 2)))
+    files = {"m/model.tflite": model, "m/config.json": '{"id2label": {"1": "yes", "0": "no"}}'}
+    body = weighing_request(
+        [1, 2], outputs=[{"name": "logits", "parameters": {"classification": 2}}]
+    )
+    with serving(write_repository(tmp_path, files)) as client:
+        reply = client.post("/v2/models/m/infer", json=body).json()
+    assert reply["outputs"][0]["data"] == ["2:1:yes", "1:0:no"]
 
 
 def test_a_local_folder_has_its_own_name_and_its_old_one(tmp_path, caplog):

@@ -14,8 +14,15 @@ from bittrue_service.repository.layout import find_models
 from bittrue_service.repository.polling import Poller
 from bittrue_service.repository.store import Repository
 from support.harness.server import assert_refused, serving, wait_for
-from support.models.graphs import echo_model, weighing_model, weighing_request, write_repository
+from support.models.graphs import (
+    echo_model,
+    pair_model,
+    weighing_model,
+    weighing_request,
+    write_repository,
+)
 from support.programs import output_of
+from support.public_models import model_bytes, shared
 
 VERSIONS = {f"m/{n}/model.tflite": weighing_model((n, 0)) for n in (1, 2, 10)}
 
@@ -78,6 +85,28 @@ def test_the_fields_that_are_honoured_and_one_warning_for_the_rest(tmp_path, cap
         *named[:3]
     }
     assert "from_the_future" in named[3]
+
+
+def test_each_output_has_its_own_labels(tmp_path, caplog):
+    config = """output [{ name: "total" label_filename: "four.txt" },
+                        { name: "gap" label_filename: "three.txt" }]"""
+    files = {"m/1/model.tflite": pair_model(), "m/config.pbtxt": config}
+    write_repository(tmp_path, files | {"m/four.txt": "a\nb\nc\nd", "m/three.txt": "x\ny\nz"})
+    tensor = {"datatype": "INT8", "shape": [1, 2, 2]}
+    inputs = [tensor | {"name": "a", "data": [1, 9, 1, 1]}, tensor | {"name": "b", "data": [1] * 4}]
+    outputs = [{"name": name, "parameters": {"classification": 1}} for name in ("total", "gap")]
+    with serving(tmp_path) as client:
+        reply = client.post("/v2/models/m/infer", json={"inputs": inputs, "outputs": outputs})
+    assert [each["data"] for each in reply.json()["outputs"]] == [["9:1:b"], ["9:1:y"]]
+    assert warnings_in(caplog) == ["3 labels do not fit their output, 'gap'"]
+
+
+def test_a_detectors_labels_get_no_warning(tmp_path, caplog):
+    labels = shared("data/images/coco_labels.txt").read_bytes()
+    files = {"model.tflite": model_bytes("ssd_mobilenet_v1_uint8"), "labels.txt": labels}
+    write_repository(tmp_path, files | {"config.toml": "backend = 'reference'"})
+    with serving(tmp_path, model_name="m") as client:
+        assert (index(client), warnings_in(caplog)) == ({"m": ""}, [])
 
 
 def test_config_toml_wins(tmp_path):

@@ -11,7 +11,7 @@ from bittrue.limits import MODEL_LIMITS
 from bittrue.runtime.planning.step import Selection
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.tensor import Array
-from bittrue_service.repository.sidecars import fitted_labels
+from bittrue_service.diagnosis.meaning import fitting_labels
 
 _MAX_CLASSES = 2**18
 
@@ -48,7 +48,7 @@ def classify(tensor: Tensor, count: int, labels: Sequence[str], batched: bool) -
     values = tensor.data
     leading = values.shape[:1] if batched else ()
     rows = values.reshape(math.prod(leading), math.prod(values.shape[len(leading) :]))
-    count, labels = min(count, rows.shape[1]), fitted_labels(labels, rows.shape[1])
+    count, labels = min(count, rows.shape[1]), fitting_labels(labels, rows.shape[1]) or labels
     if len(rows) * count > _MAX_CLASSES:
         raise LimitExceeded(
             f"that is {len(rows) * count:,} classes; the limit is {_MAX_CLASSES:,}, "

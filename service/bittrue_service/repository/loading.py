@@ -2,10 +2,13 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from bittrue import Error, InvalidInput, InvalidModel
+from bittrue import Error, InvalidInput, InvalidModel, TensorSpec
+from bittrue.conformance.layout import Layout
 from bittrue.runtime.thread_pool import WorkerPool
+from bittrue_service.diagnosis.meaning import fitting_labels, meanings
+from bittrue_service.diagnosis.reports import graph_report
 from bittrue_service.embeddings.encoder import TextEncoder
 from bittrue_service.photos import Preparation
 from bittrue_service.repository.hub import log_choice
@@ -18,7 +21,6 @@ from bittrue_service.repository.sidecars import (
     LABELS,
     TOKENIZER,
     ModelConfig,
-    fitted_labels,
     read_config,
     read_hub_labels,
     read_labels,
@@ -44,6 +46,9 @@ def from_disk(source: Source, overrides: Overrides, pool: WorkerPool) -> ServedM
     log_choice(source.file.name, source.passed_over)
     if not overrides.labels:
         model.output_labels = _output_labels(source, model)
+    if model.output_labels and len(model.default.outputs.specs) == 1:
+        # The page and the command line show only the model's own labels.
+        (model.labels,), model.output_labels = model.output_labels.values(), {}
     if source.triton.is_batched is not None:
         model.state_batching(source.triton.is_batched)
     if source.side_file(TOKENIZER):
@@ -86,18 +91,22 @@ def _output_labels(source: Source, model: ServedModel) -> Mapping[str, tuple[str
 def _checked(model: ServedModel) -> ServedModel:
     """Reports mistakes in the side files now, and not at the first request."""
     outputs = model.default.outputs.specs
-    for labels, specs in (
-        (model.labels, list(outputs.values())),
-        *((labels, [outputs[name]]) for name, labels in model.output_labels.items()),
-    ):
-        shapes = [spec.shape or (1,) for spec in specs]
-        sizes = {size for shape in shapes for size in (shape[-1], math.prod(shape))}
-        if labels and not any(len(fitted_labels(labels, size)) == size for size in sizes):
-            listed = ", ".join(f"{x.name!r:.80} {list(x.shape or ())}" for x in specs[:8])
-            _warn(model, "%d labels fit no output: %s", len(labels), listed)
+    # A detector's or a segmentation's classes are no axis of an output, but its graph tells them.
+    is_doubtful = model.labels and not _fits(model.labels, outputs.values())
+    if is_doubtful and meanings(graph_report(Layout(model.default)), model.labels)["warning"]:
+        listed = ", ".join(f"{x.name!r:.80} {list(x.shape or ())}" for x in outputs.values())
+        _warn(model, "%d labels fit no output: %.500s", len(model.labels), listed)
+    for name, labels in model.output_labels.items():
+        if labels and not _fits(labels, [outputs[name]]):
+            _warn(model, "%d labels do not fit their output, %.200r", len(labels), name)
     if model.config.pixels != "auto":
         Preparation.check_mapping(model.default, model.config)
     return model
+
+
+def _fits(labels: Sequence[str], outputs: Iterable[TensorSpec]) -> bool:
+    shapes = [spec.shape or (1,) for spec in outputs]
+    return any(fitting_labels(labels, size) for x in shapes for size in (x[-1], math.prod(x)))
 
 
 def _warn(model: ServedModel, message: str, *values: object) -> None:

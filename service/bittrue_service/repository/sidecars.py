@@ -4,7 +4,6 @@ import json
 import math
 import re
 import tomllib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -64,13 +63,6 @@ def parse_labels(content: bytes) -> tuple[str, ...]:
     """Line n names class n, so a blank line keeps its place."""
     text = _text(content)
     return tuple(line.strip() for line in text.rstrip().split("\n")) if text else ()
-
-
-def fitted_labels(labels: Sequence[str], classes: int) -> Sequence[str]:
-    """Many ImageNet lists begin with a class that many models lack."""
-    is_longer = len(labels) == classes + 1
-    is_spare = is_longer and labels[0].lower().strip("_") in ("background", "dummy")
-    return labels[1:] if is_spare else labels
 
 
 def read_hub_labels(path: Path | None) -> tuple[str, ...]:
