@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
 
-.PHONY: serve test test-all lint benchmark benchmark-serving docs demo wheel
+.PHONY: serve test test-all lint benchmark benchmark-varying benchmark-serving docs demo wheel
 
 # make serve MODELS=path/to/models ARGS="--port 9000"
 serve: $(VENV)/.has-base
@@ -26,6 +26,10 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test
 # make benchmark MODELS=path/to/models
 benchmark: $(VENV)/.has-test $(VENV)/.has-benchmark
 	$(BIN)/python benchmarks/latency.py $(if $(MODELS),"$(MODELS)") $(ARGS)
+
+# It downloads three models, and installs torch in build/varying to export two of them.
+benchmark-varying: $(VENV)/.has-test
+	$(BIN)/python benchmarks/varying.py $(ARGS)
 
 # make benchmark-serving MODELS=path/to/models ARGS="--only grpc"
 # It needs wrk and h2load, and installs its peers in build/peers.

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnxruntime
@@ -153,6 +153,8 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     os.environ |= {"BITTRUE_CACHE_DIR": "off", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    onnxruntime.disable_telemetry_events()
     threadpool_limits(1, "blas")
     minilm, folder = (
         Path(hf_hub_download(MINILM, "onnx/model_quantized.onnx")),

@@ -63,7 +63,7 @@ class Settings(BaseSettings):
         default=50_000_000, ge=1, le=178_956_970, description="The most pixels in a photo"
     )
     max_work: int = Field(
-        default=2**38,
+        default=2**39,
         ge=1,
         description="The most operations (about multiply-adds) in a model request",
     )

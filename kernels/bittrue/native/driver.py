@@ -21,7 +21,7 @@ from bittrue.native.isa import Isa
 from bittrue.native.jit import MachineCode, compile_object, target_name
 
 MAX_OPERANDS = 256
-# A job's words: items done, whether a kernel gave up, and from here on a claim for each item.
+# A job's words: items done, whether a kernel failed, and from here on a claim for each item.
 JOB_DONE, JOB_FAILED, JOB_CLAIMS = 0, 1, 16
 # Spins of some tens of nanoseconds each, before a waiting thread offers its CPU to others.
 _SPINS_PER_YIELD = 256

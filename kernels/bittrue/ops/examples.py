@@ -1,4 +1,4 @@
-"""The makings of the small call that the registry's routes show for each operator."""
+"""Builds the example call that the registry's routes show for each operator."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

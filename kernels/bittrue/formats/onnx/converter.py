@@ -1,4 +1,4 @@
-"""What a lowering receives and returns."""
+"""What a converter receives and returns."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -151,8 +151,8 @@ class TanhAttributes(Attributes):
 
 
 class FakeQuantizeAttributes(Attributes):
-    min: Real = Field(description="The real value of code 0")
-    max: Real = Field(description="The real value of code 255")
+    min: Real = Field(description="The float value of the quantized 0")
+    max: Real = Field(description="The float value of the quantized 255")
 
 
 def unary_operator(

@@ -62,7 +62,7 @@ def write_detection(b: Builder, isa: Isa, kernel: DetectionPostProcess, call: Ca
             kept = [side.load(box) for side in sides]
             kept_boxes.store(4 * row, concatenate(kept))
             count.store(0, b.as_vector(place + 1).astype(np.float32))
-            # Backwards, so that the first of equal classes has the last word.
+            # Backwards, so that the first of equal classes wins.
             for step in b.loop(options.num_classes):
                 label = options.num_classes - 1 - step
                 candidate = traced(to_score, classes(box).load(label))
