@@ -107,9 +107,9 @@ def _window(call: Call, image: Operand, taps: Shape) -> dict[str, Any]:
         reach = (taps[axis] - 1) * dilations[axis] + 1
         before, after = pads[axis::2] if auto_pad == "NOTSET" else (0, 0)
         if auto_pad.startswith("SAME"):
-            acc = max((size - 1) // stride * stride + reach - size, 0)
-            before = (acc + (auto_pad == "SAME_LOWER")) // 2
-            after = acc - before
+            total = max((size - 1) // stride * stride + reach - size, 0)
+            before = (total + (auto_pad == "SAME_LOWER")) // 2
+            after = total - before
         elif getattr(call.attributes, "ceil_mode", False):
             overhang = -(before + size + after - reach) % stride
             # The added window must begin inside the image.
