@@ -1,6 +1,6 @@
 """A model as every reader gives it, with nothing left of the file's format."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,3 +65,10 @@ class Graph:
     views: Mapping[str, View] | None = None
     # By input: the file's own name for the size of each axis, or "".
     size_names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    # By name, the profiles whose runtime makes another graph of the same file.
+    variants: Mapping[str, Callable[[], "Graph"]] = field(default_factory=dict)
+
+    def under(self, profiles: Iterable[object]) -> "Graph":
+        """The graph for a list of profiles. An entry that is tied to one operator has no say."""
+        variant = next(filter(None, map(self.variants.get, map(str, profiles))), None)
+        return variant() if variant else self

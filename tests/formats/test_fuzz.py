@@ -27,8 +27,9 @@ from bittrue.runtime.executor import Executor
 from bittrue.runtime.thread_pool import WorkerPool
 from support.case import assert_same
 from support.cases import mindspore_cases, mnn_cases
-from support.models import vendor_files
+from support.models import onnx_damage, vendor_files
 from support.models.damage import altered, flipped
+from support.models.random_onnx import random_quantized
 from support.models.valid import NETWORKS, sound_model
 
 SECONDS = float(os.environ.get("BITTRUE_TEST_FUZZ_SECONDS", 0))
@@ -134,10 +135,10 @@ def damaged_files(seed):
         yield f"seed {seed}, file {number}: {name}, damaged in {how}", damaged, backend
 
 
-def seeds():
+def seeds(quick=QUICK_SEEDS):
     end = time.monotonic() + SECONDS
-    yield from range(FIRST_SEED, FIRST_SEED + QUICK_SEEDS)
-    later = itertools.count(FIRST_SEED + QUICK_SEEDS)
+    yield from range(FIRST_SEED, FIRST_SEED + quick)
+    later = itertools.count(FIRST_SEED + quick)
     yield from itertools.takewhile(lambda _seed: time.monotonic() < end, later)
 
 
@@ -174,6 +175,21 @@ def test_damaged_bytes_and_fields(files):
                 raise
     # Damage that the reader always stopped, or that never mattered, would test little.
     assert min(outcomes["ran"], outcomes["InvalidModel"]) > outcomes.total() / 5, outcomes
+    assert outcomes["Unsupported"], outcomes
+
+
+def test_damaged_onnx_files(tmp_path):
+    outcomes = Counter()
+    for seed in seeds(quick=8):
+        rng, model = random.Random(seed), random_quantized(seed, tmp_path)
+        damaged = [onnx_damage.altered(model, rng) for _ in range(DAMAGES_PER_SEED)]
+        for content, how in (*damaged, (flipped(model.SerializeToString(), rng), "bytes")):
+            try:
+                outcomes[outcome(content, "auto" if rng.random() < 0.03 else "reference")] += 1
+            except BaseException as error:
+                error.add_note(f"seed {seed}, damaged in {how}")
+                raise
+    assert min(outcomes["ran"], outcomes["InvalidModel"]) > outcomes.total() / 10, outcomes
     assert outcomes["Unsupported"], outcomes
 
 

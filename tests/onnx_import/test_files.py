@@ -80,7 +80,7 @@ def test_one_error_names_everything_that_is_unsupported():
         bittrue.load(net.model(last).SerializeToString())
     for part in ("MaxPool: attribute 'dilations'", "Det: ", "node 2 and 1 more", "example.Fancy"):
         assert part in str(caught.value)
-    for opset in (10, 99):
+    for opset in (6, 99):
         with pytest.raises(bittrue.Unsupported, match=f"unsupported opset {opset}; .*Det"):
             bittrue.load(net.model(last, opset=opset).SerializeToString())
 

@@ -29,16 +29,6 @@ SENTENCES = [
 ]
 
 
-def batches():
-    """The last bit of a float can flip one code, and from there on two runs drift apart.
-
-    That is chance, so it takes many tokens to compare how far they drift on average.
-    """
-    rng = np.random.default_rng(0)
-    for size in (1, 1, 2, 2, 4, 4, *[8] * 14):
-        yield [" ".join(rng.permutation(SENTENCES)[: rng.integers(1, 9)]) for _ in range(size)]
-
-
 def download(name):
     return downloaded("Xenova/all-MiniLM-L6-v2", name)
 
@@ -71,18 +61,19 @@ def embeddings(states, feeds):
     return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
 
-def test_embeddings_are_as_close_to_the_runtime_as_it_is_to_itself(path, model, tokenize):
-    exact = oracle.with_unsigned_weights(onnx.load(path))
-    sessions = [oracle.session(exact, level) for level in (oracle.DEFAULT, oracle.UNOPTIMIZED)]
-    ours, optimized, unoptimized = runs = [], [], []
-    for feeds in map(tokenize, batches()):
-        states = [*model.run(feeds).values(), *(each.run(None, feeds)[0] for each in sessions)]
-        for run, each in zip(runs, states, strict=True):
-            run.extend(embeddings(each, feeds))
-    theirs = np.abs(np.subtract(optimized, unoptimized)).mean()
-    errors = [np.abs(np.subtract(ours, each)).mean() for each in (optimized, unoptimized)]
-    print(f"mean errors {errors}, against the runtime's own {theirs}")
-    assert max(errors) <= 1.5 * theirs
+@pytest.mark.parametrize(
+    ("profile", "level"),
+    [("onnxruntime", oracle.DEFAULT)],
+)
+def test_sentences_get_the_runtimes_embeddings(path, tokenize, profile, level):
+    """With AVX-512 the runtime has another softmax, and one flipped value makes two runs drift."""
+    model = bittrue.load(path, profile)
+    session = oracle.session(oracle.with_unsigned_weights(onnx.load(path)), level)
+    for feeds in map(tokenize, (SENTENCES[:1], SENTENCES[1:4], SENTENCES[4:])):
+        ours, theirs = model.run(feeds)["last_hidden_state"], session.run(None, feeds)[0]
+        assert np.abs(embeddings(ours, feeds) - embeddings(theirs, feeds)).mean() < 0.005
+        if oracle.USES_AVX2:
+            np.testing.assert_array_equal(ours, theirs)
 
 
 @pytest.mark.parametrize(("threads", "batch", "length"), [(1, 1, 5), (2, 3, 21), (2, 1, 131)])
@@ -98,9 +89,7 @@ def test_every_way_to_run_gives_the_same_bits(path, threads, batch, length):
     if length < 10:
         others.append(bittrue.load(path, backend="reference").run(feeds))
     if oracle.USES_AVX2:
-        others.append(
-            oracle.run(oracle.with_unsigned_weights(onnx.load(path)), feeds, oracle.UNOPTIMIZED)
-        )
+        others.append(oracle.run(path, feeds))
     for each in others:
         np.testing.assert_array_equal(each["last_hidden_state"], first["last_hidden_state"])
 

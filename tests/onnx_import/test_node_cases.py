@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import bittrue
 from bittrue.formats.onnx.reader import converters
+from support.oracles import onnxruntime as oracle
 from support.oracles.onnxruntime import onnx
 
 # ONNX's cases feed these at run time. They decide a shape, so here they become initializers.
@@ -31,19 +33,18 @@ REFUSED = {
     "training_dropout": "inference only",
     "gathernd_.*(batch_dim1|selected_kv)": "GatherND has no batch axes",
     "pow_types_int.._float32": "an integer base takes an integer exponent",
-    "quantizelinear_blocked": "scales are per tensor or per axis",
     "convtranspose_3d": "windows have one or two dimensions",
+    "einsum_.*(diagonal|trace)": "Einsum takes no diagonals",
     "resize_.*antialias": "Resize has no antialiasing filter",
     "resize_tf_crop": "Resize does not crop",
     "resize_.*not_(larger|smaller)": "Resize has no policy for the aspect ratio",
 }
 # These run, and give another result than ONNX's reference evaluator.
 DIFFERENT = {
-    "reduce_m(ax|in)_empty_set$": "the extreme of nothing is the last finite float, not infinity",
     "logsoftmax_small_log_probability_float32": "the sum is rounded before its logarithm",
 }
 
-CLAIMED = sorted(op for op in converters() if "." not in op)
+CLAIMED = sorted(op for op in converters() if onnx.defs.has(op))
 
 
 @cache
@@ -64,7 +65,7 @@ def run_case(case):
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     (node,), (inputs, outputs) = model.graph.node, case.data_sets[0]
     # A case names the opset in which its operator last changed.
-    model.opset_import[0].version = max(model.opset_import[0].version, 11)
+    model.opset_import[0].version = max(model.opset_import[0].version, 7)
     feeds = dict(zip((each.name for each in model.graph.input), inputs, strict=True))
     for name in filter(None, node.input[SHAPING_FROM.get(node.op_type, len(node.input)) :]):
         model.graph.initializer.append(
@@ -108,6 +109,26 @@ def test_node_cases(op):
             wrong.append(f"{case.name} {outcome}: {' '.join(detail.split())[:170]}")
     assert not wrong, "\n".join(wrong)
     assert passed
+
+
+@pytest.mark.slow
+def test_every_case_passes_or_is_refused():
+    """Prints the share that docs/onnx.md gives."""
+    passed = 0
+    for case in (each for each in cases() if not listed(DIFFERENT, each)):
+        with suppress(bittrue.Unsupported):
+            run_case(case)
+            passed += 1
+    print(f"{passed} of {len(cases())} cases pass")
+    assert passed >= 700
+
+
+def test_a_case_that_differs_gives_the_runtimes_result():
+    for case in (each for each in cases() if listed(DIFFERENT, each)):
+        feeds = {case.model.graph.input[0].name: case.data_sets[0][0][0]}
+        actual = bittrue.load(case.model.SerializeToString(), backend="reference").run(feeds)
+        for name, expected in oracle.run(case.model, feeds).items():
+            np.testing.assert_allclose(actual[name], expected, case.rtol, case.atol)
 
 
 def test_every_exception_names_a_case():

@@ -15,11 +15,11 @@ def pair(net, x, scale=0.05, zero_point=120, dtype=np.uint8):
 
 def weights(net, *shape, axis=None):
     # No pair of products saturates the runtime's sums on a CPU without VNNI.
-    codes = net.rng.integers(-64, 65, shape).astype(np.int8)
+    stored = net.rng.integers(-64, 65, shape).astype(np.int8)
     if axis is None:
-        return net.DequantizeLinear(codes, np.float32(0.003), np.int8(0))
+        return net.DequantizeLinear(stored, np.float32(0.003), np.int8(0))
     scales = net.rng.uniform(0.002, 0.004, shape[axis]).astype(np.float32)
-    return net.DequantizeLinear(codes, scales, np.zeros(shape[axis], np.int8), axis=axis)
+    return net.DequantizeLinear(stored, scales, np.zeros(shape[axis], np.int8), axis=axis)
 
 
 def convolution(net, x, *bias):
@@ -28,6 +28,11 @@ def convolution(net, x, *bias):
 
 def rows(net, x):
     return pair(net, net.Reshape(x, np.array([-1, 16])))
+
+
+def gemm(net, x, bias_scale, **attributes):
+    bias = net.DequantizeLinear(np.int32([-900, 40, 0, 700, 2000]), np.float32(bias_scale))
+    return net.Gemm(rows(net, x), weights(net, 16, 5), bias, **attributes)
 
 
 def signed(net, x):
@@ -55,6 +60,20 @@ GRAPHS = {
     "signed and shared": lambda n, x: n.Add(
         *(signed(n, convolution(n, each)) for each in [signed(n, x)] * 2)
     ),
+    "two pairs": lambda n, x: n.Neg(pair(n, pair(n, x, 0.02, 200), 0.011, 90)),
+    "three pairs": lambda n, x: n.Neg(pair(n, pair(n, pair(n, x, 0.02, 200), 0.011, 90), 0.01)),
+    "two pairs of two types": lambda n, x: n.Neg(signed(n, pair(n, x, 0.02))),
+    "a copy between": lambda n, x: pair(n, n.Identity(convolution(n, n.Dropout(pair(n, x))))),
+    "gemm with alpha": lambda n, x: pair(n, gemm(n, x, 0.05 * 0.003, alpha=2.0)),
+    "gemm with another bias scale": lambda n, x: pair(n, gemm(n, x, 0.001)),
+    "float gemm with a float bias": lambda n, x: n.Gemm(rows(n, x), weights(n, 16, 5), n.random(5)),
+    "matmul and add": lambda n, x: pair(
+        n, n.Add(n.random(5), n.MatMul(rows(n, x), weights(n, 16, 5))), 0.01
+    ),
+    "batched matmul and add": lambda n, x: pair(
+        n, n.Add(n.MatMul(pair(n, x), weights(n, 8, 5, axis=1)), n.random(5)), 0.01
+    ),
+    "weights alone": lambda n, x: n.MatMul(x, weights(n, 8, 5, axis=1)),
     "where": lambda n, x: pair(
         n, n.Where(n.Less(x, np.float32(0)), pair(n, x, 0.02), pair(n, n.Abs(x))), 0.03
     ),
@@ -74,7 +93,7 @@ def test_group(name, tmp_path):
     graph, _ = read_model(content)
     sums = (node for node in graph.nodes if node.op in ("Conv2D", "MatMul"))
     in_float = sum(graph.tensors[node.outputs[0]].dtype == np.float32 for node in sums)
-    float_ops = ("Conv", "FusedConv", "MatMul", "Gemm")
+    float_ops = ("Conv", "FusedConv", "MatMul", "Gemm", "MatMulNBits")
     assert in_float == sum(node.op_type in float_ops for node in reference.graph.node)
 
 

@@ -78,16 +78,20 @@ def test_statically_quantized_network(network, form, tmp_path):
     backend = "auto" if form in (FORMS[0], FORMS[-1]) else "reference"
     model, feeds = bittrue.load(source.SerializeToString(), backend=backend), feeds_for(source, 9)
     expected = inner_tensors(reference, feeds)
+    if network == "segmenter" and form[0] == "QOperator":
+        # The reference has its channels first, where the Resize rounds differently.
+        expected = {k: x for k, x in expected.items() if not k.startswith(("Resize", "Softmax"))}
     assert_same_integers(model.trace(feeds), expected, least=4)
-    assert_same_outputs(model.run(feeds), expected, 1e-6)
+    outputs = oracle.run(oracle.as_on_vnni(source, tmp_path), feeds, oracle.UNOPTIMIZED)
+    assert_same_outputs(model.run(feeds), outputs, 1e-6)
 
     graph, _ = read_model(source.SerializeToString())
-    in_float = [
+    in_integers = [
         node
         for node in graph.nodes
-        if node.op.endswith("Conv2D") and graph.tensors[node.outputs[0]].dtype == np.float32
+        if node.op.endswith("Conv2D") and graph.tensors[node.outputs[0]].dtype != np.float32
     ]
-    assert len(in_float) == sum(x.op_type in ("Conv", "FusedConv") for x in reference.graph.node)
+    assert len(in_integers) == sum(x.op_type == "QLinearConv" for x in reference.graph.node)
 
 
 @pytest.mark.parametrize("weights", ["int8", "uint8"])

@@ -25,7 +25,7 @@ def load(
     pool = WorkerPool(threads)
     graph, file_format = read_model(read_source(source), _folder_of(source))
     selection = select(file_format.default_profile if profile is None else profile, backend)
-    return Model(Executor(graph, selection, pool))
+    return Model(Executor(graph.under(selection.choices), selection, pool))
 
 
 def _folder_of(source: str | os.PathLike[str] | bytes) -> Path | None:

@@ -39,7 +39,8 @@ class Net:
     def model(self, *outputs, opset=17, dtype="float32"):
         infos = [_info(name, dtype, None) for name in outputs]
         graph = onnx.helper.make_graph(self.nodes, "net", self.inputs, infos, self.constants)
-        opsets = [onnx.helper.make_opsetid("", opset)]
+        domains = {"": opset} | {node.domain: 1 for node in self.nodes if node.domain}
+        opsets = [onnx.helper.make_opsetid(*each) for each in domains.items()]
         return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def _named(self, value):
@@ -116,8 +117,8 @@ def feeds_for(model, seed):
     }
 
 
-def quantized(model, folder, form, activations="uint8", weights="int8", per_channel=False):
-    """`form` is QOperator, QDQ or dynamic."""
+def quantized(model, folder, form, activations="uint8", weights="int8", per_channel=False, **more):
+    """`form` is QOperator, QDQ or dynamic. `more` goes to the quantizer."""
     from onnxruntime import quantization as tool
 
     class Samples(tool.CalibrationDataReader):
@@ -126,9 +127,9 @@ def quantized(model, folder, form, activations="uint8", weights="int8", per_chan
         def get_next(self):
             return next(self.feeds, None)
 
-    types = {"int8": tool.QuantType.QInt8, "uint8": tool.QuantType.QUInt8}
+    types = {name[1:].lower(): member for name, member in tool.QuantType.__members__.items()}
     paths = folder / "float.onnx", folder / "quantized.onnx"
-    options = {"weight_type": types[weights], "per_channel": per_channel}
+    options = {"weight_type": types[weights], "per_channel": per_channel, **more}
     onnx.save(model, paths[0])
     logging.disable(logging.WARNING)
     try:

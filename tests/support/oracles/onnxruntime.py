@@ -25,6 +25,8 @@ _WEIGHTS_AND_ZERO_POINT = {
     "QGemm": (3, 5),
     "MatMulInteger": (1, 3),
     "ConvInteger": (1, 3),
+    "MatMulIntegerToFloat": (1, 5),
+    "DynamicQuantizeMatMul": (1, 3),
 }
 
 
@@ -52,6 +54,24 @@ def run(model, feeds, level=DEFAULT):
     return dict(zip(names, loaded.run(None, feeds), strict=True))
 
 
+def default_session(model, optimized_path=None):
+    """What a user gets on this CPU, on one thread. Its byte products may saturate."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.optimized_model_filepath = str(optimized_path or "")
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def as_on_vnni(model, folder):
+    """The graph of a default session, with weights that cannot saturate. Run it UNOPTIMIZED.
+
+    The option that `session` sets will not do here: it retypes constants before groups are fused.
+    """
+    default_session(model, folder / "optimized.onnx")
+    return with_unsigned_weights(onnx.load(folder / "optimized.onnx"))
+
+
 def with_unsigned_weights(model):
     """A copy whose constant int8 weights and zero points are 128 higher, where they meet uint8."""
     model = onnx.ModelProto.FromString(model.SerializeToString())
@@ -65,7 +85,7 @@ def with_unsigned_weights(model):
         if (positions := _WEIGHTS_AND_ZERO_POINT.get(node.op_type)) is None:
             continue
         weights, zero_point = (constant(node, position) for position in positions)
-        input_zero_point = constant(node, 2)
+        input_zero_point = constant(node, 4 if node.op_type == "MatMulIntegerToFloat" else 2)
         is_signed = input_zero_point is not None and input_zero_point.dtype == np.int8
         if is_signed or weights is None or weights.dtype != np.int8:
             continue
@@ -90,7 +110,8 @@ def one_node(op, inputs, output_dtypes, attributes=None, varying=(0,), opset=21)
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         return helper.make_tensor_value_info(name, kind, shape)
 
-    domain = "" if onnx.defs.has(op) else "com.microsoft"
+    # ONNX has an Attention of its own, from opset 23.
+    domain = "" if onnx.defs.has(op, opset) else "com.microsoft"
     graph = helper.make_graph(
         [helper.make_node(op, names, outputs, domain=domain, **attributes or {})],
         op,

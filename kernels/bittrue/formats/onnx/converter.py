@@ -34,5 +34,6 @@ class Inputs:
         return node.integers(attribute, [])
 
 
-Converter: TypeAlias = Callable[[Builder, SourceNode, Inputs], Value | Sequence[Value]]
+# None stands for an output that is not supported.
+Converter: TypeAlias = Callable[[Builder, SourceNode, Inputs], Value | Sequence[Value | None]]
 Converters: TypeAlias = Mapping[str, Converter]

@@ -9,11 +9,12 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from bittrue.errors import InvalidModel, Unsupported
+from bittrue.formats.onnx.local_functions import Function, Reference, inlined
 from bittrue.formats.onnx.source import Name, Port, Source, SourceNode, datatype
 from bittrue.limits import MODEL_LIMITS
 from bittrue.tensor import Array, DType, as_array
 
-OPSETS = range(11, 30)
+OPSETS = range(7, 30)
 _OWN_DOMAIN = ("", "ai.onnx")
 _CONSTANT_FORMS = {
     "value": None,
@@ -37,9 +38,12 @@ def parse(content: bytes, folder: Path | None) -> Source:
     constants: dict[Name, Array] = {
         _text(each.name): _tensor(each, folder) for each in graph.initializer
     }
-    nodes = []
-    for index, proto in enumerate(graph.node):
-        node = _node(proto, index, opset, folder)
+    nodes, listed = [], [_node(each, n, opset, folder) for n, each in enumerate(graph.node)]
+    functions = {
+        _operator(each.domain, each.name, each.overload): _function(each, opset, folder)
+        for each in model.functions
+    }
+    for node in inlined(listed, functions):
         if (value := _constant_of(node)) is None:
             nodes.append(node)
         else:
@@ -51,10 +55,11 @@ def parse(content: bytes, folder: Path | None) -> Source:
 
 def _opset(model: onnx.ModelProto) -> int:
     versions = [each.version for each in model.opset_import if each.domain in _OWN_DOMAIN]
-    if not versions or not model.graph.output:
-        missing = "outputs" if versions else "opset"
+    if not model.opset_import or not model.graph.output:
+        missing = "outputs" if model.opset_import else "opset"
         raise InvalidModel(f"the ONNX file is damaged or cut short: it names no {missing}")
-    return int(versions[0])
+    # A file may use only other domains.
+    return int(versions[0]) if versions else OPSETS[-1]
 
 
 def _text(value: str | bytes) -> str:
@@ -62,10 +67,24 @@ def _text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode(errors="replace")
 
 
+def _operator(domain: str, name: str, overload: str) -> str:
+    prefix = "" if domain in _OWN_DOMAIN else f"{_text(domain)}."
+    return f"{prefix}{_text(name)}{':' if overload else ''}{_text(overload)}"[:200]
+
+
+def _function(proto: onnx.FunctionProto, opset: int, folder: Path | None) -> Function:
+    opset = next((x.version for x in proto.opset_import if x.domain in _OWN_DOMAIN), opset)
+    return Function(
+        [_text(name) for name in proto.input],
+        [_text(name) for name in proto.output],
+        {_text(each.name): _attribute(each, folder) for each in proto.attribute_proto},
+        [_node(each, 0, opset, folder) for each in proto.node],
+    )
+
+
 def _node(proto: onnx.NodeProto, index: int, opset: int, folder: Path | None) -> SourceNode:
-    domain = "" if proto.domain in _OWN_DOMAIN else f"{_text(proto.domain)}."
     return SourceNode(
-        f"{domain}{_text(proto.op_type)}"[:200],
+        _operator(proto.domain, proto.op_type, proto.overload),
         [_text(name) for name in proto.input],
         [_text(name) for name in proto.output],
         {_text(each.name): _attribute(each, folder) for each in proto.attribute},
@@ -76,6 +95,8 @@ def _node(proto: onnx.NodeProto, index: int, opset: int, folder: Path | None) ->
 
 def _attribute(proto: onnx.AttributeProto, folder: Path | None) -> Any:
     """None for the kinds that no supported operator has."""
+    if proto.ref_attr_name:
+        return Reference(_text(proto.ref_attr_name))
     match proto.type:
         case proto.INT:
             return proto.i

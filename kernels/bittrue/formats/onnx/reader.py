@@ -1,20 +1,26 @@
 """Reads an ONNX file into a Graph."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from itertools import zip_longest
 from pathlib import Path
 
+from bittrue.arithmetic.profiles.onnxruntime import UNOPTIMIZED
 from bittrue.discovery import table_of
 from bittrue.errors import InvalidInput, InvalidModel, LimitExceeded, Unsupported
 from bittrue.formats.onnx.assembly import assemble
 from bittrue.formats.onnx.builder import Builder
 from bittrue.formats.onnx.converter import Converters, Inputs
+from bittrue.formats.onnx.opsets import upgrade
 from bittrue.formats.onnx.parsing import OPSETS, parse
-from bittrue.formats.onnx.qdq import fuse_groups
+from bittrue.formats.onnx.rewrites import note_kernels, optimize
 from bittrue.formats.onnx.source import Name, Port, Source, SourceNode
 from bittrue.formats.onnx.values import Stored, Value
 from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
+from bittrue.tensor import Shape
 
 _SHAPE_KEEPING = ("Cast", "DequantizeLinear", "DynamicQuantizeLinear", "Identity", "QuantizeLinear")
 _WEIGHTS_POSITION = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
@@ -30,12 +36,45 @@ def read_onnx(content: bytes, folder: Path | None = None) -> Graph:
     """External data is read from inside `folder` only."""
     source = parse(content, folder)
     _check_order(source)
-    try:
+    with _rewriting():
+        upgrade(source)
         _fix_channels(source)
-        fuse_groups(source)
-    except (InvalidInput, ValueError, TypeError) as error:
-        raise InvalidModel(f"a group of quantized nodes is malformed: {error!s:.200}") from error
-    return _convert(source)
+    variants = {UNOPTIMIZED.name: cache(partial(_as_written, source))}
+    return replace(_optimized(source), variants=variants)
+
+
+@contextmanager
+def _rewriting() -> Iterator[None]:
+    """Rewrites run before any converter has checked the nodes."""
+    try:
+        yield
+    except (InvalidInput, LookupError, ValueError, TypeError, ArithmeticError) as error:
+        if isinstance(error, InvalidModel | Unsupported | LimitExceeded):
+            raise
+        raise InvalidModel(f"a group of nodes is malformed: {error!s:.200}") from error
+
+
+def _as_written(written: Source) -> Graph:
+    source = written.afresh()
+    note_kernels(source, is_optimized=False)
+    return assemble(source, *_convert(source))
+
+
+def _optimized(written: Source) -> Graph:
+    source, converted = written.afresh(), cache(partial(_convert, written))
+
+    def shape_of(name: Name) -> Shape | None:
+        builder, values = converted()
+        value = values.get(name)
+        return tuple(map(builder.assumptions.resolved, value.shape)) if value else None
+
+    originals = list(source.nodes)
+    with _rewriting():
+        optimize(source, shape_of)
+    kept = {id(node.attributes) for node in source.nodes}
+    # What a rewrite has absorbed never meets a converter, so the rewrite must have read it all.
+    absorbed = [node for node in originals if id(node.attributes) not in kept]
+    return assemble(source, *_convert(source, absorbed))
 
 
 def _check_order(source: Source) -> None:
@@ -76,7 +115,9 @@ def _fix_channels(source: Source) -> None:
             source.inputs[number] = replace(port, sizes=sizes)
 
 
-def _convert(source: Source) -> Graph:
+def _convert(
+    source: Source, absorbed: Sequence[SourceNode] = ()
+) -> tuple[Builder, dict[Name, Value]]:
     builder = Builder(sum(each.nbytes for each in source.constants.values()))
     values: dict[Name, Value] = {port.name: _input(port, builder) for port in source.inputs}
     for name, data in source.constants.items():
@@ -85,16 +126,21 @@ def _convert(source: Source) -> Graph:
     for node in source.nodes:
         try:
             with builder.assumptions.learning():
-                _convert_node(builder, node, values)
+                _convert_node(builder, node.afresh(), values)
         except Unsupported as refusal:
             refusals.setdefault(f"{node.op}: {refusal}", []).append(node.index)
         except (InvalidInput, LimitExceeded) as error:
             if not refusals:
                 kind = LimitExceeded if isinstance(error, LimitExceeded) else InvalidModel
                 raise kind(f"node {node.index} ({node.op}): {error}") from None
+    for node in absorbed:
+        try:
+            node.require_all_read()
+        except Unsupported as refusal:
+            refusals.setdefault(f"{node.op}: {refusal}", []).append(node.index)
     if refusals:
         raise Unsupported(_listing(source, refusals))
-    return assemble(source, builder, values)
+    return builder, values
 
 
 def _input(port: Port, builder: Builder) -> Value:
@@ -119,15 +165,18 @@ def _convert_node(builder: Builder, node: SourceNode, values: dict[Name, Value])
     try:
         converted = converters()[node.op](builder, node, inputs)
     except (LookupError, ValueError, TypeError, ArithmeticError) as error:
-        # Lowerings rely on what ONNX's specification promises of ranks and lengths.
+        # Converters rely on what ONNX's specification promises of ranks and lengths.
         shapes = [list(each.shape) for each in inputs.values if each]
         raise InvalidInput(
             f"its attributes and its inputs of shapes {shapes!s:.200} do not fit together"
         ) from error
+    node.require_all_read()
     results = [converted] if isinstance(converted, Value) else converted
-    if extra := next(filter(None, node.outputs[len(results) :]), None):
-        raise Unsupported(f"its output {extra!r:.200} is not supported")
-    values.update((name, each) for name, each in zip(node.outputs, results, strict=False) if name)
+    for name, result in zip_longest(node.outputs, results):
+        if name and result is None:
+            raise Unsupported(f"its output {name!r:.200} is not supported")
+        if name and result:
+            values[name] = result
 
 
 def _listing(source: Source, refusals: dict[str, list[int]]) -> str:

@@ -1,12 +1,13 @@
 """An ONNX model in plain Python values, still with its own operators and layouts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from bittrue.errors import InvalidInput, Unsupported
+from bittrue.formats.onnx.attributes import Attributes
 from bittrue.tensor import Array, DType
 
 _Kind = TypeVar("_Kind")
@@ -47,6 +48,8 @@ class MadeUp:
 
 
 Name = str | MadeUp
+# Operators that only rewrites make. The first rounds rows as MatMulNBits does before its product.
+ROUND_ROWS, RESIZE_CHANNELS_LAST = "bittrue.RoundRows", "bittrue.Resize"
 
 
 @dataclass(eq=False)
@@ -60,6 +63,26 @@ class SourceNode:
     opset: int = 0
     # Its position in the file.
     index: int = 0
+    # The runtime rearranges its weights ahead, and then sums in another order.
+    has_packed_weights: bool = True
+    # A quantizer sees the last bit of a float32 sum, so the runtime's order is worth extra nodes.
+    is_in_quantized_graph: bool = False
+
+    def turned_into(self, op: str, inputs: list[Name], **attributes: Any) -> "SourceNode":
+        return SourceNode(op, inputs, list(self.outputs), attributes, self.opset, self.index)
+
+    def afresh(self) -> "SourceNode":
+        """A copy of which no attribute has been read."""
+        return replace(
+            self,
+            inputs=list(self.inputs),
+            outputs=list(self.outputs),
+            attributes=Attributes(self.attributes),
+        )
+
+    def require_all_read(self) -> None:
+        if isinstance(self.attributes, Attributes) and (names := self.attributes.unread(self.op)):
+            raise Unsupported(f"attribute {names[0]!r:.80} is not supported")
 
     def input(self, position: int) -> Name:
         return self.inputs[position] if position < len(self.inputs) else ""
@@ -111,3 +134,9 @@ class Source:
     outputs: list[Port]
     # The file's int8 tensors that are computed as uint8, 128 higher.
     unsigned: set[Name] = field(default_factory=set)
+    # The outputs of nodes that were dropped as needless, and the tensors that equal them.
+    aliases: dict[Name, Name] = field(default_factory=dict)
+
+    def afresh(self) -> "Source":
+        nodes = [node.afresh() for node in self.nodes]
+        return Source(nodes, dict(self.constants), self.inputs, self.outputs)

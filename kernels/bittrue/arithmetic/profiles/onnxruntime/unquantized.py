@@ -6,11 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from bittrue.arithmetic import qlinear, unquantized
-from bittrue.arithmetic.elementwise.float32_fma import FmaFunction, FmaSoftmax, erf, gelu, tanh
+from bittrue.arithmetic.elementwise.float32_fma import Fma, FmaFunction, FmaSoftmax, erf, gelu, tanh
 from bittrue.arithmetic.products.matmul_fma import FmaProduct
+from bittrue.arithmetic.products.vector_product import VectorProduct
 from bittrue.arithmetic.profiles.litert import LITERT
 from bittrue.arithmetic.reduction import float32_sums
+from bittrue.arithmetic.reduction.global_average import PlaneAverage
 from bittrue.arithmetic.reduction.interpolate import Resample
+from bittrue.arithmetic.reduction.interpolate_fixed import FixedPointResample
+from bittrue.arithmetic.reduction.layer_norm import RowNormalization
+from bittrue.arithmetic.rounding import fused_multiply_add
 from bittrue.arithmetic.rules import (
     BYTES,
     Datatypes,
@@ -34,7 +39,7 @@ _AS_LITERT = (
     *("LogicalAnd", "LogicalOr", "LogicalNot", "Neg", "Square", "Sqrt", "Floor", "Ceil", "Round"),
     *("LeakyRelu", "PRelu", "Relu0To1", "FloorMod", "Range", "MaxPool2D"),
 )
-_FUNCTIONS = ("Exp", "Log", "Sin", "Cos", "Elu", "HardSwish")
+_FUNCTIONS = ("Exp", "Log", "Sin", "Cos", "Atan2", "Elu", "HardSwish")
 _SUMS = (
     *("Conv2D", "DepthwiseConv2D", "AveragePool2D", "LogSoftmax"),
     *("LocalResponseNormalization", "ReduceProd", "Cumsum"),
@@ -62,6 +67,10 @@ def _unbounded(function: Callable[[Array, Array], Array]) -> Elementwise:
 def _whole_quotient(a: Array, b: Array) -> Array:
     quotient: Array = (a - np.fmod(a, b)) // b
     return quotient
+
+
+def _multiply_add(a: Array, b: Array, c: Array, fma: Fma = fused_multiply_add) -> Array:
+    return fma(a, b, c)
 
 
 def _dividing(function: Callable[[Array, Array], Array]) -> dict[Datatypes, Rule]:
@@ -107,10 +116,15 @@ _OWN: Table = {
     "Gelu": unary(FmaFunction(gelu), _FLOAT),
     "Tanh": unary(FmaFunction.of(tanh), _FLOAT),
     "Logistic": unary(FmaFunction.of(qlinear.logistic), _FLOAT),
+    "MultiplyAdd": unary(FmaFunction.of(_multiply_add), _FLOAT),
+    "LayerNormalization": unary(RowNormalization(tolerance=_SUM), _FLOAT),
+    "GlobalAveragePool": unary(PlaneAverage(tolerance=_SUM), _FLOAT),
+    "InterpolateFixedPoint": unary(FixedPointResample()),
     "Sum": _float32_sum(divides=False),
     "Mean": _float32_sum(divides=True),
     "Softmax": unary(FmaSoftmax(tolerance=_FUNCTION), _FLOAT),
     "MatMul": binary(FmaProduct(tolerance=_SUM), _FLOAT),
+    "MatVec": binary(VectorProduct(tolerance=_SUM), _FLOAT),
     "ConvTranspose2D": binary(float32_sums.Float64Sum(tolerance=_SUM), _FLOAT),
     "Interpolate": unary(Resample(), (*BYTES, "int32")) | unary(Resample(tolerance=_SUM), _FLOAT),
 }

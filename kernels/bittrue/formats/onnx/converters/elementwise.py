@@ -12,7 +12,7 @@ from bittrue.formats.onnx.source import SourceNode, datatype
 from bittrue.formats.onnx.values import Value
 
 _UNARY = {
-    **{op: op for op in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "Log")},
+    **{op: op for op in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log")},
     **{op: op for op in ("Neg", "Round", "Sign", "Sin", "Sqrt", "Tanh")},
     "Sigmoid": "Logistic",
     "Not": "LogicalNot",
@@ -42,7 +42,7 @@ def _numeric(builder: Builder, op: str, *values: Value) -> Value:
     return builder.cast(result, values[0].dtype)
 
 
-def _fast_path(op: str) -> Converter:
+def _direct(op: str) -> Converter:
     return lambda builder, _node, inputs: _numeric(builder, op, *inputs.all())
 
 
@@ -65,10 +65,10 @@ def _mean(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
 def _power(builder: Builder, _node: SourceNode, inputs: Inputs) -> Value:
     base, exponent = inputs.all()
     if base.dtype == np.float32:
-        if exponent.rank == 0 and exponent.is_constant and exponent.constant == 2:
-            return builder.elementwise("Mul", base, base)
-        if exponent.rank == 0 and exponent.is_constant and exponent.constant == 3:
-            return builder.elementwise("Mul", builder.elementwise("Mul", base, base), base)
+        is_number = exponent.is_constant and exponent.shape in ((), (1,)[: base.rank])
+        if is_number and exponent.constant in (2, 3):
+            square = builder.elementwise("Mul", base, base)
+            return square if exponent.constant == 2 else builder.elementwise("Mul", square, base)
         return builder.elementwise("Pow", base, builder.cast(exponent, np.float32))
     if exponent.dtype.kind == "f":
         raise Unsupported(f"the base is {base.dtype}; a float exponent needs a float32 base")
@@ -93,9 +93,12 @@ def _relu(builder: Builder, _node: SourceNode, inputs: Inputs) -> Value:
 
 
 def _hard_sigmoid(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    scaled = builder.elementwise("Mul", inputs[0], node.real("alpha", 0.2))
-    shifted = builder.elementwise("Add", scaled, node.real("beta", 0.5))
-    return builder.elementwise("Relu0To1", shifted)
+    return _ramp(builder, inputs[0], node.real("alpha", 0.2), node.real("beta", 0.5))
+
+
+def _ramp(builder: Builder, value: Value, slope: float, middle: float) -> Value:
+    apply = builder.elementwise
+    return apply("Relu0To1", apply("Add", apply("Mul", value, slope), middle))
 
 
 def _elu(builder: Builder, value: Value, alpha: float) -> Value:
@@ -127,8 +130,10 @@ def _softsign(builder: Builder, _node: SourceNode, inputs: Inputs) -> Value:
 
 
 def _gelu(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    """The runtime's own forms take a bias."""
     apply, value = builder.elementwise, inputs[0]
-    if node.text("approximate", "none") == "tanh":
+    value = apply("Add", value, inputs[1]) if inputs.get(1) else value
+    if node.op.endswith("FastGelu") or node.text("approximate", "none") == "tanh":
         return apply("Gelu", value, approximate=True)
     gate = apply("Add", apply("Erf", apply("Mul", value, 0.5**0.5)), 1)
     return apply("Mul", apply("Mul", value, 0.5), gate)
@@ -149,7 +154,7 @@ def _dropout(builder: Builder, node: SourceNode, inputs: Inputs) -> list[Value]:
 
 
 CONVERTERS: Converters = {
-    **{name: _fast_path(op) for name, op in (_UNARY | _BINARY).items()},
+    **{name: _direct(op) for name, op in (_UNARY | _BINARY).items()},
     **{name: _comparison(op) for name, op in _COMPARISONS.items()},
     "Sum": _chained("Add"),
     "Max": _chained("Maximum"),
@@ -165,13 +170,14 @@ CONVERTERS: Converters = {
     ),
     "PRelu": lambda b, _node, x: b.elementwise("PRelu", x[0], x[1]),
     "HardSigmoid": _hard_sigmoid,
+    "HardSwish": lambda b, _node, x: b.elementwise("Mul", x[0], _ramp(b, x[0], 1 / 6, 0.5)),
     "Elu": lambda b, node, x: _elu(b, x[0], node.real("alpha", 1.0)),
     "Selu": _selu,
     "Softplus": _softplus,
     "Softsign": _softsign,
     "Mish": _mish,
     "Gelu": _gelu,
-    "com.microsoft.Gelu": _gelu,
+    **{f"com.microsoft.{op}": _gelu for op in ("Gelu", "BiasGelu", "FastGelu")},
     "IsNaN": lambda b, _node, x: b.elementwise("NotEqual", x[0], x[0], dtype=np.bool_),
     "Where": lambda b, _node, x: where(b, *x.all()),
     "Cast": lambda b, node, x: b.cast(x[0], datatype(node.integer("to"), "its output")),

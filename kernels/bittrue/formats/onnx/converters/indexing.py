@@ -75,6 +75,13 @@ def _sliced(builder: Builder, value: Value, axes: Sequence[int], *bounds: Value)
     return result.standing_for(value.order)
 
 
+def sliced_along(
+    builder: Builder, value: Value, axis: int, start: int, end: int | None, step: int = 1
+) -> Value:
+    bounds = (builder.integers([each]) for each in (start, _FAR if end is None else end, step))
+    return _sliced(builder, value, [axis], *bounds)
+
+
 def _slice(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     axes = inputs.listed(3, node, "axes") or range(min(inputs[1].shape[0], inputs[0].rank))
     steps = inputs.get(4) or builder.integers([1] * len(axes))

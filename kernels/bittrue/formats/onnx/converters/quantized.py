@@ -15,27 +15,29 @@ from bittrue.formats.onnx.converters.elementwise import where
 from bittrue.formats.onnx.converters.indexing import joined
 from bittrue.formats.onnx.converters.reductions import along_rows, reduced
 from bittrue.formats.onnx.converters.windows import convolved, pooled
-from bittrue.formats.onnx.source import SourceNode, datatype
+from bittrue.formats.onnx.source import SourceNode
 from bittrue.formats.onnx.values import Value, channels_last
+from bittrue.ops import built_in_operators
 from bittrue.ops.qlinear.elementwise import swaps_operands
 from bittrue.tensor import DType, Quantization, TensorSpec
 
 _RENAMED = {"transA": "trans_a", "transB": "trans_b"}
-# They matter only to datatypes that are not supported, or repeat the output's.
-_IGNORED = ("saturate", "precision", "output_dtype")
+# The converters of QuantizeLinear and DequantizeLinear have applied these.
+_APPLIED = ("saturate", "precision", "output_dtype")
 
 
 def _as_it_is(builder: Builder, node: SourceNode, inputs: Inputs, *dtypes: DType) -> list[Value]:
-    given = {name: value for name, value in node.attributes.items() if name not in _IGNORED}
-    attributes = {_RENAMED.get(name, name): value for name, value in given.items()}
-    outputs = [TensorSpec(dtype) for dtype in dtypes]
-    return builder.emit_many(node.op.rpartition(".")[2], inputs.values, outputs, **attributes)
+    op, outputs = node.op.rpartition(".")[2], [TensorSpec(dtype) for dtype in dtypes]
+    known = built_in_operators()[op].attributes.model_fields.keys() - _APPLIED
+    names = {_RENAMED.get(name, name): name for name in node.attributes}
+    attributes = {new: node.attributes[old] for new, old in names.items() if new in known}
+    return builder.emit_many(op, inputs.values, outputs, **attributes)
 
 
-def _neutral_if_possible(
+def neutral_if_possible(
     neutral: Callable[[Builder, SourceNode, Inputs], Value],
     result_type: Callable[[SourceNode, Inputs], DType] = lambda _node, inputs: inputs[0].dtype,
-) -> Converter:
+) -> Callable[[Builder, SourceNode, Inputs], Value]:
     def lower(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
         with builder.undone_if_unsupported():
             return neutral(builder, node, inputs)
@@ -44,7 +46,7 @@ def _neutral_if_possible(
     return lower
 
 
-def _scales(inputs: Inputs, position: int, axis: int | None = None) -> Quantization:
+def scales_at(inputs: Inputs, position: int, axis: int | None = None) -> Quantization:
     """From the scale at that position and the zero point after it. `axis` allows several."""
     scale, zero_point = inputs[position].constant, inputs.get(position + 1)
     if scale.dtype != np.float32 or (scale.size > 1 and (axis is None or scale.ndim > 1)):
@@ -55,40 +57,15 @@ def _scales(inputs: Inputs, position: int, axis: int | None = None) -> Quantizat
     return Quantization(scale.reshape(-1), offsets, axis)
 
 
-def _codes(builder: Builder, inputs: Inputs, position: int) -> Value:
-    return builder.quantized(inputs[position], _scales(inputs, position + 1))
-
-
-def _quantized_type(node: SourceNode, inputs: Inputs) -> DType:
-    if inputs.get(2):
-        return inputs[2].dtype
-    return datatype(node.integer("output_dtype", 0) or 2, "its output")
-
-
-def _scales_as_stored(node: SourceNode, inputs: Inputs) -> Quantization:
-    node.require_default(block_size=0)
-    has_axis = inputs[1].constant.size > 1
-    return _scales(inputs, 1, inputs[0].place(node.integer("axis", 1)) if has_axis else None)
-
-
-def _quantize(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    value, dtype, scales = inputs[0], _quantized_type(node, inputs), _scales_as_stored(node, inputs)
-    if value.dtype != np.float32 or dtype == np.uint16:
-        raise Unsupported("the neutral operator does not take these datatypes")
-    result = builder.emit("Quantize", value.as_stored, dtype=dtype, quantization=scales)
-    return result.standing_for(value.order)
-
-
-def _dequantize(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    codes = builder.quantized(inputs[0].as_stored, _scales_as_stored(node, inputs))
-    return builder.emit("Dequantize", codes, dtype=np.float32).standing_for(inputs[0].order)
+def _operand(builder: Builder, inputs: Inputs, position: int) -> Value:
+    return builder.quantized(inputs[position], scales_at(inputs, position + 1))
 
 
 def _convolution(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    operands = _codes(builder, inputs, 0), inputs[3], inputs.get(8)
+    operands = _operand(builder, inputs, 0), inputs[3], inputs.get(8)
     _require_same_type(inputs, 7)
     return convolved(
-        builder, node, operands, _scales(inputs, 4, axis=0), quantization=_scales(inputs, 6)
+        builder, node, operands, scales_at(inputs, 4, axis=0), quantization=scales_at(inputs, 6)
     )
 
 
@@ -107,21 +84,21 @@ def _dense(
     if columns.rank != 2 or not columns.is_constant or (bias and bias.shape != columns.shape[1:]):
         raise Unsupported("the neutral operator takes a constant matrix, and a bias per column")
     _require_same_type(inputs, output + 1)
-    weights = builder.quantized(columns.transposed((1, 0)), _scales(inputs, 4, axis=0))
+    weights = builder.quantized(columns.transposed((1, 0)), scales_at(inputs, 4, axis=0))
     return builder.emit(
         "FullyConnected",
-        _codes(builder, inputs, 0),
+        _operand(builder, inputs, 0),
         weights,
         bias,
         keep_num_dims=True,
-        quantization=_scales(inputs, output),
+        quantization=scales_at(inputs, output),
     )
 
 
 def _gemm(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     node.require_default(alpha=1.0, transA=0)
     if not inputs.get(7):
-        raise Unsupported("the neutral operator gives codes")
+        raise Unsupported("the neutral operator gives quantized values")
     columns = inputs[3].transposed((1, 0) if node.integer("transB", 0) else (0, 1))
     return _dense(builder, inputs, columns, inputs.get(6), 7)
 
@@ -140,7 +117,7 @@ def _integer_product(builder: Builder, _node: SourceNode, inputs: Inputs) -> Val
     return builder.emit("MatMulInteger", *operands, dtype=np.int32)
 
 
-def _scaled_product(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+def scaled_product(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     """MatMulIntegerToFloat: the operands, their scales, their zero points and a bias."""
     operands = Inputs([inputs[0], inputs[1], inputs.get(4), inputs.get(5)])
     sums = builder.cast(_integer_product(builder, node, operands), np.float32)
@@ -148,15 +125,23 @@ def _scaled_product(builder: Builder, node: SourceNode, inputs: Inputs) -> Value
     return builder.elementwise("Add", result, inputs[6]) if inputs.get(6) else result
 
 
+def _dynamic_product(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    """DynamicQuantizeMatMul: float32 rows, the weights with their parameters, and a bias."""
+    specs = [TensorSpec(each) for each in ("uint8", "float32", "uint8")]
+    a, scale, zero_point = builder.emit_many("DynamicQuantizeLinear", [inputs[0]], specs)
+    operands = [a, inputs[1], scale, inputs[2], zero_point, inputs.get(3), inputs.get(4)]
+    return scaled_product(builder, node, Inputs(operands))
+
+
 def _binary(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    a, b = _codes(builder, inputs, 0), _codes(builder, inputs, 3)
+    a, b = _operand(builder, inputs, 0), _operand(builder, inputs, 3)
     if node.op.endswith("Add") and swaps_operands(a.shape, b.shape):
         a, b = b, a
-    return builder.elementwise(node.op[-3:], a, b, quantization=_scales(inputs, 6))
+    return builder.elementwise(node.op[-3:], a, b, quantization=scales_at(inputs, 6))
 
 
 def _unary(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    value, output = _codes(builder, inputs, 0), _scales(inputs, 3)
+    value, output = _operand(builder, inputs, 0), scales_at(inputs, 3)
     if node.op.endswith("Sigmoid"):
         return builder.elementwise("Logistic", value, quantization=output)
     if node.op.endswith("Softmax"):
@@ -167,7 +152,7 @@ def _unary(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
 
 
 def _average(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    value, output = _codes(builder, inputs, 0), _scales(inputs, 3)
+    value, output = _operand(builder, inputs, 0), scales_at(inputs, 3)
     order = channels_last(value.rank) if node.integer("channels_last", 0) else range(value.rank)
     value = value.standing_for(order)
     if "Global" in node.op:
@@ -181,19 +166,19 @@ def _average(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
 
 
 def _concat(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    pieces = [_codes(builder, inputs, position) for position in range(2, len(inputs.values), 3)]
+    pieces = [_operand(builder, inputs, position) for position in range(2, len(inputs.values), 3)]
     if not pieces:
         raise InvalidInput("there is nothing to join")
-    return joined(builder, pieces, node.integer("axis"), _scales(inputs, 0))
+    return joined(builder, pieces, node.integer("axis"), scales_at(inputs, 0))
 
 
 def _where(builder: Builder, _node: SourceNode, inputs: Inputs) -> Value:
-    output = _scales(inputs, 7)
+    output = scales_at(inputs, 7)
     a, b = (
         each
         if each.stored.quantization == output
         else builder.elementwise("Quantize", each, quantization=output)
-        for each in (_codes(builder, inputs, 1), _codes(builder, inputs, 4))
+        for each in (_operand(builder, inputs, 1), _operand(builder, inputs, 4))
     )
     return where(builder, inputs[0], a, b)
 
@@ -202,29 +187,24 @@ def _giving(*dtypes: str) -> Converter:
     return lambda builder, node, inputs: _as_it_is(builder, node, inputs, *map(np.dtype, dtypes))
 
 
-_CONVERSIONS = {
-    "QuantizeLinear": _neutral_if_possible(_quantize, _quantized_type),
-    "DequantizeLinear": _neutral_if_possible(_dequantize, lambda _node, x: x[1].dtype),
-}
 _MICROSOFT = {
-    **_CONVERSIONS,
-    "QGemm": _neutral_if_possible(_gemm, _gemm_type),
-    "MatMulIntegerToFloat": _scaled_product,
-    **dict.fromkeys(("QLinearAdd", "QLinearMul"), _neutral_if_possible(_binary)),
+    "QGemm": neutral_if_possible(_gemm, _gemm_type),
+    "MatMulIntegerToFloat": scaled_product,
+    "DynamicQuantizeMatMul": _dynamic_product,
+    **dict.fromkeys(("QLinearAdd", "QLinearMul"), neutral_if_possible(_binary)),
     **dict.fromkeys(
-        ("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"), _neutral_if_possible(_unary)
+        ("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"), neutral_if_possible(_unary)
     ),
     **dict.fromkeys(
-        ("QLinearAveragePool", "QLinearGlobalAveragePool"), _neutral_if_possible(_average)
+        ("QLinearAveragePool", "QLinearGlobalAveragePool"), neutral_if_possible(_average)
     ),
-    "QLinearConcat": _neutral_if_possible(_concat, lambda _node, x: x[2].dtype),
-    "QLinearWhere": _neutral_if_possible(_where, lambda _node, x: x[1].dtype),
+    "QLinearConcat": neutral_if_possible(_concat, lambda _node, x: x[2].dtype),
+    "QLinearWhere": neutral_if_possible(_where, lambda _node, x: x[1].dtype),
 }
 
 CONVERTERS: Converters = {
-    **_CONVERSIONS,
-    "QLinearConv": _neutral_if_possible(_convolution, _type_of(7)),
-    "QLinearMatMul": _neutral_if_possible(
+    "QLinearConv": neutral_if_possible(_convolution, _type_of(7)),
+    "QLinearMatMul": neutral_if_possible(
         lambda b, _node, x: _dense(b, x, x[3], None, 6), _type_of(7)
     ),
     "DynamicQuantizeLinear": _giving("uint8", "float32", "uint8"),

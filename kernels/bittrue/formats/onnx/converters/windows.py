@@ -9,7 +9,7 @@ from bittrue.errors import InvalidInput, Unsupported
 from bittrue.formats.onnx.builder import Builder
 from bittrue.formats.onnx.converter import Converters, Inputs
 from bittrue.formats.onnx.converters.shapes import unsqueezed
-from bittrue.formats.onnx.source import SourceNode
+from bittrue.formats.onnx.source import RESIZE_CHANNELS_LAST, SourceNode
 from bittrue.formats.onnx.values import Order, Value, channels_last
 from bittrue.tensor import Quantization
 
@@ -29,7 +29,7 @@ def _like(builder: Builder, image: Value, source: Value) -> Value:
     return image.standing_for(channels_last(source.rank))
 
 
-def _per_axis(node: SourceNode, name: str, rank: int, neutral: int = 1) -> list[int]:
+def per_axis(node: SourceNode, name: str, rank: int, neutral: int = 1) -> list[int]:
     """For the height and the width."""
     given = node.integers(name, [neutral] * (rank - 2))
     if len(given) != rank - 2:
@@ -42,8 +42,8 @@ def _stated_padding(node: SourceNode, rank: int) -> list[list[int]]:
     return [[0, 0]] * (4 - rank) + list(pads.T.tolist())
 
 
-def _padding(node: SourceNode, value: Value, reach: Sequence[int]) -> list[list[int]]:
-    mode, strides = node.text("auto_pad", "NOTSET"), _per_axis(node, "strides", value.rank)
+def padding_of(node: SourceNode, value: Value, reach: Sequence[int]) -> list[list[int]]:
+    mode, strides = node.text("auto_pad", "NOTSET"), per_axis(node, "strides", value.rank)
     if mode in ("NOTSET", ""):
         return _stated_padding(node, value.rank)
     if mode == "VALID":
@@ -61,7 +61,7 @@ def _is_same(node: SourceNode) -> bool:
     return node.text("auto_pad", "NOTSET") == "SAME_UPPER"
 
 
-def _reach(taps: Sequence[int], dilations: Sequence[int]) -> list[int]:
+def reach_of(taps: Sequence[int], dilations: Sequence[int]) -> list[int]:
     return [(count - 1) * gap + 1 for count, gap in zip(taps, dilations, strict=True)]
 
 
@@ -74,38 +74,41 @@ def convolved(
 ) -> Value:
     value, weights, bias = operands
     image, groups = _as_image(builder, value), node.integer("group", 1)
-    if image.shape[3] != groups * weights.shape[1]:
-        raise InvalidInput(
-            f"the input has {image.shape[3]} channels, "
-            f"but {groups} groups of filters take {weights.shape[1]} each"
-        )
+    check_channels(image.shape[3], groups, weights.shape[1])
     is_depthwise = groups > 1 and weights.shape[1] == 1
     filters = _as_image(builder, weights, (1, 2, 3, 0) if is_depthwise else _NHWC)
     if filter_scales:
         axis = 3 if is_depthwise else 0
         scales = Quantization(filter_scales.scale, filter_scales.zero_point, axis)
         filters = builder.quantized(filters, scales)
-    dilations = _per_axis(node, "dilations", value.rank)
-    reach = _reach(filters.shape[1:3], dilations)
+    dilations = per_axis(node, "dilations", value.rank)
+    reach = reach_of(filters.shape[1:3], dilations)
     result = builder.emit(
         "DepthwiseConv2D" if is_depthwise else "Conv2D",
         image,
         filters,
         bias,
-        padding="SAME" if _is_same(node) else _padding(node, value, reach),
-        strides=_per_axis(node, "strides", value.rank),
+        padding="SAME" if _is_same(node) else padding_of(node, value, reach),
+        strides=per_axis(node, "strides", value.rank),
         dilations=dilations,
         **options,
     )
     return _like(builder, result, value)
 
 
+def check_channels(channels: int, groups: int, depth: int) -> None:
+    if channels != groups * depth:
+        raise InvalidInput(
+            f"the input has {channels} channels, but {groups} groups of filters take {depth} each"
+        )
+
+
 def _transposed_convolution(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     value, rank = inputs[0], inputs[0].rank
     image, filters = _as_image(builder, value), _as_image(builder, inputs[1], (0, 2, 3, 1))
-    strides, dilations = (_per_axis(node, name, rank) for name in ("strides", "dilations"))
-    extra, crops = _per_axis(node, "output_padding", rank, 0), _stated_padding(node, rank)
-    mode, reach = node.text("auto_pad", "NOTSET"), _reach(filters.shape[1:3], dilations)
+    strides, dilations = (per_axis(node, name, rank) for name in ("strides", "dilations"))
+    extra, crops = per_axis(node, "output_padding", rank, 0), _stated_padding(node, rank)
+    mode, reach = node.text("auto_pad", "NOTSET"), reach_of(filters.shape[1:3], dilations)
     totals = np.add(reach, extra) - strides
     if wanted := node.integers("output_shape", []):
         if value.stored.is_free:
@@ -130,11 +133,11 @@ def _transposed_convolution(builder: Builder, node: SourceNode, inputs: Inputs) 
 def pooled(builder: Builder, op: str, node: SourceNode, value: Value, **options: Any) -> Value:
     node.require_default(dilations=[1] * (value.rank - 2))
     image = _as_image(builder, value)
-    taps, strides = (_per_axis(node, name, value.rank) for name in ("kernel_shape", "strides"))
+    taps, strides = (per_axis(node, name, value.rank) for name in ("kernel_shape", "strides"))
     counts_padding = node.integer("count_include_pad", 0)
     padding: Any = "SAME"
     if counts_padding or not _is_same(node):
-        padding = stated = np.array(_padding(node, value, taps))
+        padding = stated = np.array(padding_of(node, value, taps))
         if node.integer("ceil_mode", 0):
             # Room for one more window, as long as that starts before the padding at the end.
             room = np.minimum(stated[:, 1] + strides - 1, np.subtract(taps, 1))
@@ -156,8 +159,13 @@ def _resize(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
         raise Unsupported(
             "the coordinate_transformation_mode 'tf_crop_and_resize' is not supported"
         )
+    if node.text("nearest_mode", "") == "by_direction":
+        raise Unsupported("before opset 11, the scales must be constants on one side of 1")
+    is_fixed_point = (
+        node.op == RESIZE_CHANNELS_LAST and value.rank == 4 and value.dtype.itemsize == 1
+    )
     result = builder.emit(
-        "Interpolate",
+        "InterpolateFixedPoint" if is_fixed_point else "Interpolate",
         value.as_stored,
         target,
         axes=[value.place(axis) for axis in node.integers("axes", list(range(value.rank)))],
@@ -171,9 +179,8 @@ def _resize(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
 
 
 CONVERTERS: Converters = {
-    "Conv": lambda b, node, x: convolved(b, node, (x[0], x[1], x.get(2))),
     "ConvTranspose": _transposed_convolution,
     "MaxPool": lambda b, node, x: pooled(b, "MaxPool2D", node, x[0]),
-    "AveragePool": lambda b, node, x: pooled(b, "AveragePool2D", node, x[0]),
     "Resize": _resize,
+    RESIZE_CHANNELS_LAST: _resize,
 }

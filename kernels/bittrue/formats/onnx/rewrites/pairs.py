@@ -1,73 +1,70 @@
-"""Finds QuantizeLinear and DequantizeLinear nodes, and moves them as ONNX Runtime does."""
+"""Merges, moves and retypes pairs of QuantizeLinear and DequantizeLinear as ONNX Runtime does."""
 
-from collections import defaultdict
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bittrue.arithmetic.rounding import round_away
+from bittrue.formats.onnx.rewrites.wiring import DEQUANTIZE, QUANTIZE, Scalars, Wiring
 from bittrue.formats.onnx.source import MadeUp, Name, Source, SourceNode
-from bittrue.tensor import DType
 
-QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 # A pair on one side of these is repeated on the other.
 MOVES = ("MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice")
 
 
-class Scalars(NamedTuple):
-    scale: float
-    zero_point: int
-    dtype: DType
+def merge_double_pairs(source: Source) -> None:
+    """Two pairs in a row become one, over the range that they share."""
+    wiring, dropped = Wiring(source), set[SourceNode]()
+    for node in source.nodes:
+        first = wiring.scalars(node) if node.op == QUANTIZE and node not in dropped else None
+        while first and (inner := _second_pair(wiring, node, first)):
+            dropped.update(inner[:2])
+            last, second = wiring.readers[inner[1].outputs[0]], inner[2]
+            wiring.readers[node.outputs[0]] = last
+            if first != second:
+                first = _overlap(first, second)
+                scale, zero_point = (MadeUp(inner[1].outputs[0], x) for x in ("scale", "merged"))
+                source.constants[scale] = np.array(first.scale, np.float32)
+                source.constants[zero_point] = np.array(first.zero_point, first.dtype)
+                node.inputs[1:] = scale, zero_point
+            for each in last:
+                each.inputs = [node.outputs[0], *node.inputs[1:]]
+    source.nodes = [node for node in source.nodes if node not in dropped]
 
 
-class Wiring:
-    """Who writes and who reads each tensor, at the moment when this was made."""
+def _second_pair(
+    wiring: Wiring, node: SourceNode, first: Scalars
+) -> tuple[SourceNode, SourceNode, Scalars] | None:
+    """The DequantizeLinear and the QuantizeLinear in the middle, and the latter's parameters."""
 
-    def __init__(self, source: Source) -> None:
-        self.constants = source.constants
-        self.outputs: set[Name] = {port.name for port in source.outputs}
-        self.writers = {name: node for node in source.nodes for name in node.outputs if name}
-        self.readers: dict[Name, list[SourceNode]] = defaultdict(list)
-        for node in source.nodes:
-            for name in filter(None, node.inputs):
-                self.readers[name].append(node)
+    def undoes(each: SourceNode, scalars: Scalars) -> bool:
+        return each.op == DEQUANTIZE and bool(each.input(2)) and wiring.scalars(each) == scalars
 
-    def only_reader(self, name: Name) -> SourceNode | None:
-        readers = self.readers[name]
-        is_only = len(readers) == 1 and name not in self.outputs and readers[0].inputs[0] == name
-        return readers[0] if is_only else None
-
-    def quantizer(self, name: Name) -> SourceNode | None:
-        node = self.only_reader(name)
-        return node if node and node.op == QUANTIZE and self.scalars(node) else None
-
-    def dequantizer(self, name: Name) -> SourceNode | None:
-        node = self.writers.get(name)
-        return node if node and node.op == DEQUANTIZE and len(node.inputs) > 1 else None
-
-    def quantized_type(self, node: SourceNode) -> DType | None:
-        for name in (node.input(2), node.input(0) if node.op == DEQUANTIZE else ""):
-            if name in self.constants:
-                return self.constants[name].dtype
+    middle = wiring.only_reader(node.outputs[0])
+    after = wiring.quantizer(middle.outputs[0]) if middle and undoes(middle, first) else None
+    second = wiring.scalars(after) if after else None
+    if not (middle and after and second) or second.dtype != first.dtype:
         return None
+    last = wiring.readers[after.outputs[0]]
+    is_pair = last and all(undoes(each, second) for each in last)
+    return (middle, after, second) if is_pair and after.outputs[0] not in wiring.outputs else None
 
-    def scalars(self, node: SourceNode) -> Scalars | None:
-        """The parameters of a node that has one constant scale."""
-        scale, dtype = self.constants.get(node.input(1)), self.quantized_type(node)
-        offset = self.constants.get(node.input(2)) if node.input(2) else np.zeros(1)
-        if scale is None or offset is None or dtype is None or dtype.kind not in "iu":
-            return None
-        if scale.size != 1 or offset.size != 1 or not 0 < scale.item() < np.inf:
-            return None
-        return Scalars(float(scale.item()), int(offset.item()), dtype)
+
+def _overlap(first: Scalars, second: Scalars) -> Scalars:
+    limits = np.array([np.iinfo(first.dtype).min, np.iinfo(first.dtype).max], np.float32)
+    lows, highs = np.array([(limits - x.zero_point) * x.scale for x in (first, second)]).T
+    scale = (highs.min() - lows.max()) / (limits[1] - limits[0])
+    if not 0 < scale < np.inf:
+        return first
+    return Scalars(float(scale), int(round_away(limits[0] - lows.max() / scale)), first.dtype)
 
 
 def normalize_pairs(source: Source) -> None:
-    _drop_idle_activations(source)
     _carry_backward(source)
     _carry_forward(source)
     _quantize_float_weights(source)
+    _drop_idle_activations(source)
     _make_unsigned(source)
 
 
@@ -93,10 +90,10 @@ def _drop_idle_activations(source: Source) -> None:
 
 
 def _pair(like: SourceNode, real: Name, result: Name) -> list[SourceNode]:
-    codes, parameters = MadeUp(result, "codes"), like.inputs[1:]
+    quantized, parameters = MadeUp(result, "quantized"), like.inputs[1:]
     return [
-        replace(like, op=QUANTIZE, inputs=[real, *parameters], outputs=[codes]),
-        replace(like, op=DEQUANTIZE, inputs=[codes, *parameters], outputs=[result]),
+        replace(like, op=QUANTIZE, inputs=[real, *parameters], outputs=[quantized]),
+        replace(like, op=DEQUANTIZE, inputs=[quantized, *parameters], outputs=[result]),
     ]
 
 
@@ -139,7 +136,7 @@ def _quantize_float_weights(source: Source) -> None:
 
     def store(node: SourceNode, position: int, *operands: ArrayLike) -> None:
         result = MadeUp(node.outputs[0], f"operand{position}")
-        names: list[Name] = [MadeUp(result, each) for each in ("codes", "scale", "zero_point")]
+        names: list[Name] = [MadeUp(result, each) for each in ("quantized", "scale", "zero_point")]
         constants.update(zip(names, map(np.asarray, operands), strict=True))
         nodes.append(SourceNode(DEQUANTIZE, names, [result], {}, node.opset, node.index))
         node.inputs[position] = result
@@ -151,12 +148,12 @@ def _quantize_float_weights(source: Source) -> None:
                 low, high = real.min(initial=0), real.max(initial=0)
                 scale = (high - low) / np.float32(255) if high > low else np.float32(1)
                 zero_point = np.rint(np.clip(np.float32(-128) - low / scale, -128, 127))
-                codes = np.clip(np.rint(real / scale) + zero_point, -128, 127)
-                store(node, 1, codes.astype(np.int8), scale, zero_point.astype(np.int8))
+                quantized = np.clip(np.rint(real / scale) + zero_point, -128, 127)
+                store(node, 1, quantized.astype(np.int8), scale, zero_point.astype(np.int8))
                 if node.input(2):
                     step = np.float32(unit) * scale
-                    codes = np.rint(constants[node.inputs[2]] / step)
-                    store(node, 2, codes.astype(np.int32), step, np.int32(0))
+                    quantized = np.rint(constants[node.inputs[2]] / step)
+                    store(node, 2, quantized.astype(np.int32), step, np.int32(0))
         nodes.append(node)
     source.nodes = nodes
 
@@ -185,8 +182,13 @@ def _make_unsigned(source: Source) -> None:
         after = wiring.only_reader(node.outputs[0])
         if not scales or scales.dtype != np.int8 or not after or after.op != DEQUANTIZE:
             continue
-        uses = len(wiring.readers[after.outputs[0]]) + (after.outputs[0] in wiring.outputs)
-        if uses == 1 and after.input(2) and wiring.scalars(after) == scales:
+        # A constant has been quantized ahead, and stays int8.
+        if (
+            node.input(0) not in source.constants
+            and wiring.uses(after.outputs[0]) == 1
+            and after.input(2)
+            and wiring.scalars(after) == scales
+        ):
             node.inputs[2] = after.inputs[2] = MadeUp(node.outputs[0], "zero_point")
             source.constants[node.inputs[2]] = np.array(scales.zero_point + 128, np.uint8)
             source.unsigned.add(node.outputs[0])

@@ -8,13 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bittrue.formats.onnx.pairs import (
-    DEQUANTIZE,
-    MOVES,
-    QUANTIZE,
-    Wiring,
-    normalize_pairs,
-)
+from bittrue.formats.onnx.rewrites.pairs import MOVES
+from bittrue.formats.onnx.rewrites.wiring import Wiring, keep_needed
 from bittrue.formats.onnx.source import MadeUp, Name, Source, SourceNode
 from bittrue.tensor import DType
 
@@ -24,9 +19,6 @@ _BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
 
 
 def fuse_groups(source: Source) -> None:
-    if not any(node.op == DEQUANTIZE for node in source.nodes):
-        return
-    normalize_pairs(source)
     wiring = Wiring(source)
     replaced: dict[SourceNode, SourceNode | None] = {}
     for node in source.nodes:
@@ -34,14 +26,7 @@ def fuse_groups(source: Source) -> None:
         if fused := _fused(wiring, node, quantizers):
             replaced[node] = fused
             replaced |= {x: None for x in quantizers if x and x.outputs[0] in fused.outputs}
-    before = {name for node in source.nodes for name in node.inputs}
-    nodes = [kept for node in source.nodes if (kept := replaced.get(node, node))]
-    read = {name for node in nodes for name in node.inputs} | wiring.outputs
-    source.nodes = [
-        node
-        for node in nodes
-        if node.op != DEQUANTIZE or node.outputs[0] in read or node.outputs[0] not in before
-    ]
+    keep_needed(source, wiring, [x for node in source.nodes if (x := replaced.get(node, node))])
 
 
 def _fused(
@@ -121,13 +106,13 @@ def _product(
             return replace(node, op="QLinearMatMul", inputs=operands + output, outputs=outputs)
         by_kind = [operands[position] for position in (0, 3, 1, 4, 2, 5)]
         return replace(node, op="com.microsoft.MatMulIntegerToFloat", inputs=by_kind)
-    if (bias := _integer_bias(wiring, node, operands)) is None:
+    if (bias := _integer_bias(wiring, node, operands, result)) is None:
         return None
     if node.op == "Conv":
         inputs = [*operands, *output, bias]
         return replace(node, op="QLinearConv", inputs=inputs, outputs=outputs) if result else None
     attributes = dict(node.attributes)
-    if attributes.pop("beta", 1.0) != 1.0 and bias:
+    if {attributes.pop("beta", 1.0), attributes.get("alpha", 1.0)} != {1.0} and bias:
         return None
     inputs = [*operands, bias, *output]
     return SourceNode("com.microsoft.QGemm", inputs, outputs, attributes, node.opset, node.index)
@@ -139,17 +124,16 @@ def _has_scales_per_output(wiring: Wiring, node: SourceNode) -> bool:
         return False
     if wiring.scalars(weights):
         return True
-    codes, scales = (wiring.constants.get(name) for name in weights.inputs[:2])
-    # Exports of quantization-aware training store float32 weights, with a pair after them.
-    if (writer := wiring.writers.get(weights.inputs[0])) and writer.op == QUANTIZE:
-        codes = wiring.constants.get(writer.input(0))
-    if codes is None or scales is None or scales.ndim != 1:
+    stored, scales = wiring.weights(node.inputs[1]), wiring.constants[weights.inputs[1]]
+    if stored is None or scales.ndim != 1:
         return False
-    axis = 0 if node.op == "Conv" or node.attributes.get("transB") else codes.ndim - 1
-    return weights.attributes.get("axis", 1) in (axis, axis - codes.ndim)
+    axis = 0 if node.op == "Conv" or node.attributes.get("transB") else stored.ndim - 1
+    return weights.attributes.get("axis", 1) in (axis, axis - stored.ndim)
 
 
-def _integer_bias(wiring: Wiring, node: SourceNode, operands: list[Name]) -> Name | None:
+def _integer_bias(
+    wiring: Wiring, node: SourceNode, operands: list[Name], result: SourceNode | None
+) -> Name | None:
     """ "" if there is no bias, and None if it cannot be added to the integer sums."""
     if not (name := node.input(2)):
         return ""
@@ -160,10 +144,11 @@ def _integer_bias(wiring: Wiring, node: SourceNode, operands: list[Name]) -> Nam
             scale = constants.get(stored.input(1))
             if scale is None or (scale.size not in (1, unit.size) and unit.size != 1):
                 return None
-            fits = np.allclose(scale.reshape(-1), unit, rtol=1e-2, atol=1e-6)
+            # The runtime checks the bias's scale for a Conv, and ignores it for a Gemm.
+            fits = node.op == "Gemm" or np.allclose(scale.reshape(-1), unit, rtol=1e-2, atol=1e-6)
             return stored.inputs[0] if fits and wiring.quantized_type(stored) == np.int32 else None
         real = constants.get(name)
-        if real is None or real.ndim != 1 or unit.size not in (1, real.size):
+        if not result or real is None or real.ndim != 1 or unit.size not in (1, real.size):
             return None
         quantized = MadeUp(node.outputs[0], "bias")
         constants[quantized] = np.rint(real / unit).astype(np.int32)

@@ -1,0 +1,93 @@
+"""Less common operators, each a short formula in others."""
+
+import numpy as np
+
+from bittrue.errors import InvalidInput
+from bittrue.formats.onnx.builder import Builder
+from bittrue.formats.onnx.converter import Converters, Inputs
+from bittrue.formats.onnx.converters.indexing import joined, sliced_along
+from bittrue.formats.onnx.converters.reductions import reduced
+from bittrue.formats.onnx.converters.shapes import unsqueezed
+from bittrue.formats.onnx.source import SourceNode
+from bittrue.formats.onnx.values import Value
+
+
+def _where_above(builder: Builder, a: Value | float, b: Value | float, chosen: Value) -> Value:
+    """Zero elsewhere."""
+    is_above = builder.elementwise("Greater", a, b, dtype=np.bool_)
+    return builder.elementwise("SelectV2", is_above, chosen, builder.constant(0, chosen.dtype))
+
+
+def _celu(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    apply, alpha = builder.elementwise, node.real("alpha", 1.0)
+    below = apply("Mul", apply("Sub", apply("Exp", apply("Div", inputs[0], alpha)), 1), alpha)
+    return apply("Add", apply("Maximum", inputs[0], 0), apply("Minimum", below, 0))
+
+
+def _swish(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    apply, alpha = builder.elementwise, node.real("alpha", 1.0 if node.op == "Swish" else 1.702)
+    return apply("Mul", inputs[0], apply("Logistic", apply("Mul", inputs[0], alpha)))
+
+
+def _is_infinite(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    # Nothing equals NaN.
+    high, low = (
+        builder.elementwise(
+            "Equal", inputs[0], end if node.integer(name, 1) else np.nan, dtype=bool
+        )
+        for name, end in (("detect_positive", np.inf), ("detect_negative", -np.inf))
+    )
+    return builder.elementwise("LogicalOr", high, low)
+
+
+def _lp_normalization(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    apply, power = builder.elementwise, node.integer("p", 2)
+    if power not in (1, 2):
+        raise InvalidInput(f"attribute 'p' is {power}; it must be 1 or 2")
+    terms = apply("Abs" if power == 1 else "Square", inputs[0])
+    norm = reduced(builder, "Sum", terms, [node.integer("axis", -1)])
+    norm = norm if power == 1 else apply("Sqrt", norm)
+    return _where_above(builder, norm, 0, apply("Div", inputs[0], norm))
+
+
+def _rotary(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    """Turns pairs of each head's values by an angle that depends on the token's position."""
+    apply, value = builder.elementwise, inputs[0]
+    heads, is_interleaved = node.integer("num_heads", 0), node.integer("interleaved", 0)
+    if value.rank == 3:
+        sizes = [heads, value.shape[2] // heads]
+        shape = builder.emit("Concatenation", builder.sizes(value, [0, 1]), sizes)
+        value = builder.emit("Reshape", value, shape).transposed((0, 2, 1, 3))
+    turned = node.integer("rotary_embedding_dim", 0) or value.shape[3]
+    cos, sin = (
+        unsqueezed(builder, builder.emit("Gather", x, inputs[3]) if inputs.get(3) else x, [1])
+        for x in (inputs[1], inputs[2])
+    )
+    halves = (0, turned // 2, 1), (turned // 2, turned, 1)
+    ranges = ((0, turned, 2), (1, turned, 2)) if is_interleaved else halves
+    a, b = (sliced_along(builder, value, 3, *each) for each in ranges)
+    first = apply("Sub", apply("Mul", a, cos), apply("Mul", b, sin))
+    second = apply("Add", apply("Mul", a, sin), apply("Mul", b, cos))
+    pairs = builder.emit("Pack", first, second, axis=4 if is_interleaved else 3)
+    shape = builder.emit("Concatenation", builder.sizes(value, [0, 1, 2]), [turned])
+    result = builder.emit("Reshape", pairs, shape)
+    if turned < value.shape[3]:
+        result = joined(builder, [result, sliced_along(builder, value, 3, turned, None)], 3)
+    if inputs[0].rank == 4:
+        return result
+    return builder.emit("Reshape", result.transposed((0, 2, 1, 3)), builder.sizes(inputs[0]))
+
+
+CONVERTERS: Converters = {
+    "Celu": _celu,
+    "Swish": _swish,
+    "com.microsoft.QuickGelu": _swish,
+    "ThresholdedRelu": lambda b, node, x: _where_above(b, x[0], node.real("alpha", 1.0), x[0]),
+    "Tan": lambda b, _node, x: b.elementwise(
+        "Div", *(b.elementwise(op, x[0]) for op in ("Sin", "Cos"))
+    ),
+    "Atan": lambda b, _node, x: b.elementwise("Atan2", x[0], 1),
+    "IsInf": _is_infinite,
+    "LpNormalization": _lp_normalization,
+    "RotaryEmbedding": _rotary,
+}

@@ -1,0 +1,84 @@
+"""Float32 kernels that give the runtime's bits, since a quantizer after them sees the last one."""
+
+import numpy as np
+import pytest
+
+import bittrue
+from support.models.onnx_models import Net, feeds_for
+from support.oracles import onnxruntime as oracle
+
+MS = {"domain": "com.microsoft"}
+
+
+def computed(net, *shape):
+    """Weights that the runtime cannot pack ahead."""
+    return net.DequantizeLinear(
+        net.rng.integers(-127, 128, shape).astype(np.int8), np.float32(0.003)
+    )
+
+
+def norm(op, factors, **attributes):
+    return lambda n, x, width: getattr(n, op)(x, *n.random(factors, width), **attributes)
+
+
+def pool(net, x, **attributes):
+    return net.AveragePool(net.Mul(x, computed(net, 9)), kernel_shape=[3, 3], **attributes)
+
+
+def skip(op, factors):
+    return lambda n, x, width: getattr(n, op)(x, n.Abs(x), *n.random(factors, width), **MS)
+
+
+NORMS = {
+    "layer": norm("LayerNormalization", 2),
+    "no bias": norm("LayerNormalization", 1, epsilon=0.1),
+    "rms": norm("SimplifiedLayerNormalization", 1),
+    "skip": skip("SkipLayerNormalization", 3),
+    "skip rms": skip("SkipSimplifiedLayerNormalization", 2),
+}
+LAYERS = {
+    "conv": (
+        (2, 40, 9, 9),
+        lambda n, x: n.Conv(x, computed(n, 6, 40, 3, 3), n.random(6), pads=[1] * 4),
+    ),
+    "strided groups": (
+        (1, 8, 11, 12),
+        lambda n, x: n.Conv(x, computed(n, 6, 4, 3, 2), group=2, strides=[2, 3], dilations=[2, 1]),
+    ),
+    "1d conv": ((1, 70, 30), lambda n, x: n.Conv(x, computed(n, 4, 70, 5), auto_pad="SAME_LOWER")),
+    "depthwise": ((1, 6, 9, 9), lambda n, x: n.Conv(x, computed(n, 6, 1, 3, 5), group=6)),
+    "one cell": ((2, 29, 1, 1), lambda n, x: n.Conv(x, computed(n, 7, 29, 1, 1))),
+    "deep gemm": ((3, 300), lambda n, x: n.Gemm(x, computed(n, 70, 300), n.random(70), transB=1)),
+    "scaled gemm": (
+        (3, 300),
+        lambda n, x: n.Gemm(x, computed(n, 300, 70), n.random(70), alpha=0.7, beta=0.3),
+    ),
+    "average": ((2, 19, 7, 9), lambda n, x: n.GlobalAveragePool(x)),
+    "pool": ((1, 4, 9, 9), lambda n, x: pool(n, x, pads=[1, 0, 1, 2], strides=[3, 2])),
+    "pool with padding": ((1, 4, 9, 9), lambda n, x: pool(n, x, pads=[1] * 4, count_include_pad=1)),
+    "two axes": ((5, 3, 7), lambda n, x: n.LayerNormalization(x, *n.random(2, 3, 7), axis=1)),
+}
+
+
+def assert_same_bits(source, backends):
+    feeds = feeds_for(source, 0)
+    ((name, expected),) = oracle.run(source, feeds).items()
+    limit = 0 if oracle.USES_AVX2 else 1e-5 * np.abs(expected).max()
+    for backend in backends:
+        actual = bittrue.load(source.SerializeToString(), backend=backend).run(feeds)[name]
+        np.testing.assert_allclose(actual, expected, 0, limit, strict=True)
+
+
+@pytest.mark.parametrize("width", [5, 8, 15, 16, 19, 22, 100])
+@pytest.mark.parametrize("name", NORMS)
+def test_normalization(name, width):
+    net = Net()
+    source = net.model(NORMS[name](net, net.input("x", (3, 13, width)), width))
+    assert_same_bits(source, ["reference", "native"] if width in (5, 22) else ["reference"])
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layer(name):
+    net, (shape, layer) = Net(), LAYERS[name]
+    backend = "auto" if name in ("depthwise", "one cell") else "native"
+    assert_same_bits(net.model(layer(net, net.input("x", shape))), ["reference", backend])

@@ -1,0 +1,55 @@
+"""Random networks, under random options of ONNX Runtime's quantizer, against that runtime.
+
+`BITTRUE_TEST_SEARCH=3000 pytest -s tests/onnx_import/test_search.py` makes a longer run.
+"""
+
+import os
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import bittrue
+from support.models.onnx_models import feeds_for
+from support.models.random_onnx import random_quantized
+from support.oracles import onnxruntime as oracle
+
+COUNT = int(os.environ.get("BITTRUE_TEST_SEARCH", "30"))
+# The order of these kernels' float32 sums is not followed.
+INEXACT = {"ReorderOutput", "MatMulNBits"}
+
+
+def outcome(source, reference, profile, backend):
+    feeds = feeds_for(source, 99)
+    (expected,) = oracle.run(reference, feeds, oracle.UNOPTIMIZED).values()
+    (actual,) = bittrue.load(source.SerializeToString(), profile, backend, 1).run(feeds).values()
+    if np.array_equal(actual, expected):
+        return "equal" if len(np.unique(expected)) > 2 else "flat"
+    inexact = INEXACT & {node.op_type for node in reference.graph.node}
+    print(inexact, f"off by {np.abs(actual - expected).max() / np.abs(expected).max():.1e}")
+    # A last bit can flip a quantized value, which is a 255th of its tensor's range.
+    is_close = np.abs(actual - expected).mean() < np.ptp(expected) / 255
+    return "close" if (inexact or not oracle.USES_AVX2) and is_close else "wrong"
+
+
+def search(seeds, profile, backend, folder):
+    outcomes = {}
+    for seed in seeds:
+        source = random_quantized(seed, folder)
+        if profile == "onnxruntime":
+            reference = oracle.as_on_vnni(source, folder)
+        else:
+            reference = oracle.with_unsigned_weights(source)
+        outcomes[seed] = outcome(source, reference, profile, backend)
+    print(profile, backend, Counter(outcomes.values()))
+    assert not [seed for seed, each in outcomes.items() if each == "wrong"]
+    assert list(outcomes.values()).count("flat") <= len(outcomes) / 10
+
+
+def test_default_session(tmp_path):
+    search(range(COUNT), "onnxruntime", "reference", tmp_path)
+
+
+@pytest.mark.slow
+def test_default_session_on_native_kernels(tmp_path):
+    search(range(100, 120), "onnxruntime", "auto", tmp_path)
