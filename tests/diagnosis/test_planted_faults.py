@@ -88,7 +88,9 @@ def test_the_faulty_layer_and_no_other_is_named(rig):
 @pytest.mark.parametrize("profile", ["xnnpack", "tflite-micro"])
 def test_a_real_runtime_is_recognized(client_of, profile):
     """Those runtimes give only the outputs. Micro parts from LiteRT only in FullyConnected."""
-    micro = pytest.importorskip("support.tflite_micro") if profile == "tflite-micro" else None
+    micro = (
+        pytest.importorskip("support.oracles.tflite_micro") if profile == "tflite-micro" else None
+    )
     differed = 0
     for name in ("mlperf_ad_int8", RESNET) if micro else (RESNET, MOBILENET):
         content = public_models.model_bytes(name)
@@ -124,7 +126,7 @@ def test_a_real_runtimes_every_tensor_is_explained(client_of, profile, name, op)
     if profile == "xnnpack":
         dump = litert.run(packed(model), inputs, litert.DEFAULT)
     else:
-        micro = pytest.importorskip("support.tflite_micro")
+        micro = pytest.importorskip("support.oracles.tflite_micro")
         names = [graph.tensors[each].name.decode() for each in graph.outputs]
         values = micro.run(packed(model), inputs.values(), len(names))
         dump = dict(zip(names, values, strict=True))

@@ -23,6 +23,8 @@ from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.tensor import Array
 
 _FEWEST_GAINED = 2
+# With only a CRC-32 to refute it, each guess costs a whole tensor.
+_MAX_BLIND_SEARCHES = 2
 # Of profiles that fit equally, LiteRT's default interpreter is the likeliest source of a dump.
 _COMMONEST = "xnnpack"
 
@@ -65,6 +67,7 @@ class Inquiry:
         # The device's tensors that are known whole, and those of which only the start is.
         self._device: dict[int, Array] = {}
         self._glimpsed: set[int] = set()
+        self._blind_searches = 0
         # Our best knowledge of the device's tensors: those supplied, and what follows from them.
         self.believed = dict(self._expected)
         for name, tensor in layout.tensors.items():
@@ -155,7 +158,8 @@ class Inquiry:
             finding.where = region_of(wrong, self._layout.channels_first)
             theirs = [self._device.get(each, values[each]) for each in node.outputs]
             finding.faults = fitting_faults(step, inputs, ours, theirs)
-        elif len(ours) == 1:
+        elif len(ours) == 1 and self._blind_searches < _MAX_BLIND_SEARCHES:
+            self._blind_searches += evidence.dumped.values is None
             known = np.zeros(shown.shape, bool)
             known.reshape(-1)[evidence.known[0]] = True
             part = tensor.stored(evidence.laid_over(shown)), tensor.in_stored_order(known)

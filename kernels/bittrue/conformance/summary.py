@@ -59,7 +59,7 @@ def _order(verdict: ModelVerdict, profile: str) -> str:
         return f"The dump is permuted: it is in {order} order, and was read so."
     return (
         f"The values are those of {profile}, but permuted: they are in {order} order. "
-        f"If that is meant, give the layout {order}."
+        f"If that is meant, say so with --layout {order}, or Layout on the page."
     )
 
 

@@ -1,7 +1,7 @@
 """What a model's outputs stand for: classes, boxes or a mask. The nodes that give them tell."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bittrue_service.wire import Json
 
@@ -12,19 +12,26 @@ _NO_CLASS = ("background", "dummy", "???")
 _SMALLEST_MASK = 8
 
 
-def meanings(graph: Json, labels: Sequence[str]) -> Json:
+def meanings(
+    graph: Json, labels: Sequence[str], by_output: Mapping[str, Sequence[str]] | None = None
+) -> Json:
     """`results`, each with the labels that fit it, and a `warning` if they fit none."""
+
+    def labels_of(output: str) -> Sequence[str]:
+        return (by_output or {}).get(output, labels)
+
     outputs = _Outputs(graph)
     results = outputs.detections()
     taken = {name for each in results for name in each["outputs"].values()}
     for name in (each for each in graph["outputs"] if each not in taken):
-        results += outputs.mask(name, labels) or outputs.classes(name, labels)
+        results += outputs.mask(name, labels_of(name)) or outputs.classes(name, labels_of(name))
     for each in results:
-        each["labels"] = fitting_labels(labels, each["count"])
-    warning = None
-    if labels and not any(each["labels"] for each in results):
+        own = max(map(labels_of, each["outputs"].values()), key=len)
+        each["labels"] = fitting_labels(own, each["count"])
+    warning, given = None, max(map(labels_of, graph["outputs"]), key=len, default=())
+    if given and not any(each["labels"] for each in results):
         counts = " or ".join(sorted({f"{each['count']:,}" for each in results}))
-        warning = f"{len(labels):,} labels fit no output, and are not used" + (
+        warning = f"{len(given):,} labels fit no output, and are not used" + (
             f": there are {counts} classes" if counts else ""
         )
     return {"results": results, "warning": warning}

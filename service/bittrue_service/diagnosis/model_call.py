@@ -44,7 +44,11 @@ def describe_graph(model: ServedModel, profile: str | None, backend: str | None)
     selection = model.select(profile, backend)
     layout = Layout(model.executor(selection))
     graph = graph_report(layout)
-    return encode_json(_header(model, selection, layout) | graph | meanings(graph, model.labels))
+    return encode_json(
+        _header(model, selection, layout)
+        | graph
+        | meanings(graph, model.labels, model.output_labels)
+    )
 
 
 class ModelCall(Generic[Request]):
@@ -105,7 +109,8 @@ def trace(call: ModelCall[InferRequest], accept_encoding: str) -> Encoded:
         if asked.dequantize:
             tensor = dequantize(tensor, call.selection, model.pool)
         if asked.classification:
-            labels = model.labels if known.spec.name in model.default.outputs.specs else ()
+            is_output = known.spec.name in model.default.outputs.specs
+            labels = model.labels_of(known.spec.name) if is_output else ()
             is_batch = model.default.by_sample and tensor.data.shape[:1] == (1,)
             tensor = classify(tensor, asked.classification, labels, is_batch)
         outputs.append(

@@ -83,6 +83,9 @@ class _Search:
     def _fitting(self, guesser: Guesser, at: Array, probe: Array) -> list[str]:
         fitting: set[str] = set()
         for guess in chain(guesser, guesser.plumbing()):
+            # With no wrong value to refute them, go on only among faults of the same kind.
+            if fitting and not self._wrong.any() and not _is_akin(guess.fault, fitting):
+                continue
             if (
                 guess.fault not in fitting
                 and _agrees(guess.codes, self._given, probe)
@@ -183,6 +186,10 @@ def exposed_faults(step: Step, inputs: Sequence[Array], expected: Sequence[Array
             if exposed.get(guess.fault, True) and guess.is_fair():
                 exposed[guess.fault] = not _gives(guess.codes, site.expected)
     return [name for name in FAULTS if exposed.get(name)]
+
+
+def _is_akin(fault: str, others: set[str]) -> bool:
+    return any(FAULTS[each].kind == FAULTS[fault].kind for each in others)
 
 
 def _sample(size: int) -> Array:

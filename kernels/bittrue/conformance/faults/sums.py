@@ -60,7 +60,9 @@ class WeightedSum:
 
     def total(self, at: Array) -> Array:
         if replace(self._wiring, has_bias=True) == Wiring():
-            return np.asarray(self._totals[at] - self._own_bias(at) + self._bias(at))
+            return np.asarray(
+                self._totals[at] - (0 if self._wiring.has_bias else self._own_bias(at))
+            )
         # Every guess asks for the same few elements first.
         if self._last is None or self._last[0] is not at:
             self._last = at, self._summed(self._plain, None, at)
