@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from bittrue.call import Call
 from bittrue.errors import InvalidInput, Unsupported
@@ -42,6 +42,20 @@ class Implementation(NamedTuple):
     rule: Any = None
 
 
+class Deviations(NamedTuple):
+    """The faults that may follow a profile's name, as in `tflite-micro+single_rounding`.
+
+    `prepare(key, fault)` stands in for the `prepare` of that key's implementation.
+    """
+
+    names: Sequence[str]
+    prepare: Callable[[Key, str], Callable[[Call, Any], Kernel]]
+
+
+def without_deviation(key: Key) -> Key:
+    return key._replace(profile=key.profile.partition("+")[0])
+
+
 Registration: TypeAlias = tuple[Key, Implementation]
 
 
@@ -57,6 +71,9 @@ class Choice:
 
 
 class Registry:
+    # The package sets them on import, as the faults are built on top of the runtime.
+    deviations: ClassVar[Deviations]
+
     def __init__(self) -> None:
         self._kernels: dict[Key, Implementation] = {}
         self._keys_of: dict[str, list[Key]] = {}
@@ -71,7 +88,11 @@ class Registry:
 
     def __getitem__(self, key: Key) -> Implementation:
         self._settle(key.op)
-        return self._kernels[key]
+        if key in self._kernels:
+            return self._kernels[key]
+        sound, fault = without_deviation(key), key.profile.partition("+")[2]
+        rule = self._kernels[sound].rule
+        return Implementation(self.deviations.prepare(sound, fault), rule)
 
     def add(self, key: Key, implementation: Implementation) -> None:
         self._settle(key.op)
@@ -114,10 +135,11 @@ class Registry:
             if choice.op not in (None, call.op):
                 continue
             key = Key(call.op, datatypes, choice.profile)
-            if key not in self._kernels:
+            if key not in self._kernels and without_deviation(key) not in self._kernels:
                 continue
-            prepare, rule = self._kernels[key]
+            prepare, rule = self[key]
             try:
+                _check_integers(call, rule)
                 return key, prepare(call, rule)
             except Unsupported as refusal:
                 refusals.append(f"{refusal} (profile {choice.profile!r})")
@@ -132,6 +154,13 @@ class Registry:
             )
         known = sorted({spell_datatypes(key.datatypes) for key in self.keys(op)})
         return f"no profile has a kernel for {wanted} (only for {' or '.join(known)})"
+
+
+def _check_integers(call: Call, rule: Any) -> None:
+    """A rule that went by the scales would ignore them without a word."""
+    given = getattr(call.attributes, "given_integers", ())
+    if given and not getattr(rule, "integers", None):
+        raise Unsupported(f"this kernel goes by scales, and takes no {' or '.join(given)}")
 
 
 def spell_datatypes(datatypes: Sequence[str]) -> str:

@@ -78,6 +78,12 @@ def test_every_fault_is_caught(cases_of, op, seed):
     assert caught == CAN_AFFECT[op]
 
 
+def test_the_device_profiles_are_told_from_litert(cases_of):
+    named = {name for case in cases_of("Conv2D", 0) for name in case.differs_from}
+    assert {"cmsis-nn-single-rounding", "litert-optimized", "litert-optimized-arm"} <= named
+    assert "cmsis-nn" not in named
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("op", ALIKE)
 def test_every_pair_of_profiles_is_told_apart(cases_of, op, seed):
@@ -94,7 +100,8 @@ def test_every_pair_of_profiles_is_told_apart(cases_of, op, seed):
         pairs = set(itertools.combinations(results, 2))
         met |= pairs
         parted |= {(a, b) for a, b in pairs if results[a] != results[b]}
-        assert list(case.differs_from) == [x for x in results if results[x] != results["litert"]]
+        listed = [x for x in case.differs_from if x in profiles.split()]
+        assert listed == [x for x in results if results[x] != results["litert"]]
     able = sorted({name for pair in met for name in pair})
     assert len(able) == {"Conv2D": 8, "FullyConnected": 7, "Add": 8, "Quantize": 6}[op]
     # ONE's FullyConnected has only uint8, and Micro's only int8.

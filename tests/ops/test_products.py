@@ -69,7 +69,7 @@ def test_sums_beyond_32_bits(op, shape, weight_shape, weight_type):
     assert_every_engine_gives(case, expected)
 
 
-@pytest.mark.parametrize("profile", ["xnnpack", "tflite-micro", "mnn", "mindspore", "one", "armnn"])
+@pytest.mark.parametrize("profile", ["mnn", "mindspore", "one", "armnn"])
 def test_other_profiles_refuse_groups(profile):
     with pytest.raises(bittrue.Unsupported, match="grouped convolution"):
         make("Conv2D", 0, "int8", groups=2).run(profile)

@@ -166,5 +166,5 @@ def test_svdf_with_int8_memory_is_unsupported_not_invalid():
     inputs = list(case.inputs)
     for position in (2, 4):
         inputs[position] = tensor(np.zeros(inputs[position].data.shape))
-    with pytest.raises(Unsupported, match="memory is int8"):
+    with pytest.raises(Unsupported, match="is int8; the runtime takes only int16"):
         replace(case, inputs=inputs).run()

@@ -176,22 +176,6 @@ def test_quantize_between_types(ratio):
         check(Case("Quantize", [source.tensor(np.resize(EVERY_VALUE, 265), ratio)], target.spec()))
 
 
-def test_a_result_that_depends_on_its_place_is_refused():
-    case = Case("Quantize", [INT8.tensor(np.full(17, -6))], UINT8.spec(4))
-    assert oracle(case).tolist() == [127] * 16 + [126]
-    with pytest.raises(bittrue.Unsupported, match="according to its place"):
-        case.run(PROFILE)
-    assert case.run(f"{PROFILE},litert").tolist() == [126] * 17
-
-
-def test_a_declined_add_whose_two_forms_differ_is_refused():
-    scales = 0.8169132471084595, 6.607577347494953e-07, 1.0093789100646973
-    case = UINT8.pairs("Add", scales, (-3, -62, 8))
-    assert (oracle(case) != case.run("litert")).any()
-    with pytest.raises(bittrue.Unsupported, match="according to its place"):
-        case.run(PROFILE)
-
-
 @pytest.mark.parametrize("op", WEIGHTED_SUMS)
 def test_a_ratio_on_which_the_runtime_fails(op):
     case = INT8.totals(op, (256, 1, 1))
@@ -202,13 +186,12 @@ def test_a_ratio_on_which_the_runtime_fails(op):
 
 
 @pytest.mark.parametrize(
-    ("case", "message"),
+    "case",
     [
-        (INT8.pairs("Add", (300, 1, 1)), "ratio of 300"),
-        (INT8.pairs("Mul", (20, 20, 1)), "ratio of 400"),
-        (Draw("Add", 0).case(shapes=[(1,) * 7, (2,)]), "has rank 7"),
+        INT8.pairs("Add", (300, 1, 1)),
+        INT8.pairs("Mul", (20, 20, 1)),
+        Draw("Add", 0).case(shapes=[(1,) * 7, (2,)]),
     ],
 )
-def test_what_is_not_covered(case, message):
-    with pytest.raises(bittrue.Unsupported, match=message):
-        case.run(PROFILE)
+def test_ratios_and_ranks_that_xnnpack_declines(case):
+    assert case.run(PROFILE).tolist() == oracle(case).tolist()

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bittrue.arithmetic.given import given_limits
 from bittrue.arithmetic.rounding import round_away, round_even, to_integer
 from bittrue.call import Call, Operand
 from bittrue.tensor import Array
@@ -19,13 +20,17 @@ FLOAT_LIMITS: dict[str, tuple[float, float]] = {
 def quantized_limits(call: Call) -> tuple[int, int]:
     """Each float limit becomes `zero_point + away(limit / scale)`, cut to the type's range."""
     if call.activation == "NONE":
-        return call.output.type_range
-    return quantized_activation_limits(FLOAT_LIMITS[call.activation], call.output)
+        return given_limits(call, *call.output.type_range)
+    limits = quantized_activation_limits(FLOAT_LIMITS[call.activation], call.output)
+    return given_limits(call, *limits)
 
 
-def quantized_activation_limits(limits: tuple[float, float], output: Operand) -> tuple[int, int]:
+def quantized_activation_limits(
+    limits: tuple[float, float], output: Operand, dtype: type = np.float32
+) -> tuple[int, int]:
+    """`dtype` is that of the division by the scale."""
     with np.errstate(over="ignore"):
-        steps = np.array(limits, np.float32) / output.scale
+        steps: Array = np.array(limits, dtype) / output.scale
     low, high = np.clip(to_integer(round_away(steps)) + output.zero_point, *output.type_range)
     return int(low), int(high)
 
@@ -41,4 +46,4 @@ def even_quantized_limits(call: Call) -> tuple[int, int]:
     with np.errstate(over="ignore"):
         steps = np.array(FLOAT_LIMITS[call.activation], np.float32) / output.scale
     low, high = np.clip(round_even(steps + np.float32(output.zero_point)), *output.type_range)
-    return int(low), int(high)
+    return given_limits(call, int(low), int(high))

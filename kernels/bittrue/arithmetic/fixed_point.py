@@ -1,11 +1,19 @@
 """TFLite's integer formulas. Other runtimes use them too, with another ratio or rescale."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from bittrue.arithmetic.activation import quantized_limits
+from bittrue.arithmetic.given import (
+    channel_ratios,
+    given,
+    given_limits,
+    has_multiplier,
+    named_ratios,
+)
 from bittrue.arithmetic.rescale import (
     double_rounded,
     double_rounding,
@@ -14,7 +22,7 @@ from bittrue.arithmetic.rescale import (
     split_flushing,
 )
 from bittrue.arithmetic.rounding import clamp, divide_away
-from bittrue.arithmetic.rules import Accumulate, Elementwise, Formula
+from bittrue.arithmetic.rules import Accumulate, Elementwise, Formula, Integers, Pool
 from bittrue.call import Call, Operand
 from bittrue.errors import Unsupported
 from bittrue.tensor import Array
@@ -52,77 +60,116 @@ def weighted_sum(
 ) -> Accumulate:
     """The rule of a convolution or a fully connected layer."""
 
-    def derive(call: Call) -> Formula:
-        scales = call.input.scale, call.inputs[1].scales.reshape(-1), call.output.scale
-        ratios = ratio(*map(np.asarray, scales))
-        return requantize(rescale(ratios), call.output.zero_point, limits(call))
+    def integers(call: Call) -> Integers:
+        def from_scales() -> Array:
+            scales = call.input.scale, call.inputs[1].scales.reshape(-1), call.output.scale
+            return ratio(*map(np.asarray, scales))
 
-    return Accumulate(derive)
+        return Integers([channel_ratios(call, from_scales)], given_limits(call, *limits(call)))
+
+    def derive(call: Call) -> Formula:
+        (ratios,), bounds, _ = integers(call)
+        return requantize(rescale(ratios), call.output.zero_point, bounds)
+
+    return Accumulate(derive, integers=integers)
 
 
 def product(ratio: Ratio, rescale: Rescale, limits: CodeLimits = quantized_limits) -> Elementwise:
     """The rule of Mul."""
 
+    def integers(call: Call) -> Integers:
+        scales = (np.asarray(each.scale) for each in (*call.inputs, call.output))
+        return Integers(
+            named_ratios(call, ["the output"], lambda: [ratio(*scales)]),
+            given_limits(call, *limits(call)),
+        )
+
     def derive(call: Call) -> Formula:
-        first, second = call.inputs
-        ratios = ratio(*map(np.asarray, (first.scale, second.scale, call.output.scale)))
-        to_output = requantize(rescale(ratios), call.output.zero_point, limits(call))
+        (first, second), ((ratios,), bounds, _) = call.inputs, integers(call)
+        to_output = requantize(rescale(ratios), call.output.zero_point, bounds)
         return Formula(lambda a, b: to_output(centered(a, first) * centered(b, second)))
 
-    return Elementwise(derive)
+    return Elementwise(derive, integers=integers)
 
 
-def _headroom(call: Call) -> int:
-    return _INT16_SUM_HEADROOM if call.output.dtype == np.int16 else _SUM_HEADROOM
+def headroom(call: Call) -> int:
+    usual = _INT16_SUM_HEADROOM if call.output.dtype == np.int16 else _SUM_HEADROOM
+    return given(call, "left_shift", usual)
+
+
+def sum_ratios(call: Call, dtype: type = np.float64) -> tuple[Array, ...]:
+    """From each input of an Add to the common grid, and from there to the output."""
+
+    def from_scales() -> list[Array]:
+        scales: Array = np.array([x.scale for x in (*call.inputs, call.output)], dtype)
+        first, second, output = scales
+        grid = 2 * np.maximum(first, second)
+        with np.errstate(all="ignore"):
+            return [first / grid, second / grid, grid / (2 ** headroom(call) * output)]
+
+    return named_ratios(call, ["a", "b", "the output"], from_scales)
 
 
 def aligned_sum(
-    sign: int, rescale: Rescale = double_rounded, limits: CodeLimits = quantized_limits
+    sign: int,
+    rescale: Rescale = double_rounded,
+    limits: CodeLimits = quantized_limits,
+    ratio_type: type = np.float64,
 ) -> Elementwise:
     """The rule of Add (sign 1) and Sub (sign -1): both inputs move to one fine grid first."""
 
+    def integers(call: Call) -> Integers:
+        return Integers(
+            sum_ratios(call, ratio_type),
+            given_limits(call, *limits(call)),
+            {"left_shift": headroom(call)},
+        )
+
     def derive(call: Call) -> Formula:
-        first, second = call.inputs
-        grid, headroom = 2 * np.float64(max(first.scale, second.scale)), _headroom(call)
-        align_first, align_second = (rescale(np.asarray(x.scale / grid)) for x in call.inputs)
-        from_grid = np.asarray(grid / (2**headroom * np.float64(call.output.scale)))
-        to_output = requantize(rescale(from_grid), call.output.zero_point, limits(call))
+        (first, second), bits = call.inputs, headroom(call)
+        ratios, bounds, _ = integers(call)
+        align_first, align_second, from_grid = map(rescale, ratios)
+        to_output = requantize(from_grid, call.output.zero_point, bounds)
 
         def combine(a: Array, b: Array) -> Array:
-            aligned_a = align_first(centered(a, first) << headroom)
-            aligned_b = align_second(centered(b, second) << headroom)
+            aligned_a = align_first(centered(a, first) << bits)
+            aligned_b = align_second(centered(b, second) << bits)
             return to_output(aligned_a + sign * aligned_b)
 
         return Formula(combine)
 
-    return Elementwise(derive)
+    return Elementwise(derive, integers=integers)
 
 
 def without_gain(rule: Elementwise) -> Elementwise:
     """Refuses the sums on which TFLite aborts or returns noise: an output ratio of 1 or more."""
 
     def derive(call: Call) -> Formula:
-        bits = _headroom(call) - 1
+        bits = headroom(call) - 1
         smallest = max(float(each.scale) for each in call.inputs) / 2**bits
-        if float(call.output.scale) <= smallest:
+        if float(call.output.scale) <= smallest and not has_multiplier(call):
             raise Unsupported(
                 f"{call.output.label} has scale {call.output.scale:g}; the runtime has no result "
                 f"unless it is above {smallest:g}, the larger input scale over 2^{bits}"
             )
         return rule.derive(call)
 
-    return Elementwise(derive)
+    return replace(rule, derive=derive)
 
 
 def rescaled(rescale: Rescale) -> Elementwise:
     """The rule of Quantize from one integer type or scale to another."""
 
-    def derive(call: Call) -> Formula:
+    def integers(call: Call) -> Integers:
         ratio = np.asarray(np.float64(call.input.scale) / np.float64(call.output.scale))
+        return Integers(named_ratios(call, ["the output"], lambda: [ratio]), call.output.type_range)
+
+    def derive(call: Call) -> Formula:
+        (ratio,) = integers(call).ratios
         to_output = requantize(rescale(ratio), call.output.zero_point, call.output.type_range)
         return Formula(lambda quantized: to_output(centered(quantized, call.input)))
 
-    return Elementwise(derive)
+    return Elementwise(derive, integers=integers)
 
 
 def mean(call: Call, count: int) -> Formula:
@@ -134,8 +181,7 @@ def mean(call: Call, count: int) -> Formula:
 
 
 def quantized_average(call: Call) -> Formula:
-    """Averages raw values, ties away from quantized value 0. Scales and zero points play no
-    part."""
+    """Averages the stored integers, ties away from 0. Scales and zero points play no part."""
     low, high = quantized_limits(call)
     return Formula(lambda acc, count: clamp(divide_away(acc, count), low, high))
 
@@ -143,3 +189,11 @@ def quantized_average(call: Call) -> Formula:
 def largest_quantized(call: Call) -> Formula:
     low, high = quantized_limits(call)
     return Formula(lambda largest, _count: clamp(largest, low, high))
+
+
+def only_limits(call: Call) -> Integers:
+    return Integers((), quantized_limits(call))
+
+
+AVERAGE_POOL = Pool(quantized_average, integers=only_limits)
+MAX_POOL = Pool(largest_quantized, integers=only_limits)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,11 +21,28 @@ from bittrue.errors import Unsupported
 from bittrue.tensor import Array
 
 
+class SplitRatio(np.ndarray[Any, np.dtype[np.float64]]):
+    """Ratios that keep the multipliers and exponents they were given as.
+
+    A multiplier below 2^30 rounds unlike its normal form, so `split` must return the same pair.
+    """
+
+    parts: tuple[Array, Array] | None = None
+
+    @classmethod
+    def of(cls, multiplier: Array, exponent: Array) -> Array:
+        ratio = np.asarray(np.ldexp(multiplier.astype(np.float64), exponent - 31)).view(cls)
+        ratio.parts = multiplier, exponent
+        return ratio
+
+
 def split(ratio: ArrayLike) -> tuple[Array, Array]:
     """Writes each ratio as `multiplier * 2^(exponent - 31)`, with 2^30 <= multiplier < 2^31.
 
     Zero gives (0, 0).
     """
+    if isinstance(ratio, SplitRatio) and ratio.parts:
+        return ratio.parts
     ratios = np.asarray(ratio, np.float64)
     if not np.all(ratios < 2.0**30):
         raise Unsupported(f"the scales give a ratio of {np.max(ratios):g}; it must be below 2^30")
@@ -77,6 +95,16 @@ def upward_rounding(value: Array, multiplier: Array, left: Array, right: Array) 
 
 def upward_rounded(ratio: ArrayLike) -> Formula:
     return fixed_point(upward_rounding, *split_flushing(ratio))
+
+
+def single_rounding(value: Array, multiplier: Array, left: Array, right: Array) -> Array:
+    """Rounds the 64-bit product once, toward +infinity on ties. The result wraps to int32."""
+    product = value.astype(np.int64) * multiplier.astype(np.int64)
+    return wrap_int32(shift_right_upward(product, (31 - left + right).astype(np.int64)))
+
+
+def single_rounded(ratio: ArrayLike) -> Formula:
+    return fixed_point(single_rounding, *split_flushing(ratio))
 
 
 def float32_rounding(value: Array, ratio: Array) -> Array:

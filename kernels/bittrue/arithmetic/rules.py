@@ -1,8 +1,8 @@
 """The kinds of rule that a profile's table holds. A rule's kind selects the kernel."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
 
 from bittrue.call import Call, Operand
 from bittrue.tensor import Array
@@ -19,9 +19,19 @@ class Formula:
 
     function: Callable[..., Array]
     constants: tuple[Array, ...] = ()
+    # It holds only for the shapes that it was derived for.
+    follows_shape: bool = False
 
     def __call__(self, *operands: Array) -> Array:
         return self.function(*operands, *self.constants)
+
+
+class Integers(NamedTuple):
+    """What a fixed-point kernel is called with, besides its tensors and their zero points."""
+
+    ratios: Sequence[Array]
+    limits: tuple[int, int]
+    others: Mapping[str, int] = {}
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,8 @@ class Rule:
     # For float32 results that no other runtime can match to the bit: how far an element may be
     # off, as a share of the tensor's largest magnitude.
     tolerance: float = field(default=0.0, kw_only=True)
+    # A rule that has this also takes the caller's own multipliers, shifts and limits.
+    integers: Callable[[Call], Integers] | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -57,12 +69,10 @@ class Elementwise(Rule):
 
 @dataclass(frozen=True)
 class Accumulate(Rule):
-    """`derive` gives the formula from the int32 `bias + sum((x - zx) * (w - zw))` to a quantized
-    value."""
+    """`derive` gives the formula that requantizes `bias + sum((x - zx) * (w - zw))`."""
 
     derive: Callable[[Call], Formula]
-    # Quantized values that the caller supplies are clamped to these before the sum. Inner tensors
-    # are not.
+    # A model's inputs are clamped to these before the sum. Its inner tensors are not.
     input_limits: tuple[int, int] | None = None
     # Whether the sum is taken in int64 instead.
     is_wide: Callable[[Call], bool] = lambda _call: False
@@ -71,12 +81,13 @@ class Accumulate(Rule):
     takes_any_zero_points: bool = False
     # Whether the runtime is known to apply it to a Conv2D with groups.
     takes_groups: bool = False
+    # Whether a TransposeConv whose output_shape comes at run time goes by the stored shape.
+    takes_stored_shape: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Codec:
-    """`decoders` turn each input into float32, and `encode` turns a float32 result into a quantized
-    value."""
+    """`decoders` dequantize each input to float32, and `encode` quantizes the result."""
 
     decoders: tuple[Formula, ...]
     encode: Formula
@@ -168,3 +179,24 @@ def merged(*tables: Table) -> Table:
                 raise ValueError(f"{op} has two rules for {repeated}")
             result[op].update(rules)
     return result
+
+
+def overridden(base: Table, *changes: Table) -> Table:
+    """A later table's rule replaces an earlier one's."""
+    result = {op: dict(rules) for op, rules in base.items()}
+    for table in changes:
+        for op, rules in table.items():
+            result.setdefault(op, {}).update(rules)
+    return result
+
+
+def with_tolerance(table: Table, ops: Iterable[str], tolerance: float) -> Table:
+    """The rules of these operators on float32 alone, each with at least that tolerance."""
+    return {
+        op: {
+            datatypes: replace(rule, tolerance=max(rule.tolerance, tolerance))
+            for datatypes, rule in table[op].items()
+            if set(datatypes) == {"float32"}
+        }
+        for op in ops
+    }

@@ -1,8 +1,16 @@
 """The pieces that operators' attribute schemas share."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 
 def _upper_case(value: Any) -> Any:
@@ -34,3 +42,64 @@ class Attributes(BaseModel):
 
 class Activated(Attributes):
     activation: Activation = "NONE"
+
+
+INTEGER_PARAMETERS = (
+    "multiplier",
+    "shift",
+    "left_shift",
+    "diff_min",
+    "activation_min",
+    "activation_max",
+)
+
+
+def _as_list(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return value if isinstance(value, list | tuple) else [value]
+
+
+_Shift: TypeAlias = Annotated[int, Field(ge=-31, le=31), BeforeValidator(only_numbers)]
+
+
+class TakesIntegers(Attributes):
+    """The base of schemas in which integers may stand in for scales and a fused activation."""
+
+    @property
+    def given_integers(self) -> list[str]:
+        return [name for name in INTEGER_PARAMETERS if getattr(self, name, None) is not None]
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        unused = set(INTEGER_PARAMETERS).difference(self.given_integers)
+        return {name: value for name, value in dump(self).items() if name not in unused}
+
+
+class IntegerLimits(TakesIntegers):
+    activation_min: Integer | None = Field(None, description="The lowest quantized output")
+    activation_max: Integer | None = Field(None, description="The highest quantized output")
+
+
+class Multipliers(TakesIntegers):
+    multiplier: Annotated[tuple[Count, ...], BeforeValidator(_as_list)] | None = Field(
+        None, description="In place of scales: a ratio is multiplier * 2^(shift - 31)"
+    )
+    shift: Annotated[tuple[_Shift, ...], BeforeValidator(_as_list)] | None = Field(
+        None, description="Goes with multiplier. Positive is to the left"
+    )
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        given = set(self.given_integers)
+        if len(given & {"multiplier", "shift"}) == 1:
+            raise ValueError("multiplier and shift go together; give both")
+        if "left_shift" in given and "multiplier" not in given:
+            raise ValueError("left_shift goes with multiplier and shift")
+        activation = getattr(self, "activation", "NONE")
+        needed = {"RELU6": {"activation_max"}, "RELU1": {"activation_min", "activation_max"}}
+        if "multiplier" in given and (missing := needed.get(activation, set()) - given):
+            raise ValueError(
+                f"{activation} needs a scale, and with multiplier none is read; "
+                f"give {' and '.join(sorted(missing))}"
+            )
+        return self

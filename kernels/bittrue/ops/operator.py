@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -15,7 +15,7 @@ from bittrue.limits import Limits
 from bittrue.ops.attributes import Attributes
 from bittrue.registry import Kernel
 from bittrue.sizes import is_fixed
-from bittrue.tensor import Shape, name_of
+from bittrue.tensor import Quantization, Shape, name_of
 
 NUMBERS = ("int8", "uint8", "int16", "int32", "int64", "float16", "float32")
 ANY_TYPE = (*NUMBERS, "bool", "uint16", "uint32", "uint64", "float64")
@@ -122,6 +122,7 @@ class Operator:
         """Completes a call with its output's shape, and checks all that depends on shapes."""
         for operand in call.inputs:
             limits.check_shape(operand.label, operand.shape)
+        call = _with_unit_scales(call)
         shapes = self.output_shape(call)
         shapes = shapes if isinstance(shapes, list) else [shapes]
         if len(shapes) != len(call.outputs):
@@ -139,6 +140,23 @@ class Operator:
         by_role = {slot.name: slot for slot in self.inputs}
         outputs = zip(self.output_slots(len(call.outputs)), call.outputs, strict=True)
         return [*((by_role[each.role], each) for each in call.inputs), *outputs]
+
+
+def _with_unit_scales(call: Call) -> Call:
+    """With integer parameters no scale is read, so a tensor at zero point 0 may leave it out."""
+    given = getattr(call.attributes, "given_integers", ())
+    if "multiplier" not in given and not (given and call.op.endswith("Pool2D")):
+        return call
+    inputs, outputs = (
+        tuple(
+            replace(x, quantization=Quantization(1.0))
+            if x.quantization is None and x.dtype.kind in "iu" and x.role != "output_shape"
+            else x
+            for x in operands
+        )
+        for operands in (call.inputs, call.outputs)
+    )
+    return replace(call, inputs=inputs, outputs=outputs)
 
 
 def _fill(slots: tuple[Slot, ...], given: Sequence[bool], side: str) -> list[Slot]:

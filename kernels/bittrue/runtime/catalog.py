@@ -11,7 +11,7 @@ from bittrue.arithmetic.rules import Move, Profile
 from bittrue.errors import InvalidInput
 from bittrue.ops import built_in_operators
 from bittrue.ops.operator import Operator
-from bittrue.registry import Choice, Implementation, Key, Registration, Registry
+from bittrue.registry import Choice, Implementation, Key, Registration, Registry, without_deviation
 
 _MAX_PROFILE_ENTRIES = 64
 
@@ -34,6 +34,7 @@ class Catalog:
             self.registry.add_later(op, _kernels(self.operators[op], profile))
 
     def tolerance(self, key: Key) -> float:
+        key = key if key.profile in self.profiles else without_deviation(key)
         rule = self.profiles[key.profile].rules.get(key.op, {}).get(key.datatypes)
         return rule.tolerance if rule else 0.0
 
@@ -69,10 +70,23 @@ class Catalog:
 
     def _parse_choice(self, entry: str) -> Choice:
         op, tied, name = (part.strip() for part in entry.rpartition("="))
-        if profile := self.find_profile(name):
+        if profile := self.find_profile(name) or self._find_deviation(name):
             return Choice(profile, self.find_operator(op)[0].name if tied else None)
         known = ", ".join(sorted(self.profiles))
         raise InvalidInput(f"unknown profile {name!r:.80}; the profiles are {known}")
+
+    def _find_deviation(self, name: str) -> str | None:
+        base, plus, fault = name.partition("+")
+        if not plus or not (profile := self.find_profile(base)):
+            return None
+        known = {normal_form(each): each for each in self.registry.deviations.names}
+        faults = [known.get(normal_form(each), "") for each in fault.split("+", 2)]
+        if all(faults) and len(faults) <= 2:
+            return "+".join([profile, *dict.fromkeys(faults)])
+        raise InvalidInput(
+            f"unknown deviation {fault!r:.80} in the profile {name!r:.80}; it must be one or two "
+            f"of {', '.join(known.values())}"
+        )
 
 
 def _kernels(operator: Operator, profile: Profile) -> Iterator[Registration]:

@@ -5,6 +5,7 @@ from typing import Any
 from bittrue import InvalidInput, Tensor, TensorSpec
 from bittrue.api.run_op import prepare_op, run_prepared
 from bittrue.api.selection import select
+from bittrue.conformance.integer_parameters import integer_parameters
 from bittrue.conformance.verify import verify_op
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.tensor import Array
@@ -16,6 +17,7 @@ from bittrue_service.inference.validation import (
     sent_as,
     wants_binary,
 )
+from bittrue_service.operators.bodies import INT4, OperatorBody, OperatorInput, read_int4
 from bittrue_service.settings import Settings
 from bittrue_service.wire.body import Body
 from bittrue_service.wire.decode import (
@@ -34,7 +36,6 @@ from bittrue_service.wire.encode import (
 from bittrue_service.wire.json_envelope import parse_document
 from bittrue_service.wire.request_schemas import (
     OperandBody,
-    OperatorRequest,
     OutputParameters,
     ResultBody,
     validate,
@@ -49,7 +50,7 @@ class OperatorCall:
     ) -> None:
         self._pool, self._limits = pool, settings.op_limits
         self._max_reply_bytes = settings.max_reply_bytes
-        request = validate(OperatorRequest, parse_document(body.json, settings.max_json_depth))
+        request = validate(OperatorBody, parse_document(body.json, settings.max_json_depth))
         self._request, self._outputs = request, request.outputs or []
         refuse_sequences(request.parameters)
         check_timeout(request.parameters, queue_seconds)
@@ -99,9 +100,13 @@ class OperatorCall:
             }
         )
 
-    def _input(self, position: int, tensor: OperandBody) -> Tensor:
+    def _input(self, position: int, tensor: OperatorInput) -> Tensor:
         label = _label("input", position, tensor)
-        values = self._reader.read(label, tensor, tuple(tensor.shape))
+        if tensor.datatype == INT4:
+            self._limits.check_shape(label, tuple(tensor.shape))
+            values = read_int4(self._reader, label, tensor)
+        else:
+            values = self._reader.read(label, tensor, tuple(tensor.shape))
         return Tensor(values, quantization_of(label, tensor), tensor.name)
 
     def _callers_result(self, position: int, tensor: ResultBody) -> Array:
@@ -123,8 +128,11 @@ class OperatorCall:
         return self._outputs[position].parameters if self._outputs else OutputParameters()
 
     def _fields(self, backend: str) -> dict[str, Any]:
-        echoed = {} if self._request.id is None else {"id": self._request.id}
-        return {**echoed, "parameters": {"profile": self._step.key.profile, "backend": backend}}
+        fields: dict[str, Any] = {} if self._request.id is None else {"id": self._request.id}
+        fields["parameters"] = {"profile": self._step.key.profile, "backend": backend}
+        if self._request.parameters.integer_parameters:
+            fields["integer_parameters"] = integer_parameters(self._step)
+        return fields
 
 
 def _spec(position: int, tensor: ResultBody) -> TensorSpec:

@@ -19,6 +19,17 @@ from bittrue_service.wire.datatypes import NAMES
 
 _SAFE = frozenset((string.ascii_letters + string.digits + " _-,.:=[]{}").encode())
 _PER_LINE = 16
+_SCALARS = "left_shift diff_min weights_offset output_offset activation_min activation_max"
+# The members of bittrue_integers that take a parameter's or an attribute's numbers.
+_INTEGER_FIELDS = {
+    **{name: name for name in _SCALARS.split()},
+    "input_offset": "input_offset input2_offset",
+    "padding": "pad_top pad_bottom pad_left pad_right",
+    "strides": "stride_height stride_width",
+    "dilations": "dilation_height dilation_width",
+    "filter_size": "filter_height filter_width",
+    "depth_multiplier": "depth_multiplier",
+}
 _TYPES = f"""\
 #include <math.h>
 #include <stddef.h>
@@ -63,6 +74,31 @@ typedef struct {{
 }} bittrue_case;
 
 #endif
+
+#ifndef BITTRUE_INTEGERS
+#define BITTRUE_INTEGERS
+
+/* A case's integer parameters. What its operator lacks is 0, or NULL. */
+typedef struct {{
+  int present;                /* 0: the profile's kernel for this case has no such form */
+  size_t multiplier_count;    /* one per channel for convolutions; a, b, output for Add and Sub */
+  const int32_t *multiplier;
+  const int32_t *shift;       /* positive is to the left */
+  int32_t left_shift;         /* Add and Sub */
+  int32_t diff_min;           /* Softmax */
+  int32_t input_offset;       /* the negated zero point */
+  int32_t input2_offset;
+  int32_t weights_offset;
+  int32_t output_offset;      /* the zero point */
+  int32_t activation_min, activation_max;
+  int32_t pad_top, pad_bottom, pad_left, pad_right;
+  int32_t stride_height, stride_width;
+  int32_t dilation_height, dilation_width;
+  int32_t filter_height, filter_width; /* poolings */
+  int32_t depth_multiplier;
+}} bittrue_integers;
+
+#endif
 """
 
 
@@ -71,6 +107,8 @@ def as_c_header(vectors: Vectors) -> bytes:
     header = _Header(prefix)
     cases = [header.case(vectors.op, *each) for each in enumerate(vectors.cases)]
     header.array("bittrue_case", "cases", cases, per_line=1)
+    integers = [header.integers(vectors.op, *each) for each in enumerate(vectors.cases)]
+    header.array("bittrue_integers", "integers", integers, per_line=1)
     guard = f"{prefix.upper()}_VECTORS_H"
     opening = f"/* Test vectors from bittrue, seed {vectors.seed}. */\n"
     opening += f"#ifndef {guard}\n#define {guard}\n"
@@ -112,6 +150,19 @@ class _Header:
             name = f"{folder(position)}_{side}s"
             fields += [str(len(tensors)), self.array("bittrue_tensor", name, tensors, 1)]
         return _braced(fields)
+
+    def integers(self, op: str, position: int, case: Case) -> str:
+        if not case.integer_parameters:
+            return "{.present = 0}"
+        given = default_catalog().operators[op].parse_attributes(case.attributes).model_dump()
+        given |= case.integer_parameters
+        fields: dict[str, object] = {"present": 1, "multiplier_count": len(given.get("shift", ()))}
+        for name in ("multiplier", "shift"):
+            values = map(str, given.get(name, ()))
+            fields[name] = self.array("int32_t", f"{folder(position)}_{name}", values, per_line=8)
+        for name, members in _INTEGER_FIELDS.items():
+            fields |= zip(members.split(), map(int, _numbers_in(given.get(name))), strict=False)
+        return _braced(f".{name} = {value}" for name, value in fields.items())
 
     def _attribute(self, symbol: str, name: str, value: Any) -> str:
         numbers = [_real(each) for each in _numbers_in(value)]

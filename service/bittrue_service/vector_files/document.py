@@ -49,12 +49,14 @@ def as_document(
             ]
             for side, operands in (("input", case.inputs), ("output", case.outputs))
         }
-        parameters = {
+        parameters: dict[str, Any] = {
             "profile": case.profile,
             "purpose": case.purpose,
             "catches": case.catches,
             "differs_from": case.differs_from,
         }
+        if case.integer_parameters:
+            parameters["integer_parameters"] = case.integer_parameters
         return {"id": case.id, "parameters": parameters, "attributes": case.attributes, **tensors}
 
     profiles = ",".join(dict.fromkeys(each.profile for each in vectors.cases))

@@ -44,6 +44,7 @@ class _StoredParameters(BaseModel):
     purpose: str = ""
     catches: tuple[str, ...] = ()
     differs_from: tuple[str, ...] = ()
+    integer_parameters: dict[str, Any] | None = None
 
 
 class _StoredCase(BaseModel):

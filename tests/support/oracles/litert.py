@@ -3,6 +3,7 @@
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 REFERENCE = OpResolverType.BUILTIN_REF
+OPTIMIZED = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 # LiteRT's default: XNNPACK wherever it takes the node.
 DEFAULT = OpResolverType.AUTO
 

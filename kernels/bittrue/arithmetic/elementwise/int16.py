@@ -10,6 +10,7 @@ from bittrue.arithmetic import fixed_point
 from bittrue.arithmetic.activation import quantized_limits
 from bittrue.arithmetic.elementwise import int16_tanh_logistic
 from bittrue.arithmetic.elementwise.int16_tables import require_symmetric
+from bittrue.arithmetic.given import has_multiplier
 from bittrue.arithmetic.rounding import clamp, shift_right_away
 from bittrue.arithmetic.rules import Elementwise, Formula
 from bittrue.call import Call, Operand
@@ -32,13 +33,18 @@ def quantized_or_integers(on_quantized: Elementwise, on_integers: Elementwise) -
         has_scales = any(each.quantization for each in (*call.inputs, call.output))
         return (symmetric(on_quantized) if has_scales else on_integers).derive(call)
 
-    return Elementwise(derive)
+    return replace(on_quantized, derive=derive)
 
 
-def _power_of_two(operand: Operand) -> int | None:
+def power_of_two(operand: Operand) -> int | None:
     """The scale's exponent, if it is within a thousandth of a whole number."""
     exponent = np.float32(math.log(operand.scale)) * (1 / np.float32(math.log(2)))
     return round(float(exponent)) if abs(exponent - np.rint(exponent)) < 1e-3 else None
+
+
+def is_shifted_sum(call: Call) -> bool:
+    exponents = map(power_of_two, (*call.inputs, call.output))
+    return call.attributes.pot_scale_int16 and not has_multiplier(call) and None not in exponents
 
 
 def quantized_sum(sign: int) -> Elementwise:
@@ -46,9 +52,9 @@ def quantized_sum(sign: int) -> Elementwise:
     general = fixed_point.without_gain(fixed_point.aligned_sum(sign))
 
     def derive(call: Call) -> Formula:
-        first, second, output = map(_power_of_two, (*call.inputs, call.output))
-        if not call.attributes.pot_scale_int16 or first is None or second is None or output is None:
+        if not is_shifted_sum(call):
             return general.derive(call)
+        first, second, output = (power_of_two(x) or 0 for x in (*call.inputs, call.output))
         shifts = output - first, output - second
         if min(shifts) != 0 or max(shifts) > 15:
             raise Unsupported(
@@ -65,7 +71,7 @@ def quantized_sum(sign: int) -> Elementwise:
 
         return Formula(combine)
 
-    return Elementwise(derive)
+    return replace(general, derive=derive)
 
 
 def tanh(call: Call, quantized: Array) -> Array:
@@ -80,11 +86,11 @@ def _curve(
     call: Call, quantized: Array, curve: Callable[[Array, int, int], Array], exact: dict[int, int]
 ) -> Array:
     """`exact` gives the multiplier for the input scales that are taken as powers of two."""
-    if _power_of_two(call.output) != -15:
+    if power_of_two(call.output) != -15:
         raise Unsupported(
             f"{call.output.label} has scale {call.output.scale:g}; the runtime takes only 2^-15"
         )
-    if (exponent := _power_of_two(call.input)) in exact:
+    if (exponent := power_of_two(call.input)) in exact:
         return curve(quantized, exact[exponent], 0)
     multiplier, shift = float(call.input.scale) * 3 * 2**12, 0
     while multiplier <= 32767 / 2 and shift <= 30:

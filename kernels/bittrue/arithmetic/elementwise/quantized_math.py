@@ -126,13 +126,16 @@ def root(call: Call) -> Formula:
     return Formula(truncated)
 
 
-def int8_reciprocal_root(call: Call, quantized: Array) -> Array:
+def fixed_point_reciprocal_root(
+    call: Call, quantized: Array, scale_type: type = np.float32
+) -> Array:
     """By way of a number with 20 fraction bits. Zero gives the highest quantized value."""
     steps = np.maximum(centered(quantized, call.input), 1).astype(np.int64)
     inverse, right = inverse_root(steps)
     in_fixed_point = fixed_point(double_rounding, inverse, 20 - right)(np.ones_like(steps))
     output = call.output
-    multiplier, exponent = split_flushing(1 / np.float64(np.sqrt(call.input.scale) * output.scale))
+    root_scale = np.sqrt(np.array(call.input.scale, scale_type))
+    multiplier, exponent = split_flushing(1 / np.float64(root_scale * output.scale))
     rescale = fixed_point(double_rounding, multiplier, exponent - 20)
     result = requantize(rescale, output.zero_point, output.type_range)(in_fixed_point)
     return np.where(quantized == call.input.zero_point, output.type_range[1], result)

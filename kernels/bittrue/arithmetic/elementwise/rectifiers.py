@@ -28,11 +28,13 @@ def _as_quantized(call: Call, steps: Array) -> Array:
     return clamp(steps + call.output.zero_point, *call.output.type_range)
 
 
-def relu(limits: tuple[float, float]) -> Elementwise:
+def relu(limits: tuple[float, float], limit_type: type = np.float32) -> Elementwise:
     def derive(call: Call) -> Formula:
         output = call.output
         to_output = requantize(
-            _rescale(call), output.zero_point, quantized_activation_limits(limits, output)
+            _rescale(call),
+            output.zero_point,
+            quantized_activation_limits(limits, output, limit_type),
         )
         return Formula(lambda quantized: to_output(centered(quantized, call.input)))
 

@@ -1,5 +1,6 @@
 """Weighted sums beyond 8 bits: int16 activations, and float32."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,11 @@ _SHORT_MULTIPLIER_BITS = 15
 @dataclass(frozen=True)
 class FloatSum(Rule):
     """A weighted sum of float32 values, in no particular order."""
+
+
+@dataclass(frozen=True)
+class PlacedSum(Accumulate):
+    """Its formula has a constant for each element of the output, not only for each channel."""
 
 
 def activated(call: Call, values: Array) -> Array:
@@ -56,8 +62,17 @@ def sums_in_64_bits(call: Call) -> bool:
     return getattr(call.attributes, "quantized_bias_type", "AUTO") != "INT32"
 
 
+def asks_for_64_bits(call: Call) -> bool:
+    """As `sums_in_64_bits`, for the kernels whose default is int32."""
+    bias = call.find("bias")
+    return bool(bias.dtype == np.int64 if bias else call.attributes.quantized_bias_type == "INT64")
+
+
 def int16_sum(
-    ratio: fixed_point.Ratio, narrow: fixed_point.Rescale, wide: fixed_point.Rescale
+    ratio: fixed_point.Ratio,
+    narrow: fixed_point.Rescale,
+    wide: fixed_point.Rescale,
+    is_wide: Callable[[Call], bool] = sums_in_64_bits,
 ) -> Accumulate:
     """The rule for int16 activations, with a rescale for 32-bit and one for 64-bit accumulators."""
 
@@ -66,8 +81,8 @@ def int16_sum(
         for operand in (call.input, *weights, call.output):
             if zero_point := operand.zero_point:
                 raise operand.invalid(f"has zero point {zero_point}; with int16 it must be 0")
-        return fixed_point.weighted_sum(ratio, wide if sums_in_64_bits(call) else narrow).derive(
-            call
-        )
+        return fixed_point.weighted_sum(ratio, wide if is_wide(call) else narrow).derive(call)
 
-    return Accumulate(derive, is_wide=sums_in_64_bits)
+    return Accumulate(
+        derive, is_wide=is_wide, integers=fixed_point.weighted_sum(ratio, wide).integers
+    )

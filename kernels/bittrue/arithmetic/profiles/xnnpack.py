@@ -1,58 +1,61 @@
 """LiteRT's default interpreter: XNNPACK, and LiteRT's optimized kernels for what it declines."""
 
 import math
-from functools import partial
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
 from bittrue.arithmetic import fixed_point, quantize
 from bittrue.arithmetic.activation import even_quantized_limits, quantized_limits
-from bittrue.arithmetic.elementwise import lookup
-from bittrue.arithmetic.profiles.litert import LITERT
-from bittrue.arithmetic.reduction.softmax import float32_softmax
-from bittrue.arithmetic.rescale import (
-    double_rounded,
-    float32_rounded,
-    requantize,
-    split_flushing,
-    upward_rounded,
-)
-from bittrue.arithmetic.rounding import (
-    clamp,
-    multiply_high,
-    round_even,
-    shift_right_upward,
-    to_integer,
-)
+from bittrue.arithmetic.elementwise import float32, lookup
+from bittrue.arithmetic.products.hybrid import HybridSteps, HybridSum, QuantizedRows, scaled_twice
+from bittrue.arithmetic.profiles.litert.products import with_one_scale
+from bittrue.arithmetic.profiles.litert_optimized import LITERT_OPTIMIZED
+from bittrue.arithmetic.reduction import resize
+from bittrue.arithmetic.rescale import float32_rounded, requantize
+from bittrue.arithmetic.rounding import clamp, round_even, shift_right_upward, to_integer
 from bittrue.arithmetic.rules import (
     BYTES,
-    Accumulate,
+    INT8_BINARY,
     Elementwise,
     Formula,
+    Integers,
     Pool,
     Profile,
     Reduce,
-    TabulatedSoftmax,
+    Table,
     binary,
+    overridden,
     unary,
+    with_tolerance,
 )
-from bittrue.call import Call, Operand
+from bittrue.call import Call
 from bittrue.errors import Unsupported
 from bittrue.tensor import Array
 
 _MAX_RANK = 6
 _RATIO_LIMIT = 256
 _SUM_MULTIPLIER_BITS = 20
-# LiteRT's own Add sums on a grid this many bits finer than twice the coarser input's.
-_GRID_BITS = 20
 
 
-def _require_rank(call: Call) -> None:
-    for operand in call.inputs:
-        if len(operand.shape) > _MAX_RANK:
-            raise Unsupported(
-                f"{operand.label} has rank {len(operand.shape)}; XNNPACK takes up to {_MAX_RANK}"
-            )
+def _has_usual_rank(call: Call) -> bool:
+    return all(len(each.shape) <= _MAX_RANK for each in call.inputs)
+
+
+def _declined(call: Call) -> Any:
+    """The rule of the kernel that LiteRT runs when XNNPACK leaves it the node."""
+    keyed = call.inputs[: 1 if call.op in ("Mean", "Sum") else 2]
+    return LITERT_OPTIMIZED.rules[call.op][*(x.dtype.name for x in (*keyed, call.output))]
+
+
+def _or_declined(derive: Callable[[Call], Formula | None]) -> Elementwise:
+    def either(call: Call) -> Formula:
+        formula = derive(call) if _has_usual_rank(call) else None
+        return formula or cast(Formula, _declined(call).derive(call))
+
+    return Elementwise(either)
 
 
 def _limited(ratio: Array) -> Array:
@@ -73,36 +76,23 @@ def _input_ratios(call: Call) -> Array:
         return np.array([each.scale / call.output.scale for each in call.inputs], np.float32)
 
 
-def _agreed(call: Call, formula: Formula, *others: Formula) -> Formula:
-    """An optimized kernel rounds whole vectors in one way, and the elements left in another."""
-    quantized = np.ix_(*(np.arange(256).astype(each.dtype) for each in call.inputs))
-    table = formula(*quantized)
-    if not all(np.array_equal(other(*quantized), table) for other in others):
-        raise Unsupported(
-            f"XNNPACK declines these types or scales, and LiteRT's own {call.op} then rounds an "
-            "element according to its place in the tensor"
-        )
-    return formula
+_IN_FLOAT32 = fixed_point.weighted_sum(_product_ratio, float32_rounded, even_quantized_limits)
 
 
 def _weighted_sum(call: Call) -> Formula:
-    _require_rank(call)
+    """XNNPACK declines int8 weights that have a zero point."""
     weights = call.inputs[1]
-    if weights.dtype == np.int8 and weights.zero_points.any():
-        # XNNPACK declines a FullyConnected with asymmetric int8 weights.
-        return fixed_point.weighted_sum(fixed_point.float64_ratio, upward_rounded).derive(call)
-    return fixed_point.weighted_sum(_product_ratio, float32_rounded, even_quantized_limits).derive(
-        call
-    )
+    if (weights.dtype == np.int8 and weights.zero_points.any()) or not _has_usual_rank(call):
+        return cast(Formula, _declined(call).derive(call))
+    return _IN_FLOAT32.derive(call)
 
 
-def _sum(call: Call) -> Formula:
-    """One fixed-point sum with one rounding. XNNPACK declines a very small ratio."""
-    _require_rank(call)
+def _sum(call: Call) -> Formula | None:
+    """One fixed-point sum with one rounding."""
     first, second = call.inputs
-    sign, ratios = 1 if call.op == "Add" else -1, _limited(_input_ratios(call))
-    if ratios.min() < 2**-10:
-        return _declined_sum(call, sign)
+    sign, ratios = 1 if call.op == "Add" else -1, _input_ratios(call)
+    if ratios.min() < 2**-10 or ratios.max() >= _RATIO_LIMIT:
+        return None
     bits = _SUM_MULTIPLIER_BITS + 1 - math.frexp(ratios.max())[1]
     weight_a, weight_b = round_even(np.ldexp(ratios, bits)).astype(np.int64).tolist()
     shift = Formula(lambda acc: shift_right_upward(acc, bits))
@@ -115,60 +105,34 @@ def _sum(call: Call) -> Formula:
     return Formula(combine)
 
 
-def _declined_sum(call: Call, sign: int) -> Formula:
-    """Sub is the reference one. Add's vector loops align the inputs with a plain shift."""
-    reference = fixed_point.aligned_sum(sign).derive(call)
-    if call.op == "Sub":
-        return reference
-    grid = 2 * np.float64(max(each.scale for each in call.inputs))
-    from_grid = double_rounded(grid / (2**_GRID_BITS * np.float64(call.output.scale)))
-    to_output = requantize(from_grid, call.output.zero_point, quantized_limits(call))
-
-    def aligned(quantized: Array, operand: Operand, shifts_first: bool) -> Array:
-        multiplier, exponent = split_flushing(operand.scale / grid)
-        steps = fixed_point.centered(quantized, operand).astype(np.int64) << _GRID_BITS
-        if shifts_first:
-            return multiply_high(steps >> -exponent, multiplier)
-        return np.asarray(multiply_high(steps, multiplier) >> -exponent)
-
-    def in_vectors(shifts_first: bool) -> Formula:
-        first, second = (
-            partial(aligned, operand=x, shifts_first=shifts_first) for x in call.inputs
-        )
-        return Formula(lambda a, b: to_output(first(a) + second(b)))
-
-    # The int8 kernel shifts first, except where it broadcasts one value.
-    orders = (False, True) if call.output.dtype == np.int8 else (False,)
-    return _agreed(call, reference, *map(in_vectors, orders))
-
-
-def _product(call: Call) -> Formula:
-    """XNNPACK declines a very small ratio, and LiteRT's optimized Mul equals the reference."""
-    _require_rank(call)
+def _product(call: Call) -> Formula | None:
     scales = (np.asarray(each.scale) for each in (*call.inputs, call.output))
-    if _product_ratio(*scales) < 2**-16:
-        return fixed_point.product(fixed_point.float64_ratio, double_rounded).derive(call)
+    with np.errstate(over="ignore"):
+        if not 2**-16 <= fixed_point.float32_ratio(*scales) < _RATIO_LIMIT:
+            return None
     return fixed_point.product(_product_ratio, float32_rounded, even_quantized_limits).derive(call)
 
 
-def _largest_quantized(call: Call) -> Formula:
+def _pool_integers(call: Call) -> Integers:
+    """XNNPACK declines a stride above the filter size, which changes how limits are rounded."""
     sizes = zip(call.attributes.strides, call.attributes.filter_size, strict=True)
-    if any(stride > size for stride, size in sizes):
-        # XNNPACK declines it, which changes how the activation's limits are rounded.
-        return fixed_point.largest_quantized(call)
-    low, high = even_quantized_limits(call)
+    is_declined = any(stride > size for stride, size in sizes)
+    return Integers((), (quantized_limits if is_declined else even_quantized_limits)(call))
+
+
+def _largest_quantized(call: Call) -> Formula:
+    low, high = _pool_integers(call).limits
     return Formula(lambda largest, _count: clamp(largest, low, high))
 
 
-def _mean(call: Call, count: int) -> Formula:
-    """The raw values are summed, and the input's zero point is folded into the output's."""
-    _require_rank(call)
-    if not call.inputs[1].size:
-        # XNNPACK declines an empty list of axes.
-        return fixed_point.mean(call, count)
+def _reduction(call: Call, count: int) -> Formula:
+    """The stored integers are summed, and the input's zero point is folded into the output's."""
+    if not call.inputs[1].size or not _has_usual_rank(call):
+        return cast(Formula, _declined(call).derive(call, count))
     raw_offset = np.int64(count * call.input.zero_point).astype(np.int32)
     with np.errstate(all="ignore"):
-        ratio = call.input.scale / call.output.scale * (np.float32(1) / np.float32(count))
+        share = np.float32(1) / np.float32(count if call.op == "Mean" else 1)
+        ratio = call.input.scale / call.output.scale * share
         offset = np.float32(call.output.zero_point) - np.float32(raw_offset) * ratio
     if not np.isfinite(offset):
         raise Unsupported(f"the scales give a ratio of {ratio:g}, which overflows float32")
@@ -191,17 +155,29 @@ def _logistic(call: Call, quantized: Array) -> Array:
     return _quantize_to_even(call, lookup.in_output_steps(call, quantized, curve))
 
 
+def _elu(call: Call, quantized: Array) -> Array:
+    return _quantize_to_even(call, lookup.in_output_steps(call, quantized, float32.elu))
+
+
 def _quantize_to_even(call: Call, steps: Array) -> Array:
-    _require_rank(call)
     quantized = round_even(steps + np.float32(call.output.zero_point))
     return clamp(to_integer(quantized), *call.output.type_range)
 
 
-def _quantize(call: Call) -> Formula:
+def _leaky_relu(call: Call) -> Formula | None:
+    (ratio,), alpha = _input_ratios(call), np.float32(call.attributes.alpha)
+    with np.errstate(over="ignore"):
+        sloped = ratio * alpha
+    if not (2**-8 <= ratio <= 128 and -128 + 2**-8 <= sloped <= 128 and abs(sloped) >= 2**-8):
+        return None
+    above, below = _in_256ths(call, ratio), _in_256ths(call, sloped)
+    return Formula(lambda x: np.where(fixed_point.centered(x, call.input) > 0, above(x), below(x)))
+
+
+def _quantize(call: Call) -> Formula | None:
     output = call.output
     if output.scales.size > 1:
-        return quantize.quantize_away(call)
-    _require_rank(call)
+        return None
     with np.errstate(over="ignore"):
         inverse = np.float32(1) / output.scale
     to_output = requantize(float32_rounded(inverse), output.zero_point, output.type_range)
@@ -209,44 +185,74 @@ def _quantize(call: Call) -> Formula:
     return Formula(lambda value: to_output(np.where(np.isnan(value), np.float32(np.inf), value)))
 
 
-def _requantize(call: Call) -> Formula:
-    """The ratio keeps eight bits after the point. XNNPACK declines a change of type."""
-    _require_rank(call)
+def _requantize(call: Call) -> Formula | None:
     (ratio,) = _input_ratios(call)
-    if call.input.dtype != call.output.dtype or not 2**-8 <= ratio <= 2**7:
-        forms = (
-            fixed_point.rescaled(each).derive(call) for each in (upward_rounded, double_rounded)
-        )
-        return _agreed(call, *forms)
+    is_taken = call.input.dtype == call.output.dtype and 2**-8 <= ratio <= 2**7
+    return _in_256ths(call, ratio) if is_taken else None
+
+
+def _in_256ths(call: Call, ratio: Array) -> Formula:
+    """The ratio keeps eight bits after the point."""
     multiplier = int(round_even(256 * ratio))
     rescale = Formula(lambda steps: shift_right_upward(steps * multiplier, 8))
     to_output = requantize(rescale, call.output.zero_point, call.output.type_range)
     return Formula(lambda quantized: to_output(fixed_point.centered(quantized, call.input)))
 
 
+def _quantize_rows(rows: Array) -> QuantizedRows:
+    """Each row gets a zero point, whatever the model says. Ties go to even."""
+    low = rows.min(-1, keepdims=True, initial=0)
+    high = rows.max(-1, keepdims=True, initial=0)
+    gain = np.where(low == high, np.float32(1), np.float32(255) / (high - low))
+    lowest, highest = low * gain, high * gain
+    zero = np.where((lowest - 128) + (highest + 127) > 0, -128 - lowest, 127 - highest)
+    zero_points = clamp(to_integer(round_even(zero)), -128, 127)
+    quantized = clamp(to_integer(round_even(rows * gain)) + zero_points, -128, 127)
+    return QuantizedRows(quantized, 1 / gain, zero_points)
+
+
+_WEIGHTED_SUM = replace(_IN_FLOAT32, derive=_weighted_sum, takes_groups=True)
+_HYBRID_SUM = HybridSum(lambda _call: HybridSteps(_quantize_rows, scaled_twice), tolerance=1e-5)
+_HYBRID = ("float32", "int8", "float32")
+# In float32, XNNPACK approximates these or sums in another order.
+_INEXACT = "Sin Cos Sqrt Rsqrt Exp Log AveragePool2D"
+
+_DELEGATED: Table = {
+    **{op: {**binary(_WEIGHTED_SUM), _HYBRID: _HYBRID_SUM} for op in ("Conv2D", "FullyConnected")},
+    "DepthwiseConv2D": binary(_WEIGHTED_SUM),
+    "TransposeConv": {
+        **{("int32", of, of, of): _IN_FLOAT32 for of in BYTES},
+        ("int32", "int8", "float32", "float32"): _HYBRID_SUM,
+    },
+    "BatchMatMul": {INT8_BINARY: with_one_scale(_WEIGHTED_SUM), _HYBRID: _HYBRID_SUM},
+    "Add": binary(_or_declined(_sum)),
+    "Sub": binary(_or_declined(_sum)),
+    "Mul": binary(_or_declined(_product)),
+    "MaxPool2D": unary(Pool(_largest_quantized, integers=_pool_integers)),
+    "Mean": unary(Reduce(_reduction)),
+    "Sum": unary(Reduce(_reduction)),
+    "ResizeBilinear": unary(resize.WITH_11_BIT_WEIGHTS),
+    "Tanh": unary(_or_declined(lookup.tabulated(_tanh).derive)),
+    "Logistic": unary(_or_declined(lookup.tabulated(_logistic).derive)),
+    "Elu": unary(_or_declined(lookup.tabulated(_elu).derive), ["int8"]),
+    "LeakyRelu": unary(_or_declined(_leaky_relu)),
+    "Quantize": {
+        **{("float32", to): _or_declined(_quantize) for to in BYTES},
+        **{(of, to): _or_declined(_requantize) for of in BYTES for to in BYTES},
+    },
+    "Dequantize": {(of, "float32"): _or_declined(quantize.dequantize) for of in BYTES},
+}
+
 XNNPACK = Profile(
     name="xnnpack",
     follows="LiteRT's default interpreter, with the XNNPACK delegate",
     checked_against="LiteRT 2.4.1",
-    rules={
-        "Conv2D": binary(Accumulate(_weighted_sum)),
-        "DepthwiseConv2D": binary(Accumulate(_weighted_sum)),
-        "FullyConnected": binary(Accumulate(_weighted_sum)),
-        "Add": binary(Elementwise(_sum)),
-        "Sub": binary(Elementwise(_sum)),
-        "Mul": binary(Elementwise(_product)),
-        "AveragePool2D": unary(LITERT.rules["AveragePool2D"]["int8", "int8"]),
-        "MaxPool2D": unary(Pool(_largest_quantized)),
-        "Mean": unary(Reduce(_mean)),
-        "Softmax": unary(TabulatedSoftmax(float32_softmax)),
-        "Tanh": unary(lookup.tabulated(_tanh)),
-        "Logistic": unary(lookup.tabulated(_logistic)),
-        "Quantize": {
-            **{("float32", to): Elementwise(_quantize) for to in BYTES},
-            **{(of, to): Elementwise(_requantize) for of in BYTES for to in BYTES},
-        },
-        "Dequantize": {(of, "float32"): LITERT.rules["Dequantize"][of, "float32"] for of in BYTES},
-    },
+    rules=overridden(
+        LITERT_OPTIMIZED.rules,
+        with_tolerance(LITERT_OPTIMIZED.rules, _INEXACT.split(), 2.0**-19),
+        with_tolerance(LITERT_OPTIMIZED.rules, ("Mean", "Sum"), 1e-5),
+        _DELEGATED,
+    ),
 )
 
 PROFILES = (XNNPACK,)

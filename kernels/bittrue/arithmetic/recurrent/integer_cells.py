@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from bittrue.arithmetic.elementwise import int16_tanh_logistic
 from bittrue.arithmetic.recurrent.cell import GATES, Weights, gates_of, remember
@@ -37,10 +36,10 @@ _LANES = 16
 class Product:
     """`rescale(bias + (x - zero_point) . weights)`. Weights' zero points are ignored."""
 
-    def __init__(self, weights: Array, zero_point: int, ratio: ArrayLike, bias: Array | int = 0):
+    def __init__(self, weights: Array, zero_point: int, rescale: Formula, bias: Array | int = 0):
         self.weights = weights
         self.offset = bias - zero_point * weights.sum(1, np.int64)
-        self.rescale = double_rounded(ratio)
+        self.rescale = rescale
 
     @cached_property
     def _columns(self) -> Array:
@@ -103,7 +102,9 @@ class IntegerLstm:
             roles = {gate: f"{side}_to_{gate}_weights" for gate in self.gates}
             ratios = [operands[role].scale * source.scale / steps[g] for g, role in roles.items()]
             matrix = np.concatenate([weights[role] for role in roles.values()])
-            return Product(matrix, source.zero_point, np.repeat(ratios, cells), bias)
+            return Product(
+                matrix, source.zero_point, double_rounded(np.repeat(ratios, cells)), bias
+            )
 
         biases = np.concatenate([weights[f"{gate}_gate_bias"] for gate in self.gates])
         self.from_input = product("input", call.input, 0 if is_normalized else biases)
@@ -136,7 +137,9 @@ class IntegerLstm:
         if projection:
             ratio = projection.scale * scale / state.scale
             bias = weights.get("projection_bias", np.zeros((), np.int32))
-            self.projection = Product(weights[projection.role], zero_point, ratio, bias)
+            self.projection = Product(
+                weights[projection.role], zero_point, double_rounded(ratio), bias
+            )
         self._output_zero_point = state.zero_point
         self._cell_limits = _clip_limits(attributes.cell_clip, cell)
         self._projection_limits = _clip_limits(attributes.projection_clip, call.output)
@@ -241,8 +244,10 @@ class IntegerSvdf:
         if call.activation != "RELU":
             raise Unsupported(f"the activation is {call.activation}; on int8 it must be RELU")
         source, features, time, *_, state = call.inputs
+        if state.dtype != np.int16:
+            raise Unsupported(f"{state.label} is {state.dtype}; the runtime takes only int16")
         ratio = source.scale * features.scale / state.scale
-        self._features = Product(weights[features.role], source.zero_point, ratio)
+        self._features = Product(weights[features.role], source.zero_point, double_rounded(ratio))
         self._time, self._rank = weights[time.role].astype(np.int64), call.attributes.rank
         self._bias = weights.get("bias", 0)
         # LiteRT demands RELU and then does not apply it.

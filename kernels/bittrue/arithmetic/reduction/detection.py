@@ -13,6 +13,8 @@ from bittrue.tensor import Array
 class Detect(Rule):
     """Boxes are decoded in float64 and compared in float32."""
 
+    takes_several_classes: bool = True
+
 
 def decode_boxes(encodings: Array, anchors: Array, scales: Array) -> Array:
     """From float32 `(y, x, h, w)` relative to the anchors, to `(ymin, xmin, ymax, xmax)`."""

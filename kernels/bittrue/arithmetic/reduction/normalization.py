@@ -39,14 +39,16 @@ def fixed_point_unit_length(call: Call) -> RowFunction:
     return normalize
 
 
-def local_response(call: Call) -> RowFunction:
-    """The window of channel c is `c - radius` to `c + radius - 1`, as in LiteRT's reference."""
+def local_response(call: Call, is_centered: bool = False) -> RowFunction:
+    """Unless it is centered, the window of channel c is `c - radius` to `c + radius - 1`."""
     options = call.attributes
     bias, alpha, beta = np.array([options.bias, options.alpha, options.beta], np.float32)
 
     def normalize(rows: Array) -> Array:
         depth, squares, acc = rows.shape[-1], rows * rows, np.zeros_like(rows)
-        for offset in range(-min(options.radius, depth - 1), min(options.radius, depth)):
+        for offset in range(
+            -min(options.radius, depth - 1), min(options.radius + is_centered, depth)
+        ):
             first, last = max(-offset, 0), min(depth - offset, depth)
             acc[..., first:last] += squares[..., first + offset : last + offset]
         factor = np.power((bias + alpha * acc).astype(np.float64), -beta)

@@ -6,7 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bittrue.arithmetic.rounding import round_away, shift_right_away, shift_right_upward
+from bittrue.arithmetic.rounding import (
+    fused_multiply_add,
+    round_away,
+    round_even,
+    shift_right_away,
+    shift_right_upward,
+)
 from bittrue.arithmetic.rules import Rule
 from bittrue.call import Call
 from bittrue.tensor import Array
@@ -61,9 +67,13 @@ def _inside(position: Array, call: Call, axis: int) -> Array:
     return inside
 
 
-def _float32_taps(call: Call, axis: int) -> Taps:
+def float32_taps(call: Call, axis: int, uses_fma: bool = False) -> Taps:
     position = _float32_positions(call, axis)
-    if call.attributes.half_pixel_centers:
+    if call.attributes.half_pixel_centers and uses_fma:
+        centers = np.arange(len(position), dtype=np.float32) + np.float32(0.5)
+        step = np.divide(*np.array(_spans(call, axis), np.float32))
+        position = fused_multiply_add(centers, step, np.array(-0.5, np.float32))
+    elif call.attributes.half_pixel_centers:
         position -= np.float32(0.5)
     first, second = (_inside(whole(position), call, axis) for whole in (np.floor, np.ceil))
     return Taps(first, second, position - first.astype(np.float32))
@@ -117,8 +127,30 @@ def _between(first: Array, second: Array, weight: Array, bits: int = _FRACTION_B
     return blended
 
 
-IN_FLOAT32 = Bilinear(_float32_taps, _float32_vertical, _dequantize_float32)
-REQUANTIZE_IN_FLOAT32 = Bilinear(_float32_taps, _float32_vertical, _requantize_float32)
+def _11_bit_taps(call: Call, axis: int) -> Taps:
+    source, result = _spans(call, axis)
+    step = np.float32(source) / np.float32(result)
+    position = np.arange(call.output.shape[axis], dtype=np.float32) * step
+    if call.attributes.half_pixel_centers:
+        position += np.float32(0.5) * step - np.float32(0.5)
+        position = np.clip(position, 0, call.input.shape[axis] - 1)
+    first = _inside(np.floor(position), call, axis)
+    weight = round_even((position - first.astype(np.float32)) * 2**11).astype(np.int32)
+    return Taps(first, _inside(first + 1, call, axis), weight)
+
+
+def _11_bit_vertical(top: Array, bottom: Array, weight: Array) -> tuple[Array, ...]:
+    return (_between(top.astype(np.int32), bottom.astype(np.int32), weight, 11),)
+
+
+def _requantize_11_bit(left: tuple[Array, ...], right: tuple[Array, ...], weight: Array) -> Array:
+    return shift_right_upward(_between(left[0], right[0], weight, 11), 22)
+
+
+# XNNPACK's kernel for bytes.
+WITH_11_BIT_WEIGHTS = Bilinear(_11_bit_taps, _11_bit_vertical, _requantize_11_bit)
+IN_FLOAT32 = Bilinear(float32_taps, _float32_vertical, _dequantize_float32)
+REQUANTIZE_IN_FLOAT32 = Bilinear(float32_taps, _float32_vertical, _requantize_float32)
 REQUANTIZE_IN_FIXED_POINT = Bilinear(
     _fixed_point_taps, _fixed_point_vertical, _requantize_fixed_point
 )

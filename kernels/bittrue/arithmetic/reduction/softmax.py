@@ -9,7 +9,8 @@ import numpy as np
 
 from bittrue.arithmetic import exponential
 from bittrue.arithmetic.elementwise.int16_tables import interpolate, require_symmetric, sample_curve
-from bittrue.arithmetic.rescale import double_rounded, scaled_product, split
+from bittrue.arithmetic.given import given, has_multiplier, named_ratios
+from bittrue.arithmetic.rescale import SplitRatio, scaled_product, split
 from bittrue.arithmetic.roots import bit_length
 from bittrue.arithmetic.rounding import (
     INT32_MAX,
@@ -22,9 +23,9 @@ from bittrue.arithmetic.rounding import (
     to_integer,
 )
 from bittrue.arithmetic.rows import RowFunction, ordered_sum
-from bittrue.arithmetic.rules import SoftmaxSteps
+from bittrue.arithmetic.rules import Formula, Integers, SoftmaxSteps, TabulatedSoftmax
 from bittrue.call import Call
-from bittrue.errors import Unsupported
+from bittrue.errors import InvalidInput, Unsupported
 from bittrue.tensor import Array
 
 SUM_INTEGER_BITS = 12
@@ -38,31 +39,50 @@ def fixed_point_softmax(call: Call) -> SoftmaxSteps:
     return SoftmaxSteps(exponentials.astype(np.int32), terms, reciprocal, normalize)
 
 
+def _byte_integers(call: Call) -> Integers:
+    distances = ByteDistances.scaled(call, call.attributes.beta)
+    ratio = SplitRatio.of(np.asarray(distances.multiplier), np.asarray(distances.exponent))
+    return Integers([ratio], call.output.type_range, {"diff_min": distances.diff_min})
+
+
+FIXED_POINT_SOFTMAX = TabulatedSoftmax(fixed_point_softmax, integers=_byte_integers)
+
+
 @dataclass(frozen=True, eq=False)
 class ByteDistances:
-    """By how far a quantized value lies below its row's largest: the float difference, with 5
-    integer bits."""
+    """Tables by a value's distance below its row's largest. `differences` have 5 integer bits."""
 
     multiplier: int
     exponent: int
+    diff_min: int
     in_reach: Array
     differences: Array
 
     @classmethod
     def scaled(cls, call: Call, beta: float) -> "ByteDistances":
-        ratio = float(np.float32(beta)) * float(call.input.scale) * 2**26
-        if ratio <= 1:
-            raise Unsupported(
-                f"beta times the scale of {call.input.label} is {ratio / 2**26:g}; "
-                "the runtime has no result unless it is above 2^-26"
+        def from_scale() -> list[Array]:
+            ratio = float(np.float32(beta)) * float(call.input.scale) * 2**26
+            if ratio <= 1:
+                raise Unsupported(
+                    f"beta times the scale of {call.input.label} is {ratio / 2**26:g}; "
+                    "the runtime has no result unless it is above 2^-26"
+                )
+            # The ratio may reach 2^31, beyond what `split` takes.
+            multiplier, exponent = split(min(ratio, INT32_MAX) / 4)
+            return [SplitRatio.of(multiplier, exponent + 2)]
+
+        multiplier, exponent = split(*named_ratios(call, ["the input"], from_scale))
+        if exponent < 0:
+            raise InvalidInput(f"attribute 'shift' is {exponent}; on bytes it must not be negative")
+        lowest = -((31 * 2**26) >> int(exponent))
+        if (diff_min := given(call, "diff_min", lowest)) < lowest:
+            raise InvalidInput(
+                f"attribute 'diff_min' is {diff_min}; below {lowest} the shift overflows 32 bits"
             )
-        # The ratio may reach 2^31, beyond what `split` takes; a power of two moves the exponent.
-        multiplier, exponent = split(min(ratio, INT32_MAX) / 4)
-        exponent = exponent + 2
         distance = np.arange(256, dtype=np.int64)
-        in_reach = distance <= (31 * 2**26) >> int(exponent)
+        in_reach = -distance >= diff_min
         differences = scaled_product(np.where(in_reach, -distance, 0), multiplier, exponent)
-        return cls(int(multiplier), int(exponent), in_reach, differences)
+        return cls(int(multiplier), int(exponent), diff_min, in_reach, differences)
 
     def exponentials(self) -> tuple[Array, Array]:
         """As fractions, and as the terms of a sum."""
@@ -80,7 +100,7 @@ def float32_softmax(call: Call) -> SoftmaxSteps:
         if np.isinf(step):
             raise Unsupported(f"beta times the scale of {call.input.label} overflows float32")
         exponentials = exponential.in_float32(step * np.arange(256, dtype=np.float32))
-    is_signed = call.output.dtype == np.int8
+    is_signed = call.output.dtype != np.uint8
 
     def reciprocal(acc: Array) -> tuple[Array, ...]:
         return (np.float32(1) / (acc * scale),)
@@ -95,18 +115,28 @@ def float32_softmax(call: Call) -> SoftmaxSteps:
     return SoftmaxSteps(exponentials, exponentials, reciprocal, normalize)
 
 
-def int16_softmax(call: Call) -> SoftmaxSteps:
+def int16_softmax(rescale: Callable[[Array], Formula]) -> TabulatedSoftmax:
+    return TabulatedSoftmax(partial(_int16_softmax, rescale), integers=_int16_integers)
+
+
+def _int16_integers(call: Call) -> Integers:
+    with np.errstate(over="ignore"):
+        step = float(call.input.scale * np.float32(call.attributes.beta))
+    ratios = named_ratios(call, ["the input"], lambda: [np.asarray(step / (10 / 65535))])
+    return Integers(ratios, call.output.type_range)
+
+
+def _int16_softmax(rescale: Callable[[Array], Formula], call: Call) -> SoftmaxSteps:
     """The exponential on [-10, 0] and the reciprocal both come from interpolated tables."""
     output = call.output
-    if output.zero_point != 0 or abs(float(output.scale) * 32768 - 1) > 0.001:
+    is_scaled = has_multiplier(call) or abs(float(output.scale) * 32768 - 1) <= 0.001
+    if output.zero_point != 0 or not is_scaled:
         raise output.invalid(
             f"has scale {output.scale:g} and zero point {output.zero_point}; "
             "an int16 softmax needs 1/32768 and 0"
         )
     require_symmetric(call.input)
-    with np.errstate(over="ignore"):
-        step = float(call.input.scale * np.float32(call.attributes.beta))
-    scaled = double_rounded(step / (10 / 65535))(-np.arange(2**16))
+    scaled = rescale(*_int16_integers(call).ratios)(-np.arange(2**16))
     of_exponential, of_reciprocal = _int16_tables()
     exponentials = of_exponential[clamp(scaled + 65535, 0, 65535)]
 
@@ -159,7 +189,7 @@ def require_probability_output(call: Call) -> None:
     """LiteRT checks the quantization of an int8 output only."""
     output = call.output
     is_probability = output.zero_point == -128 and abs(float(output.scale) * 256 - 1) <= 0.001
-    if output.dtype == np.int8 and not is_probability:
+    if output.dtype == np.int8 and not is_probability and not has_multiplier(call):
         raise output.invalid(
             f"has scale {output.scale:g} and zero point {output.zero_point}; "
             "an int8 softmax needs 1/256 and -128"
@@ -167,8 +197,7 @@ def require_probability_output(call: Call) -> None:
 
 
 def _reciprocal(output_bits: int, acc: Array) -> tuple[Array, ...]:
-    """`1 / total` as a Q0 fraction, and the right shift that turns a product into a quantized
-    value."""
+    """`1 / acc` as a Q0 fraction, and the right shift from a product to the output."""
     # The runtime's own sum has 32 bits, and overflows with 4096 equal elements.
     length = bit_length(acc)
     estimate = exponential.reciprocal((acc << 15) >> (length - 16))

@@ -10,6 +10,7 @@ import numpy as np
 from bittrue.backend import Step
 from bittrue.conformance.compare import compare
 from bittrue.conformance.faults.search import exposed_faults
+from bittrue.conformance.integer_parameters import integer_parameters
 from bittrue.conformance.replay import run_step
 from bittrue.conformance.vectors.draft import Draft, Outline, Purpose
 from bittrue.conformance.vectors.elementwise import build_elementwise
@@ -22,6 +23,7 @@ from bittrue.conformance.vectors.weighted_shapes import SHAPERS
 from bittrue.conformance.verify import under
 from bittrue.errors import Error, InvalidInput, LimitExceeded
 from bittrue.limits import Limits
+from bittrue.ops.attributes import INTEGER_PARAMETERS
 from bittrue.runtime.catalog import default_catalog
 from bittrue.runtime.thread_pool import WorkerPool, check_stop
 from bittrue.tensor import Array, Tensor
@@ -54,6 +56,7 @@ class Case:
     attributes: Mapping[str, Any]
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor, ...]
+    integer_parameters: Mapping[str, Any] | None = None
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -109,6 +112,11 @@ class _Maker:
         self._seed, self._pool = seed, pool
         self._limits = replace(limits, elements=min(limits.elements, _MAX_ELEMENTS))
         outline = replace(outline, profile=outline.profile or vendor)
+        if fixed := [name for name in INTEGER_PARAMETERS if name in outline.attributes]:
+            raise InvalidInput(
+                f"{self._operator.name}: cases come with their own {' and '.join(fixed)}; "
+                "fix the scales or the activation instead"
+            )
         try:
             self._outline = completed(self._operator, outline, self._limits)
         except Error as error:
@@ -171,6 +179,7 @@ class _Maker:
                     results, step.call.outputs, draft.outputs, strict=True
                 )
             ),
+            integer_parameters(step),
         )
         return _Trial(case, operator.work(step.call), frozenset((*faults, *pairs)))
 

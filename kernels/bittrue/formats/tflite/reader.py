@@ -92,7 +92,7 @@ class _Reader:
         return Subgraph(
             tuple(tensors.specs),
             constants,
-            nodes,
+            tuple(_with_stored_shape(node, supplied, tensors) for node in nodes),
             inputs,
             outputs,
             int4_constants=frozenset(tensors.int4 & constants.keys()),
@@ -226,6 +226,16 @@ def _decoded(option: schema.Option, values: tuple[Any, ...]) -> Any:
     if values[0] not in option.names:
         raise Unsupported(f"{option.attribute} number {values[0]} is not supported")
     return option.names[values[0]]
+
+
+def _with_stored_shape(node: Node, supplied: set[int], tensors: Tensors) -> Node:
+    """TFLite Micro never reads a TransposeConv's output_shape, so it may be a model's input."""
+    if node.op != "TransposeConv" or supplied.isdisjoint(node.inputs[:1]) or not node.outputs:
+        return node
+    stored = tensors.specs[node.outputs[0]].shape or ()
+    if len(stored) != 4 or min(stored) < 1:
+        return node
+    return replace(node, attributes={**node.attributes, "stored_shape": stored})
 
 
 def _reshape(

@@ -11,8 +11,8 @@ from bittrue.arithmetic.elementwise.float32_fma import FmaFunction
 from bittrue.arithmetic.rules import Check, Elementwise, Formula
 from bittrue.arithmetic.unquantized import refuse_any
 from bittrue.call import Call, Operand
-from bittrue.errors import InvalidInput
-from bittrue.ops.attributes import Activated, Attributes, Real
+from bittrue.errors import InvalidInput, Unsupported
+from bittrue.ops.attributes import Activated, Attributes, Count, IntegerLimits, Multipliers, Real
 from bittrue.ops.examples import (
     FLOAT32,
     FLOAT_MATRIX,
@@ -34,17 +34,30 @@ class ElementwiseKernel:
     def __init__(self, call: Call, rule: Elementwise) -> None:
         self.formula = rule.derive(call)
         self.check = rule.check
+        self._rule, self._shapes = rule, [each.shape for each in call.inputs]
         # A formula may look at its operands' quantization only when it runs: refuse that now.
         with np.errstate(all="ignore"):
             self.formula(*(np.zeros((), each.dtype) for each in call.inputs))
 
     def resize(self, call: Call) -> Task:
+        if self._is_for_other_shapes(call):
+            return ElementwiseKernel(call, self._rule).resize(call)
         task = self._sliced(call)
         return _Guarded(self.check, call, task) if self.check and call.output.size else task
 
     def input_shapes(self, call: Call) -> list[Shape]:
         """The shapes in which the inputs broadcast against the output."""
+        if self._is_for_other_shapes(call):
+            raise Unsupported("there is no native kernel for a rounding that follows the shape")
         return [each.shape for each in call.inputs]
+
+    def _is_for_other_shapes(self, call: Call) -> bool:
+        if not self.formula.follows_shape:
+            return False
+        shapes = [each.shape for each in call.inputs]
+        return (
+            not all(is_fixed(size) for shape in shapes for size in shape) or shapes != self._shapes
+        )
 
     def _sliced(self, call: Call) -> Task:
         shape, shapes = call.output.shape, self.input_shapes(call)
@@ -138,7 +151,14 @@ def common_shape(operands: Sequence[Operand]) -> Shape:
     return first.shape
 
 
-class SumAttributes(Activated):
+class ProductAttributes(Multipliers, IntegerLimits, Activated):
+    pass
+
+
+class SumAttributes(ProductAttributes):
+    left_shift: Count | None = Field(
+        None, le=23, description="Goes with multiplier. By default 20, and 15 for int16"
+    )
     pot_scale_int16: bool = Field(
         False, description="For int16 whose three scales are powers of two: shift, do not rescale"
     )
@@ -205,8 +225,8 @@ _CURVE_TYPES = ("int8", "uint8", "int16", "float32")
 OPERATORS = (
     _arithmetic("Add", SumAttributes, {"AddFusion": "mindspore", "Addition": "armnn"}),
     _arithmetic("Sub", SumAttributes, {"SubFusion": "mindspore", "Subtraction": "armnn"}),
-    _arithmetic("Mul", Activated, {"MulFusion": "mindspore", "Multiplication": "armnn"}),
-    unary_operator("Quantize", (*_QUANTIZED, "float32"), _QUANTIZED),
+    _arithmetic("Mul", ProductAttributes, {"MulFusion": "mindspore", "Multiplication": "armnn"}),
+    unary_operator("Quantize", (*_QUANTIZED, "float32"), _QUANTIZED, Multipliers),
     unary_operator(
         "Dequantize", (*_QUANTIZED, "float16"), ("float32",), aliases={"Int8ToFloat": "mnn"}
     ),

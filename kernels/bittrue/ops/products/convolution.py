@@ -11,7 +11,7 @@ from bittrue.arithmetic.products.hybrid import HybridSum
 from bittrue.arithmetic.products.weighted_sum import FloatSum
 from bittrue.arithmetic.rules import Accumulate, OrderedSum, Rule
 from bittrue.call import Call
-from bittrue.ops.attributes import Activated, Positive
+from bittrue.ops.attributes import Activated, IntegerLimits, Multipliers, Positive
 from bittrue.ops.examples import BIAS, FILTER, IMAGE, MATRIX, Example, codes, int8
 from bittrue.ops.operator import Operator, Slot
 from bittrue.ops.products.ordered_sum import (
@@ -45,7 +45,7 @@ class ConvolutionAttributes(BiasTyped, _Dilated):
     pass
 
 
-class DepthwiseAttributes(_Dilated):
+class DepthwiseAttributes(Multipliers, IntegerLimits, _Dilated):
     depth_multiplier: Positive | None = Field(None, description="Follows from the shapes")
 
 

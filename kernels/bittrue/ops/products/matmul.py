@@ -11,7 +11,7 @@ from bittrue.arithmetic.products.weighted_sum import FloatSum
 from bittrue.arithmetic.rules import Accumulate
 from bittrue.call import Call
 from bittrue.errors import Unsupported
-from bittrue.ops.attributes import Attributes
+from bittrue.ops.attributes import IntegerLimits, Multipliers
 from bittrue.ops.elementwise.base import broadcast_sizes
 from bittrue.ops.examples import MATRIX, Example, int8
 from bittrue.ops.operator import Operator, Slot
@@ -25,7 +25,7 @@ from bittrue.registry import Task
 from bittrue.tensor import Array, Shape
 
 
-class BatchMatMulAttributes(Attributes):
+class BatchMatMulAttributes(Multipliers, IntegerLimits):
     adj_x: bool = Field(False, description="Swap the last two axes of x first")
     adj_y: bool = Field(False, description="Swap the last two axes of y first")
     asymmetric_quantize_inputs: bool = Field(

@@ -6,11 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from bittrue.arithmetic.products.hybrid import HybridSum
-from bittrue.arithmetic.products.weighted_sum import FloatSum
+from bittrue.arithmetic.products.weighted_sum import FloatSum, PlacedSum
 from bittrue.arithmetic.rules import Accumulate
 from bittrue.call import Call
+from bittrue.errors import Unsupported
+from bittrue.ops.attributes import Positive
 from bittrue.ops.examples import BIAS, FILTER, IMAGE, Example, int8, plain
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
@@ -33,7 +36,9 @@ _INPUT_POSITION = 2
 
 
 class TransposedAttributes(BiasTyped, WindowAttributes):
-    pass
+    stored_shape: tuple[Positive, Positive, Positive, Positive] | None = Field(
+        None, description="The model file's output shape, where output_shape is a model input"
+    )
 
 
 def input_first(call: Call) -> Call:
@@ -47,6 +52,13 @@ def transposed_window(call: Call) -> Window:
     return Window.over(call.output, call.attributes, call.inputs[1].shape[1:3])
 
 
+def _check_output_shape(call: Call, takes_stored_shape: bool) -> None:
+    if call.attributes.stored_shape and call.inputs[0].data is None and not takes_stored_shape:
+        raise Unsupported(
+            f"{call.inputs[0].label} must follow from constants and shapes, not from values"
+        )
+
+
 def _scatter(call: Call, values: Array, weights: Array) -> Array:
     acc = np.zeros(call.output.shape, np.float64)
     for row, column, read, written in transposed_window(call).overlaps():
@@ -58,6 +70,7 @@ class TransposedConvolution(WeightedSum):
     input_position = _INPUT_POSITION
 
     def __init__(self, call: Call, rule: Accumulate) -> None:
+        _check_output_shape(call, rule.takes_stored_shape)
         super().__init__(input_first(call), rule)
 
     def compute(self, call: Call, *inputs: Array) -> Array:
@@ -66,6 +79,17 @@ class TransposedConvolution(WeightedSum):
 
     def sum_products(self, call: Call, values: Array, weights: Array) -> Array:
         return _scatter(call, values, weights)
+
+
+class _PlacedTransposed(TransposedConvolution):
+    """Its formula follows the output's shape. The native backend has no form of it."""
+
+    def __init__(self, call: Call, rule: PlacedSum) -> None:
+        super().__init__(call, rule)
+        self._rule = rule
+
+    def resize(self, call: Call) -> Task:
+        return TransposedConvolution(call, self._rule).resize(call)
 
 
 class _HybridScatter(HybridWeightedSum):
@@ -89,6 +113,7 @@ class _Float32Transposed(ReferenceKernel):
     """Hands the operands to a kernel with a float32 output, in the order that it takes."""
 
     def __init__(self, kernel: Callable[..., ReferenceKernel], call: Call, rule: Any) -> None:
+        _check_output_shape(call, takes_stored_shape=False)
         self._kernel = kernel(_scatter, input_first(call), rule)
 
     def resize(self, call: Call) -> Task:
@@ -112,7 +137,8 @@ def _shape(call: Call) -> Shape:
         )
     if wanted.shape != (4,):
         raise wanted.invalid(f"has shape {list(wanted.shape)}; it must hold 4 sizes")
-    shape = tuple(wanted.constant.tolist())
+    stored = call.attributes.stored_shape if wanted.data is None else None
+    shape = stored or tuple(wanted.constant.tolist())
     if (shape[0], shape[3]) != (image.shape[0], channels) or any(size < 1 for size in shape[1:]):
         raise wanted.invalid(
             f"is {list(shape)}; it must be [{image.shape[0]}, a height, a width, {channels}]"
@@ -145,6 +171,7 @@ OPERATORS = (
         _shape,
         {
             Accumulate: TransposedConvolution,
+            PlacedSum: _PlacedTransposed,
             FloatSum: partial(_Float32Transposed, FloatWeightedSum),
             HybridSum: partial(_Float32Transposed, _HybridScatter),
         },

@@ -15,7 +15,7 @@ from bittrue.arithmetic.products.weighted_sum import FloatSum, activated
 from bittrue.arithmetic.rules import Accumulate
 from bittrue.call import Call
 from bittrue.errors import Unsupported
-from bittrue.ops.attributes import AnyCase, Attributes
+from bittrue.ops.attributes import AnyCase, IntegerLimits, Multipliers
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Slot
 from bittrue.tensor import Array
@@ -26,7 +26,7 @@ WEIGHTS = Slot("weights", allows_zero_scale=True)
 BIAS_SLOT = Slot("bias", ("int32", "int64", "float32"), optional=True, allows_zero_scale=True)
 
 
-class BiasTyped(Attributes):
+class BiasTyped(Multipliers, IntegerLimits):
     quantized_bias_type: Annotated[Literal["AUTO", "INT32", "INT64"], AnyCase] = Field(
         "AUTO", description="The type of the sum, for int16 inputs with no bias. AUTO is INT64"
     )

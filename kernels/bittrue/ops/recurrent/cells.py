@@ -10,8 +10,8 @@ from pydantic import Field
 
 from bittrue.arithmetic.recurrent.cell import GATES, Cell, IntegerGates, Recurrent, gates_of
 from bittrue.call import Call, Operand
-from bittrue.errors import InvalidInput, Unsupported
-from bittrue.ops.attributes import AnyCase, Attributes, Integer, Positive, Real
+from bittrue.errors import InvalidInput
+from bittrue.ops.attributes import AnyCase, Attributes, Integer, Multipliers, Positive, Real
 from bittrue.ops.examples import FLOAT32, MATRIX, Example, codes, int8, plain
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
@@ -22,10 +22,10 @@ _STEPS_AT_ONCE = 64
 _WORK_PER_STEP = 2**19
 _WORK_PER_STATE_ELEMENT = 2**9
 
-_VALUES = ("int8", "float32")
+_VALUES = ("int8", "int16", "float32")
 _WEIGHTS = ("int8", "uint8", "float32")
 _MEMORY = ("int16", "float32")
-_BIASES = ("int32", "float32")
+_BIASES = ("int32", "int64", "float32")
 _PEEPHOLE_GATES = ("input", "forget", "output")
 
 CellActivation = Annotated[Literal["NONE", "RELU", "RELU1", "RELU6", "TANH"], AnyCase]
@@ -41,7 +41,7 @@ class SequenceAttributes(CellAttributes):
     time_major: TimeMajor = False
 
 
-class SvdfAttributes(CellAttributes):
+class SvdfAttributes(Multipliers, CellAttributes):
     activation: CellActivation = "RELU"
     rank: Positive = Field(1, description="How many filters are added for each output")
 
@@ -61,7 +61,7 @@ class LstmAttributes(CellAttributes):
     )
 
 
-class SequenceLstmAttributes(LstmAttributes):
+class SequenceLstmAttributes(Multipliers, LstmAttributes):
     time_major: TimeMajor = False
 
 
@@ -125,8 +125,8 @@ def _matrix_shape(call: Call, role: str) -> Shape:
 
 
 def _results(call: Call, width: int, operands: dict[str, tuple[Shape, str]]) -> list[Shape]:
-    """Checks each operand's shape and datatype, which is given for a cell on int8."""
-    is_integer, weights = call.input.dtype == np.int8, call.inputs[1].dtype.name
+    """Checks each operand's shape and datatype, which is given for an integer cell."""
+    is_integer, weights = call.input.dtype.kind == "i", call.inputs[1].dtype.name
     for operand in call.inputs[1:]:
         shape, dtype = operands[operand.role]
         if not is_integer:
@@ -152,14 +152,17 @@ def _lstm_shapes(call: Call) -> list[Shape]:
     operands: dict[str, tuple[Shape, str]] = {
         "projection_weights": ((width, cells), "int8"),
         "projection_bias": ((width,), "int32"),
-        "output_state": ((batch, width), "int8"),
+        "output_state": ((batch, width), call.input.dtype.name),
         "cell_state": ((batch, cells), "int16"),
     }
     for gate in GATES:
         operands[f"input_to_{gate}_weights"] = (cells, features), "int8"
         operands[f"recurrent_to_{gate}_weights"] = (cells, width), "int8"
         operands[f"cell_to_{gate}_weights"] = (cells,), "int16"
-        operands[f"{gate}_gate_bias"] = (cells,), "int32"
+        operands[f"{gate}_gate_bias"] = (
+            (cells,),
+            "int64" if call.input.dtype == np.int16 else "int32",
+        )
         operands[f"{gate}_layer_norm_weights"] = (cells,), "int16"
     return _results(call, width, operands)
 
@@ -198,13 +201,12 @@ def _svdf_shapes(call: Call) -> list[Shape]:
     (filters, memory), rank = _matrix_shape(call, "time_weights"), call.attributes.rank
     if filters % rank:
         raise InvalidInput(f"the rank is {rank}; it must divide the {filters} filters")
-    if call.input.dtype == call.inputs[2].dtype == call.inputs[-1].dtype == np.int8:
-        raise Unsupported("its memory is int8, as only TFLite Micro has it; int16 is supported")
+    memory_type = "int8" if call.inputs[-1].dtype == np.int8 else "int16"
     operands: dict[str, tuple[Shape, str]] = {
         "feature_weights": ((filters, features), "int8"),
-        "time_weights": ((filters, memory), "int16"),
+        "time_weights": ((filters, memory), memory_type),
         "bias": ((filters // rank,), "int32"),
-        "state": ((batch, filters * memory), "int16"),
+        "state": ((batch, filters * memory), memory_type),
     }
     return _results(call, filters // rank, operands)
 

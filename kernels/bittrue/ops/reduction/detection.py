@@ -9,6 +9,7 @@ from bittrue.arithmetic.quantize import decode
 from bittrue.arithmetic.reduction.detection import Detect, best_classes, decode_boxes, suppress
 from bittrue.arithmetic.rules import Formula
 from bittrue.call import Call, Operand
+from bittrue.errors import Unsupported
 from bittrue.ops.attributes import Attributes, Positive, Real
 from bittrue.ops.examples import FLOAT32, Example, plain
 from bittrue.ops.kernel import ReferenceKernel
@@ -49,6 +50,11 @@ class _Detection(NamedTuple):
 
 class DetectionPostProcess(ReferenceKernel):
     def __init__(self, call: Call, rule: Detect) -> None:
+        classes = call.attributes.max_classes_per_detection
+        if classes > 1 and not call.attributes.use_regular_nms and not rule.takes_several_classes:
+            raise Unsupported(
+                f"max_classes_per_detection is {classes}; above 1 the runtime writes out of bounds"
+            )
         self.decoders = [_decoder(each) for each in call.inputs]
 
     def compute(self, call: Call, *inputs: Array) -> list[Array]:

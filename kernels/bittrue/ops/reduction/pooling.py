@@ -14,7 +14,7 @@ from bittrue.arithmetic.rounding import INT32_MIN
 from bittrue.arithmetic.rules import Formula, Pool
 from bittrue.call import Call
 from bittrue.errors import InvalidInput
-from bittrue.ops.attributes import Positive
+from bittrue.ops.attributes import IntegerLimits, Positive
 from bittrue.ops.examples import FLOAT32, IMAGE, Example, int8, plain
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
@@ -22,7 +22,7 @@ from bittrue.ops.window import TAP_OVERHEAD, Window, WindowAttributes
 from bittrue.tensor import Array, Shape
 
 
-class PoolAttributes(WindowAttributes):
+class PoolAttributes(IntegerLimits, WindowAttributes):
     filter_size: tuple[Positive, Positive] = Field(description="[height, width]")
 
 

@@ -9,6 +9,7 @@ from bittrue.arithmetic.reduction.float32_sums import Float32Reduction
 from bittrue.arithmetic.rows import Rowwise
 from bittrue.arithmetic.rules import BYTES, Formula, Move, Reduce
 from bittrue.call import Call
+from bittrue.errors import Unsupported
 from bittrue.ops.attributes import Attributes
 from bittrue.ops.examples import FLOAT32, FLOAT_MATRIX, MATRIX, Example, int8, plain
 from bittrue.ops.index_operands import require_one_value
@@ -53,15 +54,19 @@ class QuantizedSum(ReferenceKernel):
     def __init__(self, call: Call, rule: Reduce) -> None:
         self._rule = rule
         self.zero_point = call.input.zero_point
-        self.requantize(call)
+        rule.derive(call, reduced_count(call))
 
     def requantize(self, call: Call) -> Formula:
-        return self._rule.derive(call, reduced_count(call))
+        """For generated code, which applies one formula to every output."""
+        formula = self._rule.derive(call, reduced_count(call))
+        if any(each.size > 1 for each in formula.constants):
+            raise Unsupported("there is no native kernel for channels that round differently")
+        return formula
 
     def compute(self, call: Call, *inputs: Array) -> Array:
         centered = inputs[0].astype(np.int32) - self.zero_point
         acc = centered.sum(reduced_axes(call), np.int32, keepdims=call.attributes.keep_dims)
-        return self.requantize(call)(np.asarray(acc))
+        return self._rule.derive(call, reduced_count(call))(np.asarray(acc))
 
 
 class OrderedReduction(ReferenceKernel):

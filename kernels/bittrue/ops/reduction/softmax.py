@@ -12,7 +12,7 @@ from bittrue.arithmetic.elementwise.float32_fma import FmaSoftmax
 from bittrue.arithmetic.rows import RowFunction, Rowwise
 from bittrue.arithmetic.rules import SoftmaxSteps, TabulatedSoftmax
 from bittrue.call import Call
-from bittrue.ops.attributes import Attributes, Real
+from bittrue.ops.attributes import Integer, Multipliers, Real
 from bittrue.ops.examples import (
     MATRIX,
     Example,
@@ -28,8 +28,11 @@ from bittrue.tensor import Array
 _PART_ELEMENTS = 2**15
 
 
-class SoftmaxAttributes(Attributes):
+class SoftmaxAttributes(Multipliers):
     beta: Real = Field(1.0, gt=0, description="Multiplies the inputs")
+    diff_min: Integer | None = Field(
+        None, le=0, description="On bytes: an input further below its row's largest counts as 0"
+    )
 
 
 class Softmax(ReferenceKernel):

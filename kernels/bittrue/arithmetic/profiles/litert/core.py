@@ -4,15 +4,13 @@ from dataclasses import replace
 
 from bittrue.arithmetic import fixed_point, quantize
 from bittrue.arithmetic.elementwise import lookup
-from bittrue.arithmetic.reduction.softmax import fixed_point_softmax
+from bittrue.arithmetic.reduction.softmax import FIXED_POINT_SOFTMAX
 from bittrue.arithmetic.rescale import double_rounded, double_rounded_on_x86, float64_rounded
 from bittrue.arithmetic.rules import (
     BYTES,
     Elementwise,
-    Pool,
     Reduce,
     Table,
-    TabulatedSoftmax,
     binary,
     unary,
 )
@@ -26,10 +24,10 @@ RULES: Table = {
     "Add": binary(fixed_point.without_gain(fixed_point.aligned_sum(1))),
     "Sub": binary(fixed_point.without_gain(fixed_point.aligned_sum(-1))),
     "Mul": binary(fixed_point.product(fixed_point.float64_ratio, double_rounded_on_x86)),
-    "AveragePool2D": unary(Pool(fixed_point.quantized_average)),
-    "MaxPool2D": unary(Pool(fixed_point.largest_quantized)),
+    "AveragePool2D": unary(fixed_point.AVERAGE_POOL),
+    "MaxPool2D": unary(fixed_point.MAX_POOL),
     "Mean": unary(Reduce(fixed_point.mean)),
-    "Softmax": unary(TabulatedSoftmax(fixed_point_softmax)),
+    "Softmax": unary(FIXED_POINT_SOFTMAX),
     "Tanh": unary(lookup.tabulated(lookup.litert_tanh)),
     "Logistic": unary(lookup.tabulated(lookup.litert_logistic)),
     "Quantize": {

@@ -128,7 +128,7 @@ _FUNCTIONS: Table = {
     "Sign": unary(unquantized.rule(unquantized.sign), ("int32", "float32")),
     "Square": unary(unquantized.rule(unquantized.square), _FLOAT),
     "Sqrt": _int8_and_int16(_ROOT) | unary(unquantized.rule(np.sqrt), _FLOAT),
-    "Rsqrt": unary(_rooting(tabulated(quantized_math.int8_reciprocal_root)), _INT8)
+    "Rsqrt": unary(_rooting(tabulated(quantized_math.fixed_point_reciprocal_root)), _INT8)
     | unary(_rooting(symmetric(tabulated(quantized_math.int16_reciprocal_root))), _INT16)
     | unary(unquantized.rule(float32.reciprocal_root), _FLOAT),
     "Exp": _int8_and_int16(_EXP)

@@ -59,13 +59,13 @@ def _hybrid_matrix_product(call: Call) -> HybridSteps:
     return HybridSteps(quantize, scaled_once)
 
 
-def _with_one_scale(rule: Accumulate) -> Accumulate:
+def with_one_scale(rule: Accumulate) -> Accumulate:
     def derive(call: Call) -> Formula:
         if (count := call.inputs[1].scales.size) > 1:
             raise Unsupported(f"{call.inputs[1].label} has {count} scales; the runtime takes one")
         return rule.derive(call)
 
-    return Accumulate(derive, is_wide=rule.is_wide)
+    return replace(rule, derive=derive)
 
 
 _TRANSPOSED: dict[Datatypes, Rule] = {
@@ -74,10 +74,10 @@ _TRANSPOSED: dict[Datatypes, Rule] = {
     _HYBRID: HybridSum(lambda _call: HybridSteps(asymmetric, scaled_twice)),
     _FLOAT32: _FLOAT_SUM,
 }
-_MATRIX_PRODUCT = _with_one_scale(
+_MATRIX_PRODUCT = with_one_scale(
     fixed_point.weighted_sum(fixed_point.float64_ratio, double_rounded)
 )
-_MATRIX_PRODUCT_16 = _with_one_scale(
+_MATRIX_PRODUCT_16 = with_one_scale(
     int16_sum(fixed_point.float64_ratio, double_rounded, short_rounded)
 )
 
@@ -109,7 +109,7 @@ RULES: Table = {
     "BatchMatMul": {
         INT8_BINARY: _MATRIX_PRODUCT,
         ("int8", "int8", "int32"): Accumulate(
-            lambda _call: Formula(lambda total: total), ignores_zero_points=True
+            lambda _call: Formula(lambda acc: acc), ignores_zero_points=True
         ),
         _INT16X8: _MATRIX_PRODUCT_16,
         ("int16", "int16", "int16"): _MATRIX_PRODUCT_16,

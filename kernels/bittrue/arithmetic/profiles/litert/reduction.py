@@ -5,8 +5,9 @@ from bittrue.arithmetic.reduction import normalization, reduce, resize, softmax
 from bittrue.arithmetic.reduction.detection import Detect
 from bittrue.arithmetic.reduction.float32_sums import Float32Reduction
 from bittrue.arithmetic.reduction.log_softmax import fixed_point_log_softmax, float32_log_softmax
+from bittrue.arithmetic.rescale import double_rounded
 from bittrue.arithmetic.rows import RowFunction, Rowwise
-from bittrue.arithmetic.rules import BYTES, Pool, Reduce, Table, TabulatedSoftmax, unary
+from bittrue.arithmetic.rules import BYTES, Reduce, Table, unary
 
 _FLOAT32, _INT16 = ("float32", "float32"), ("int16", "int16")
 _INTEGERS = ("int32", "int64")
@@ -36,10 +37,10 @@ RULES: Table = {
     },
     "Cumsum": unary(_always(rows.running_sum), _PLAIN),
     "AveragePool2D": {
-        _INT16: Pool(fixed_point.quantized_average),
+        _INT16: fixed_point.AVERAGE_POOL,
         _FLOAT32: reduce.FLOAT32_AVERAGE,
     },
-    "MaxPool2D": {_INT16: Pool(fixed_point.largest_quantized), _FLOAT32: reduce.FLOAT32_MAX},
+    "MaxPool2D": {_INT16: fixed_point.MAX_POOL, _FLOAT32: reduce.FLOAT32_MAX},
     "L2Pool2D": {_FLOAT32: reduce.ROOT_MEAN_SQUARE},
     "ResizeBilinear": {
         **unary(resize.REQUANTIZE_IN_FIXED_POINT, ("int8", "int16")),
@@ -47,8 +48,8 @@ RULES: Table = {
         _FLOAT32: resize.IN_FLOAT32,
     },
     "Softmax": {
-        **{(of, "int16"): TabulatedSoftmax(softmax.fixed_point_softmax) for of in BYTES},
-        _INT16: TabulatedSoftmax(softmax.int16_softmax),
+        **{(of, "int16"): softmax.FIXED_POINT_SOFTMAX for of in BYTES},
+        _INT16: softmax.int16_softmax(double_rounded),
         _FLOAT32: Rowwise(softmax.softmax_of_floats, tolerance=_LIBRARY_TOLERANCE),
     },
     "LogSoftmax": {
