@@ -1,11 +1,17 @@
 """Times bittrue beside MNN itself on int8 .mnn files, on one thread. Run it on an idle machine.
 
-It imports only MNN's engine. The converters in `MNN.tools` upload usage data.
+MNN runs in a process of its own, in the newest release that takes the file, so its times include
+a pipe's round trip. `scripts/install_runtimes.sh` installs the releases.
 """
 
 import argparse
+import os
 import statistics
+import subprocess
 import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -13,61 +19,69 @@ import numpy as np
 
 import bittrue
 from bittrue.conformance.compare import differing
-from bittrue.tensor import Array
-from peers import Engine, Inputs
 from timing import interleaved, speed_up
 
 TARGET = 1.2
 # Softmax's exponential differs in its last bits.
 _FLOAT_TOLERANCE = 1e-4
+_HERE = Path(__file__).resolve().parent
+_RUNTIMES = Path(os.environ.get("BITTRUE_TEST_RUNTIMES", _HERE.parent / "build/runtimes"))
 
 
-def mnn_engine(path: Path, inputs: Inputs, outputs: list[str]) -> Engine | None:
-    """None if this release cannot run the file. Both engines copy their inputs and outputs."""
-    import MNN  # type: ignore[import-not-found, import-untyped, unused-ignore]
+@contextmanager
+def _mnn(path: Path, scratch: Path) -> Iterator[tuple[str, Callable[[], bool]]]:
+    """The release's name, and a call that runs the model once."""
+    for release in sorted(_RUNTIMES.glob("mnn-*"), reverse=True):
+        command = [release / "bin/python", "-I", _HERE / "hosts/in_mnn.py", path, scratch]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(list(map(str, command)), bufsize=0, stdin=pipe, stdout=pipe) as host:
+            if _run_once(host):
+                yield release.name, partial(_run_once, host)
+                return
+    raise SystemExit(f"no MNN in {_RUNTIMES} runs {path}; run scripts/install_runtimes.sh")
 
-    interpreter = MNN.Interpreter(str(path))
-    session = interpreter.createSession({"numThread": 1})
-    if interpreter.runSession(session) != 0:
-        return None
-    fed = [interpreter.getSessionInput(session, name) for name in inputs]
-    read = [interpreter.getSessionOutput(session, name) for name in outputs]
-    sources = [
-        MNN.Tensor(values.shape, MNN.Halide_Type_Float, values, tensor.getDimensionType())
-        for tensor, values in zip(fed, inputs.values(), strict=True)
-    ]
-    targets = [MNN.Tensor(x.getShape(), MNN.Halide_Type_Float, x.getDimensionType()) for x in read]
 
-    def run() -> list[Array]:
-        for tensor, source in zip(fed, sources, strict=True):
-            tensor.copyFrom(source)
-        interpreter.runSession(session)
-        for tensor, target in zip(read, targets, strict=True):
-            tensor.copyToHostTensor(target)
-        return [np.array(each.getNumpyData()) for each in targets]
-
-    return run
+def _run_once(host: "subprocess.Popen[bytes]") -> bool:
+    assert host.stdin and host.stdout
+    host.stdin.write(b"\n")
+    # MNN prints its own messages to the same stream.
+    return any(line.endswith(b"done\n") for line in host.stdout)
 
 
 def mnn_speed_ups(folder: Path, seconds: float) -> dict[str, float]:
-    """Prints a table. It takes the files under `folder` that have int8 tensors."""
-    print("\n| Model | bittrue | MNN | Speed-up |\n|---|---:|---:|---:|")
+    """Prints a table, for the files under `folder` that have int8 tensors."""
+    print("\n| Model | bittrue | MNN | Release | Speed-up |\n|---|---:|---:|---|---:|")
     ratios, rng = {}, np.random.default_rng(0)
     for path in sorted(folder.rglob("*.mnn")):
-        name = path.parent.name if path.stem == "model" else path.stem
-        model = bittrue.load(path, threads=1)
+        name, model = (
+            path.parent.name if path.stem == "model" else path.stem,
+            bittrue.load(path, threads=1),
+        )
         inputs = {x.name: rng.uniform(-1, 1, x.shape or ()).astype(x.dtype) for x in model.inputs}
-        if not any(values.dtype == np.int8 for values in model.trace(inputs).values()):
+        if all(
+            values.dtype != np.int8
+            for values in bittrue.load(path, backend="reference").trace(inputs).values()
+        ):
             continue
-        if (peer := mnn_engine(path, inputs, [each.name for each in model.outputs])) is None:
-            print(f"This release of MNN cannot run {path}", file=sys.stderr)
-            continue
-        pairs = zip(peer(), model.run(inputs).values(), strict=True)
-        mark = " ≠" * any(differing(theirs, ours, _FLOAT_TOLERANCE).any() for theirs, ours in pairs)
-        times = interleaved({"bittrue": partial(model.run, inputs), "MNN": peer}, seconds)
+        with tempfile.TemporaryDirectory() as scratch:
+            np.savez(Path(scratch, "inputs.npz"), allow_pickle=False, **inputs)
+            with _mnn(path, Path(scratch)) as (release, peer):
+                times = interleaved({"bittrue": partial(model.run, inputs), "MNN": peer}, seconds)
+            theirs = dict(np.load(Path(scratch, "outputs.npz")))
+        differs = any(
+            differing(theirs[key], x, _FLOAT_TOLERANCE).any()
+            for key, x in model.run(inputs).items()
+        )
         ratios[name] = speed_up(times["bittrue"], times["MNN"])
-        ours, theirs = (statistics.median(each) * 1e3 for each in times.values())
-        print(f"| `{name}` | {ours:.3f}{mark} | {theirs:.3f} | {ratios[name]:.2f} |", flush=True)
+        own, other = (statistics.median(each) * 1e3 for each in times.values())
+        cells = (
+            f"`{name}`",
+            f"{own:.3f}{' ≠' * differs}",
+            f"{other:.3f}",
+            release,
+            f"{ratios[name]:.2f}",
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
     return ratios
 
 
