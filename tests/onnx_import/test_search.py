@@ -15,8 +15,21 @@ from support.models.random_onnx import random_quantized
 from support.oracles import onnxruntime as oracle
 
 COUNT = int(os.environ.get("BITTRUE_TEST_SEARCH", "30"))
-# The order of these kernels' float32 sums is not followed.
-INEXACT = {"ReorderOutput", "MatMulNBits"}
+# Each of these once showed a rewrite that was missing.
+REGRESSIONS = 32, 56, 150, 859, 952, 957
+
+
+def inexact_kernels(reference, rows):
+    """The runtime's kernels in this graph whose order of summation is not followed."""
+    constants, found = {each.name for each in reference.graph.initializer}, set()
+    for node in reference.graph.node:
+        if node.op_type in ("ReorderOutput", "MatMulNBits"):
+            found.add(node.op_type)
+        elif node.op_type in ("Conv", "FusedConv") and node.input[1] in constants:
+            found.add("constant Conv")
+        elif node.op_type in ("Gemm", "FusedGemm") and rows == 1 and node.input[1] not in constants:
+            found.add("one-row Gemm")
+    return found
 
 
 def outcome(source, reference, profile, backend):
@@ -25,7 +38,7 @@ def outcome(source, reference, profile, backend):
     (actual,) = bittrue.load(source.SerializeToString(), profile, backend, 1).run(feeds).values()
     if np.array_equal(actual, expected):
         return "equal" if len(np.unique(expected)) > 2 else "flat"
-    inexact = INEXACT & {node.op_type for node in reference.graph.node}
+    inexact = inexact_kernels(reference, len(expected))
     print(inexact, f"off by {np.abs(actual - expected).max() / np.abs(expected).max():.1e}")
     # A last bit can flip a quantized value, which is a 255th of its tensor's range.
     is_close = np.abs(actual - expected).mean() < np.ptp(expected) / 255
@@ -47,7 +60,7 @@ def search(seeds, profile, backend, folder):
 
 
 def test_default_session(tmp_path):
-    search(range(COUNT), "onnxruntime", "reference", tmp_path)
+    search([*range(COUNT), *REGRESSIONS], "onnxruntime", "reference", tmp_path)
 
 
 @pytest.mark.slow

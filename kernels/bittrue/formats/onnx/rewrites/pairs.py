@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from bittrue.arithmetic.rounding import round_away
 from bittrue.formats.onnx.rewrites.wiring import DEQUANTIZE, QUANTIZE, Scalars, Wiring
 from bittrue.formats.onnx.source import MadeUp, Name, Source, SourceNode
+from bittrue.tensor import Array
 
 # A pair on one side of these is repeated on the other.
 MOVES = ("MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice")
@@ -131,47 +132,60 @@ def _carry_forward(source: Source) -> None:
 
 
 def _quantize_float_weights(source: Source) -> None:
-    """Between two pairs, float32 weights become int8 over their whole range, and the bias int32."""
+    """Between two pairs, float32 weights become int8 over their whole range, and a bias int32.
+
+    That holds whether or not the group is then fused.
+    """
     wiring, constants, nodes = Wiring(source), source.constants, []
 
     def store(node: SourceNode, position: int, *operands: ArrayLike) -> None:
         result = MadeUp(node.outputs[0], f"operand{position}")
-        names: list[Name] = [MadeUp(result, each) for each in ("quantized", "scale", "zero_point")]
+        names: list[Name] = [MadeUp(result, x) for x in ("quantized", "scale", "zero_point")]
         constants.update(zip(names, map(np.asarray, operands), strict=True))
-        nodes.append(SourceNode(DEQUANTIZE, names, [result], {}, node.opset, node.index))
+        nodes.append(SourceNode(DEQUANTIZE, names, [result], {"axis": 0}, node.opset, node.index))
         node.inputs[position] = result
 
     for node in source.nodes:
-        if unit := _unit_before_float_weights(wiring, node):
-            real = constants[node.inputs[1]]
-            with np.errstate(all="ignore"):
+        if input_scale := _input_scale_between_pairs(wiring, node):
+            scale, real = _weight_scale(wiring, node), constants.get(node.input(1))
+            if real is not None and real.dtype == np.float32:
                 low, high = real.min(initial=0), real.max(initial=0)
-                scale = (high - low) / np.float32(255) if high > low else np.float32(1)
+                scale = np.asarray((high - low) / np.float32(255) if high > low else np.float32(1))
                 zero_point = np.rint(np.clip(np.float32(-128) - low / scale, -128, 127))
                 quantized = np.clip(np.rint(real / scale) + zero_point, -128, 127)
                 store(node, 1, quantized.astype(np.int8), scale, zero_point.astype(np.int8))
-                if node.input(2):
-                    step = np.float32(unit) * scale
-                    quantized = np.rint(constants[node.inputs[2]] / step)
-                    store(node, 2, quantized.astype(np.int32), step, np.int32(0))
+            if scale is not None and node.input(2):
+                step = np.float32(input_scale) * scale
+                quantized = np.rint(constants[node.inputs[2]] / step).astype(np.int32)
+                store(node, 2, quantized, step, np.zeros_like(step, np.int32))
         nodes.append(node)
     source.nodes = nodes
 
 
-def _unit_before_float_weights(wiring: Wiring, node: SourceNode) -> float | None:
-    """The input's scale, if this is a node whose weights the runtime quantizes."""
+def _input_scale_between_pairs(wiring: Wiring, node: SourceNode) -> float | None:
+    """None unless the runtime quantizes this node's float32 constants."""
     if node.op not in ("Conv", "ConvTranspose", "Gemm"):
         return None
-    weights, bias = (wiring.constants.get(node.input(position)) for position in (1, 2))
-    if weights is None or weights.dtype != np.float32:
-        return None
-    if node.input(2) and (bias is None or bias.ndim != 1):
+    if node.input(2) and np.ndim(wiring.constants.get(node.input(2), 0)) != 1:
         return None
     before, after = wiring.dequantizer(node.input(0)), wiring.only_reader(node.outputs[0])
     while after and after.op in ("Relu", "Clip"):
         after = wiring.only_reader(after.outputs[0])
     scales = wiring.scalars(before) if before and after and after.op == QUANTIZE else None
     return scales.scale if scales else None
+
+
+def _weight_scale(wiring: Wiring, node: SourceNode) -> Array | None:
+    """Of quantized weights, if they have one scale, or one for each value of the bias."""
+    if not (stored := wiring.dequantizer(node.input(1))):
+        return None
+    scale, weights = wiring.constants[stored.inputs[1]], wiring.weights(node.inputs[1])
+    if scale.size == 1:
+        return scale.reshape(())
+    if weights is None or scale.shape != np.shape(wiring.constants.get(node.input(2), 0)):
+        return None
+    axis = int(node.op == "Gemm" and not node.integer("transB", 0))
+    return scale if stored.integer("axis", 1) in (axis, axis - weights.ndim) else None
 
 
 def _make_unsigned(source: Source) -> None:

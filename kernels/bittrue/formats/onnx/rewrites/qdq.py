@@ -10,7 +10,7 @@ import numpy as np
 
 from bittrue.formats.onnx.rewrites.pairs import MOVES
 from bittrue.formats.onnx.rewrites.wiring import Wiring, keep_needed
-from bittrue.formats.onnx.source import MadeUp, Name, Source, SourceNode
+from bittrue.formats.onnx.source import Name, Source, SourceNode
 from bittrue.tensor import DType
 
 _UNARY = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
@@ -106,7 +106,7 @@ def _product(
             return replace(node, op="QLinearMatMul", inputs=operands + output, outputs=outputs)
         by_kind = [operands[position] for position in (0, 3, 1, 4, 2, 5)]
         return replace(node, op="com.microsoft.MatMulIntegerToFloat", inputs=by_kind)
-    if (bias := _integer_bias(wiring, node, operands, result)) is None:
+    if (bias := _integer_bias(wiring, node, operands)) is None:
         return None
     if node.op == "Conv":
         inputs = [*operands, *output, bias]
@@ -131,25 +131,17 @@ def _has_scales_per_output(wiring: Wiring, node: SourceNode) -> bool:
     return weights.attributes.get("axis", 1) in (axis, axis - stored.ndim)
 
 
-def _integer_bias(
-    wiring: Wiring, node: SourceNode, operands: list[Name], result: SourceNode | None
-) -> Name | None:
-    """ "" if there is no bias, and None if it cannot be added to the integer sums."""
-    if not (name := node.input(2)):
+def _integer_bias(wiring: Wiring, node: SourceNode, operands: list[Name]) -> Name | None:
+    """An empty name if there is no bias, and None if it cannot be added to the accumulators."""
+    if not node.input(2):
         return ""
-    constants, stored = wiring.constants, wiring.dequantizer(name)
-    with np.errstate(all="ignore"):
-        unit = constants[operands[1]].reshape(-1) * constants[operands[4]].reshape(-1)
-        if stored:
-            scale = constants.get(stored.input(1))
-            if scale is None or (scale.size not in (1, unit.size) and unit.size != 1):
-                return None
-            # The runtime checks the bias's scale for a Conv, and ignores it for a Gemm.
-            fits = node.op == "Gemm" or np.allclose(scale.reshape(-1), unit, rtol=1e-2, atol=1e-6)
-            return stored.inputs[0] if fits and wiring.quantized_type(stored) == np.int32 else None
-        real = constants.get(name)
-        if not result or real is None or real.ndim != 1 or unit.size not in (1, real.size):
-            return None
-        quantized = MadeUp(node.outputs[0], "bias")
-        constants[quantized] = np.rint(real / unit).astype(np.int32)
-    return quantized
+    stored = wiring.dequantizer(node.input(2))
+    if not stored or wiring.quantized_type(stored) != np.int32:
+        return None
+    names = operands[1], operands[4], stored.inputs[1]
+    input_scale, weight_scale, scale = (wiring.constants[name].reshape(-1) for name in names)
+    if scale.size not in (1, weight_scale.size) and weight_scale.size != 1:
+        return None
+    # The runtime checks the bias's scale for a Conv, and ignores it for a Gemm.
+    fits = node.op == "Gemm" or np.allclose(scale, input_scale * weight_scale, 1e-2, 1e-6)
+    return stored.inputs[0] if fits else None
