@@ -13,7 +13,7 @@ SIZE = {"width": 1180, "height": 800}
 
 sys.path.insert(0, str(ROOT / "tests"))
 browsers, user, servers = (
-    importlib.import_module(f"support.{name}") for name in ("browser", "page", "server")
+    importlib.import_module(f"support.harness.{name}") for name in ("browser", "page", "server")
 )
 
 

@@ -37,6 +37,14 @@ class Limits:
         if is_fixed(work) and work > self.work:
             raise LimitExceeded(f"it would take {work:,} operations; the limit is {self.work:,}")
 
+    def check_totals(self, label: str, elements: int, work: int) -> None:
+        for total, limit, what in (
+            (elements, self.elements, "elements"),
+            (work, self.work, "operations"),
+        ):
+            if total > limit:
+                raise LimitExceeded(f"{label} come to {total:,} {what}; the limit is {limit:,}")
+
 
 MODEL_LIMITS = Limits(elements=2**28, work=2**38)
 OPERATOR_LIMITS = Limits(elements=2**25, work=2**33)

@@ -19,6 +19,13 @@ class RequestLimits(Limits):
         except LimitExceeded as error:
             raise LimitExceeded(f"{error} (--max-op-work)") from None
 
+    def check_totals(self, label: str, elements: int, work: int) -> None:
+        try:
+            super().check_totals(label, elements, work)
+        except LimitExceeded as error:
+            flag = "--max-elements" if elements > self.elements else "--max-op-work"
+            raise LimitExceeded(f"{error} ({flag})") from None
+
     def check_input(self, label: str, shape: Shape, elements: int) -> None:
         """`elements` counts this input and those before it."""
         self.check_shape(label, shape)

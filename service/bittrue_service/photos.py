@@ -4,8 +4,6 @@ import io
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -75,7 +73,9 @@ class Preparation:
         samples = []
         for upload in uploads:
             check_stop()
-            decoded = images.read_pixels(cast(Path, upload), layout, config.crop, config.bgr)
+            decoded = images.read_pixels(
+                upload.content, upload.name, layout, config.crop, config.bgr
+            )
             values = images.mapped(decoded, self.mapping, self._spec)
             values = values.transpose(2, 0, 1) if layout.channels_first else values
             samples.append(fitted(Stored(upload.name, values), self._spec, takes_float32=True))
@@ -86,16 +86,11 @@ class Preparation:
 
 @dataclass(frozen=True)
 class _Upload:
-    """A file in memory, with as much of a path's interface as `read_pixels` uses."""
-
     name: str
     content: bytes
 
     def __str__(self) -> str:
         return self.name
-
-    def open(self, _mode: str) -> io.BytesIO:
-        return io.BytesIO(self.content)
 
     def checked_pixels(self, limit: int) -> int:
         """From the header alone."""
@@ -103,7 +98,7 @@ class _Upload:
 
         with reading(self.name, "an image"):
             try:
-                width, height = Image.open(self.open("rb"), formats=_FORMATS).size
+                width, height = Image.open(io.BytesIO(self.content), formats=_FORMATS).size
             except UnidentifiedImageError:
                 raise ValueError(f"it is no JPEG or PNG, and begins {self.content[:8]!r}") from None
             except Image.DecompressionBombError:

@@ -164,7 +164,9 @@ def test_refusals(client):
     with zipfile.ZipFile(bomb := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("stem.npy", bytes(2**21))
     for name in ("a.zip", "a.npz"):
-        assert_refused(upload(client, {name: bomb.getvalue()}), 413, "unpack to over")
+        assert_refused(
+            upload(client, {name: bomb.getvalue()}), 413, "unpack to over", "--max-reply-bytes"
+        )
     assert_refused(upload(client, {"stem.txt": b"1 " * 2**15}), 413, "numbers in one tensor")
     for files, fragment in [
         ({"stem.txt": right["stem.txt"]}, "lack the model's input 'image'"),

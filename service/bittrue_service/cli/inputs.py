@@ -181,7 +181,7 @@ def _from_image(model: Model, file: File, spec: TensorSpec, reading: Reading) ->
     is_sure = True
     if mapping == "auto":
         mapping, is_sure = images.guess_mapping(spec, _first_quantized(model, spec), layout)
-    pixels = images.read_pixels(path, layout, reading.crop, reading.bgr)
+    pixels = images.read_pixels(path.read_bytes(), str(path), layout, reading.crop, reading.bgr)
     values = images.mapped(pixels, mapping, spec)
     values = values.transpose(2, 0, 1) if layout.channels_first else values
     if values.dtype != spec.dtype:

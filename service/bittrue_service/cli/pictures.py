@@ -58,7 +58,9 @@ def draw(
     from PIL import Image, ImageDraw, ImageFont, ImageOps
 
     whole = images.Layout(-1, -1, 3, channels_first=False)
-    picture = Image.fromarray(images.read_pixels(source, whole, crop=False, bgr=False))
+    picture = Image.fromarray(
+        images.read_pixels(source.read_bytes(), str(source), whole, crop=False, bgr=False)
+    )
     if aspect:
         height = min(picture.height, picture.width / aspect)
         picture = ImageOps.fit(picture, (max(round(height * aspect), 1), max(round(height), 1)))

@@ -89,7 +89,7 @@ class ModelCall(Generic[Request]):
         if held > (limit := self.settings.max_reply_bytes):
             raise LimitExceeded(
                 f"the model's tensors, which are all kept for this, come to {held:,} bytes; "
-                f"the limit is {limit:,}"
+                f"the limit is {limit:,} (--max-reply-bytes)"
             )
         return layout
 

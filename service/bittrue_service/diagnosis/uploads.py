@@ -40,7 +40,7 @@ def verify_files(
     selection = model.select(request.parameters.profile, request.parameters.backend)
     graph = graph_report(Layout(model.executor(selection, traced=True)))
     files, binary = _files(request.files or (), binary)
-    budget = Budget(settings.max_reply_bytes)
+    budget = Budget(settings.max_reply_bytes, "--max-reply-bytes")
     dumps = read_dumps(graph, unpacked(files, budget), request.numbered_by, budget)
     _require_some(dumps)
     sent = [] if request.prefer_dumped_inputs and dumps.inputs else request.inputs
@@ -95,7 +95,10 @@ def read_inputs(
         raise InvalidInput(
             f"the body has {len(rest):,} spare bytes that no file's size accounts for"
         )
-    graph, budget = graph_report(Layout(model.default)), Budget(settings.max_reply_bytes)
+    graph, budget = (
+        graph_report(Layout(model.default)),
+        Budget(settings.max_reply_bytes, "--max-reply-bytes"),
+    )
     found = assign_inputs(graph, [files] if files else [], budget)
     outputs, described, pictures = [], [], []
     for name, sources in found.sources.items():

@@ -61,7 +61,8 @@ def make_vectors(
     # Every case repeats the names and the scales that the body fixed.
     if (text := _described_bytes(vectors)) > settings.max_reply_bytes:
         raise LimitExceeded(
-            f"names and scales could take {text:,} bytes; the limit is {settings.max_reply_bytes:,}"
+            f"names and scales could take {text:,} bytes; "
+            f"the limit is {settings.max_reply_bytes:,} (--max-reply-bytes)"
         )
     if request.format == "json":
         echoed = {} if request.id is None else {"id": request.id}

@@ -1,17 +1,15 @@
 """The files beside a model: its configuration and its labels."""
 
 import json
-import math
-import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
-from charset_normalizer import from_bytes
 from pydantic import BeforeValidator, Field, StrictBool
 
 from bittrue import InvalidInput, InvalidModel
 from bittrue.ops.attributes import only_numbers
+from bittrue_service.tensor_files.text import decode
 from bittrue_service.wire.request_schemas import Strict, validate
 
 Document = TypeVar("Document")
@@ -61,7 +59,7 @@ def read_labels(path: Path | None) -> tuple[str, ...]:
 
 def parse_labels(content: bytes) -> tuple[str, ...]:
     """Line n names class n, so a blank line keeps its place."""
-    text = _text(content)
+    text = decode(content)
     return tuple(line.strip() for line in text.rstrip().split("\n")) if text else ()
 
 
@@ -88,13 +86,7 @@ def read_json(path: Path | None, kind: type[Document]) -> Document:
 
 
 def read_text(path: Path | None) -> str:
-    return _text(_read(path))
-
-
-def _text(content: bytes) -> str:
-    """With Unix line ends. Short lists of labels look like noise to the default threshold."""
-    found = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf)
-    return re.sub(r"\r+\n|\r", "\n", str(found.best() or ""))
+    return decode(_read(path))
 
 
 def _read(path: Path | None) -> bytes:

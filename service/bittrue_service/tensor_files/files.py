@@ -38,13 +38,14 @@ class File:
 class Budget:
     """Bounds what the archives of one request unpack to."""
 
-    def __init__(self, limit: int = 2**40) -> None:
+    def __init__(self, limit: int = 2**40, flag: str = "") -> None:
         self._limit, self._left = limit, limit
+        self._flag = flag and f" ({flag})"
 
     def open(self, content: bytes, origin: str) -> zipfile.ZipFile:
         archive = zipfile.ZipFile(io.BytesIO(content))
         if len(archive.infolist()) > MAX_FILES:
-            raise LimitExceeded(f"{origin} holds over {MAX_FILES:,} files")
+            raise LimitExceeded(f"{origin} holds over {MAX_FILES:,} files; no flag raises that")
         # zipfile reads no more of a member than the size that it states.
         self.spend(sum(each.file_size for each in archive.infolist()), origin)
         return archive
@@ -52,12 +53,16 @@ class Budget:
     def check_pieces(self, count: int, origin: str) -> None:
         """Lines and numbers are Python strings for a while, and far larger than in the file."""
         if count > (most := self._limit // _STRING_BYTES):
-            raise LimitExceeded(f"{origin} has over {most:,} lines, or numbers in one tensor")
+            raise LimitExceeded(
+                f"{origin} has over {most:,} lines, or numbers in one tensor{self._flag}"
+            )
 
     def spend(self, size: int, origin: str) -> None:
         self._left -= size
         if self._left < 0:
-            raise LimitExceeded(f"with {origin}, the files unpack to over {self._limit:,} bytes")
+            raise LimitExceeded(
+                f"with {origin}, the files unpack to over {self._limit:,} bytes{self._flag}"
+            )
 
 
 @contextmanager

@@ -1,9 +1,9 @@
 """Turns a picture into an image model's input."""
 
+import io
 import math
 import warnings
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,6 +29,9 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _NEAR = 0.1
 # A fixed-point format such as Q3.4, from -8 to 8, leaves room to spare and is not fitted to data.
 _FIXED_POINT_ENDS = (2, 4, 8, 16, 32)
+
+# They are about odd metadata, which is of no concern here.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 @dataclass(frozen=True)
@@ -77,16 +80,16 @@ class Layout:
         )
 
 
-def read_pixels(path: Path, layout: Layout, crop: bool, bgr: bool) -> Array:
+def read_pixels(content: bytes, origin: str, layout: Layout, crop: bool, bgr: bool) -> Array:
     """As uint8 [height, width, channels]."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
-    with path.open("rb") as file, reading(str(path), "an image"), warnings.catch_warnings():
-        # About odd metadata, which is of no concern here.
-        warnings.simplefilter("ignore")
+    with reading(origin, "an image"):
         Image.init()
         try:
-            opened = Image.open(file, formats=[x for x in _FORMATS if x in Image.OPEN])
+            opened = Image.open(
+                io.BytesIO(content), formats=[x for x in _FORMATS if x in Image.OPEN]
+            )
         except UnidentifiedImageError:
             raise ValueError(f"it is none of {', '.join(_FORMATS)}") from None
         image = _in_mode(ImageOps.exif_transpose(opened), _MODES[layout.channels])

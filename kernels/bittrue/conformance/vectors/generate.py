@@ -21,7 +21,7 @@ from bittrue.conformance.vectors.pooling import build_pooling, build_reduction
 from bittrue.conformance.vectors.weighted import build_weighted_sum
 from bittrue.conformance.vectors.weighted_shapes import SHAPERS
 from bittrue.conformance.verify import under
-from bittrue.errors import Error, InvalidInput, LimitExceeded
+from bittrue.errors import Error, InvalidInput
 from bittrue.limits import Limits
 from bittrue.ops.attributes import INTEGER_PARAMETERS
 from bittrue.runtime.catalog import default_catalog
@@ -89,14 +89,8 @@ def make_cases(
         cases.append(best.case)
         found |= best.findings
         costs.append((sum(each.data.size for each in best.case.tensors), best.work))
-        for amounts, limit, what in zip(
-            zip(*costs, strict=True),
-            (limits.elements, limits.work),
-            ("elements", "operations"),
-            strict=True,
-        ):
-            if (least := sum(amounts) + min(amounts) * (count - len(cases))) > limit:
-                raise LimitExceeded(f"the cases come to {least:,} {what}; the limit is {limit:,}")
+        least = (sum(x) + min(x) * (count - len(cases)) for x in zip(*costs, strict=True))
+        limits.check_totals("the cases", *least)
     return cases
 
 
