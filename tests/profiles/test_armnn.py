@@ -1,6 +1,7 @@
 """The profile armnn against the real Arm NN, and where Arm NN has no result."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from support.case import (
     assert_every_engine_gives,
     assert_informative,
     assert_same,
+    indexes,
     spec,
     tensor,
 )
@@ -20,9 +22,10 @@ from support.cases.byte_cases import BYTES, WEIGHTED_SUMS, every_pair, middle
 from support.cases.random_cases import Draw
 from support.models.model_parts import leading_part
 from support.oracles import armnn
-from support.public_models import model_bytes, random_input, recorded_input
+from support.public_models import model_bytes, recorded_input
 
 NATIVE_OPS = ("Add", "Sub", "Mul", "MaxPool2D", "Quantize", "Dequantize")
+ACTIVATIONS = ("Relu", "Relu6", "LeakyRelu", "HardSwish", "Logistic", "Tanh")
 
 
 def check(cases, on_every_engine=0):
@@ -39,7 +42,9 @@ def check(cases, on_every_engine=0):
 def drawn(op, seed, dtype):
     """Leaves out what Arm NN refuses."""
     fixed = {"per_channel": False, "keep_num_dims": False} if op == "FullyConnected" else {}
-    if op not in ("Quantize", "Dequantize"):
+    if op == "Mean":
+        fixed = {"shape": (2, 5, 6, 7), "axes": ([1, 2], [3], [0, 2])[seed % 3]}
+    elif op not in ("Quantize", "Dequantize", "Softmax"):
         fixed["activation"] = ("NONE", "RELU", "RELU6")[seed % 3]
     return Draw(op, seed, dtype).case(**fixed)
 
@@ -49,7 +54,7 @@ def fake_quantize(values, low, high):
     return Case("FakeQuantize", inputs, TensorSpec("float32"), {"min": low, "max": high})
 
 
-@pytest.mark.parametrize("op", [*WEIGHTED_SUMS, *NATIVE_OPS])
+@pytest.mark.parametrize("op", [*WEIGHTED_SUMS, *NATIVE_OPS, "AveragePool2D", "Mean", "Softmax"])
 def test_seeded_cases(op):
     cases = [drawn(op, seed, dtype) for seed in range(12) for dtype in BYTES]
     check(cases, on_every_engine=2 if op in NATIVE_OPS else 0)
@@ -64,8 +69,40 @@ def test_every_pair_of_codes(op):
     assert (results[0] != cases[0].run("litert")).any()
 
 
+def test_activations_on_every_value():
+    cases = []
+    for op, dtype, scale in product(ACTIVATIONS, BYTES, (0.01, 0.047, 0.125)):
+        source = tensor(np.arange(256).astype(dtype)[None], scale, middle(dtype) - 9, dtype)
+        step = 1 / 256 if op in ("Logistic", "Tanh") else 2 * scale
+        attributes = {"alpha": 0.3} if op == "LeakyRelu" else {}
+        cases.append(Case(op, [source], spec(step, middle(dtype) - 100, dtype), attributes))
+    check(cases, on_every_engine=1)
+
+
+def test_concatenation_rescales():
+    cases = []
+    for dtype, axis in product(BYTES, (1, 3)):
+        values, center = np.arange(256).astype(dtype).reshape(1, 4, 8, 8), middle(dtype)
+        inputs = [tensor(values, scale, center + 5, dtype) for scale in (0.1, 0.15, 0.3)]
+        cases.append(Case("Concatenation", inputs, spec(0.2, center - 7, dtype), {"axis": axis}))
+    assert_same(cases[0].run("armnn", "native"), check(cases)[0])
+
+
+def test_resizing():
+    cases = []
+    for op, dtype, size, aligns in product(
+        ("ResizeBilinear", "ResizeNearestNeighbor"), BYTES, ([14, 18], [5, 13]), (False, True)
+    ):
+        image = tensor(Draw(op, 0, dtype).codes((1, 7, 9, 3)), 0.037, middle(dtype) + 3, dtype)
+        output = spec(0.037, middle(dtype) + 3, dtype)
+        # Arm NN's parser drops the option from a nearest-neighbour resize.
+        attributes = {"align_corners": aligns and op == "ResizeBilinear"}
+        cases.append(Case(op, [image, indexes(size)], output, attributes))
+    check(cases)
+
+
 def cancelling_sum(op, dtype):
-    """Every exact total is zero, so the outputs show nothing but float32's rounding errors."""
+    """Every exact sum is zero, so the outputs show nothing but float32's rounding errors."""
     draw, center = Draw(op, 0, dtype), middle(dtype)
     shapes = {
         "Conv2D": ((1, 3, 4, 5), (64, 3, 4, 5)),
@@ -129,18 +166,25 @@ def test_fake_quantize_around_every_tie():
 
 
 @pytest.mark.parametrize(
-    ("name", "until"),
-    [("mlperf_ad_int8", None), ("mlperf_kws_int8", 9), ("mlperf_resnet8_int8", 12)],
+    "name",
+    [
+        "mlperf_ad_int8",
+        "mlperf_kws_int8",
+        "mlperf_resnet8_int8",
+        "mlperf_vww_int8",
+        "har_cnn_int8",
+    ],
 )
-def test_public_models(name, until):
-    """Whole, or up to the first node that falls to litert."""
-    content, output = leading_part(name, until)
-    model = bittrue.load(model_bytes(name), profile="armnn,litert")
+def test_public_models(name):
+    """Whole, and up to the last node but one, since a softmax hides small differences."""
+    model = bittrue.load(model_bytes(name), profile="armnn", backend="reference")
     (source,) = model.inputs
-    feeds = [{source.name: make(source, 0)} for make in (random_input, recorded_input)]
-    for each, outputs in zip(feeds, armnn.run([(content, each) for each in feeds]), strict=True):
-        assert_informative(outputs[output])
-        assert_same(model.trace(each)[output], outputs[output], output)
+    feeds = {source.name: recorded_input(source, 0)}
+    parts = [leading_part(name, until) for until in (None, -1)]
+    traced, answers = model.trace(feeds), armnn.run([(content, feeds) for content, _ in parts])
+    for (_, output), outputs in zip(parts, answers, strict=True):
+        assert_informative(outputs[output].astype(np.float32))
+        assert_same(traced[output], outputs[output], output)
 
 
 @pytest.mark.parametrize("size", [3, 2**21])

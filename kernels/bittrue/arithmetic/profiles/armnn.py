@@ -4,9 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bittrue.arithmetic import quantize
+from bittrue.arithmetic import exponential, quantize
 from bittrue.arithmetic.activation import quantized_limits
+from bittrue.arithmetic.elementwise.lookup import nearest_tanh, tabulated
+from bittrue.arithmetic.movement.rules import Join
+from bittrue.arithmetic.reduction.decoded import DecodedBilinear, OrderedAverage
+from bittrue.arithmetic.reduction.resize import IN_FLOAT32, Bilinear
+from bittrue.arithmetic.reduction.softmax import softmax_of_floats
 from bittrue.arithmetic.rounding import INT32_MAX, INT32_MIN, clamp, round_away
+from bittrue.arithmetic.rows import RowFunction, Rowwise, ordered_mean
 from bittrue.arithmetic.rules import (
     BYTES,
     INT8_BINARY,
@@ -20,6 +26,7 @@ from bittrue.arithmetic.rules import (
     Pool,
     Profile,
     Rule,
+    unary,
 )
 from bittrue.call import Call, Operand
 from bittrue.errors import InvalidInput, Unsupported
@@ -40,8 +47,7 @@ def _decoder(operand: Operand) -> Formula:
 
 
 def _encoder(call: Call) -> Formula:
-    """An activation is a layer of its own, on encoded values: that comes to a clamp of quantized
-    values."""
+    """A fused activation runs as a layer of its own, which amounts to a clamp of the result."""
     encode, (low, high) = quantize.quantize_away(call), quantized_limits(call)
     return Formula(lambda *values: clamp(encode.function(*values), low, high), encode.constants)
 
@@ -94,16 +100,61 @@ def _bias_decoder(bias: Operand, products: Array) -> Formula:
     )
 
 
+def _curve(function: Callable[[Call, Array], Array]) -> Elementwise:
+    def results(call: Call, quantized: Array) -> Array:
+        return _in_float32(lambda value: function(call, value)).derive(call)(quantized)
+
+    return tabulated(results)
+
+
+def _leaky_relu(call: Call, value: Array) -> Array:
+    return np.where(value > 0, value, value * np.float32(call.attributes.alpha))
+
+
+def _along_rows(function: Callable[[Call], RowFunction]) -> Rowwise:
+    def derive(call: Call) -> RowFunction:
+        _require_one_scale(call.input, call.output)
+        decode, compute, encode = _decoder(call.input), function(call), _encoder(call)
+        return lambda rows: encode(compute(decode(rows)))
+
+    return Rowwise(derive)
+
+
+def _codec(call: Call) -> Codec:
+    _require_one_scale(call.input, call.output)
+    return Codec((_decoder(call.input),), _encoder(call))
+
+
+def _bilinear(call: Call) -> Bilinear:
+    """Blends along each of the two rows first, and then between them."""
+    codec = _codec(call)
+
+    def blend(first: Array, second: Array, weight: Array) -> Array:
+        blended: Array = weight * second + (1 - weight) * first
+        return blended
+
+    def column(top: Array, bottom: Array, weight: Array) -> tuple[Array, ...]:
+        return codec.decoders[0](top), codec.decoders[0](bottom), weight
+
+    def pixel(left: tuple[Array, ...], right: tuple[Array, ...], weight: Array) -> Array:
+        top, bottom = (blend(left[row], right[row], weight) for row in range(2))
+        return codec.encode(blend(top, bottom, left[2]))
+
+    return Bilinear(IN_FLOAT32.taps, column, pixel)
+
+
+def _recoding(source: Operand, target: Operand) -> Formula:
+    return _REQUANTIZE.derive(Call("Quantize", (source,), (target,), None))
+
+
 def _largest(call: Call) -> Formula:
-    """Decoding keeps the order of quantized values, so the largest quantized value gives the
-    largest value."""
+    """Decoding is monotonic, so the maximum can be taken before it."""
     requantize = _REQUANTIZE.derive(call)
     return Formula(lambda largest, _count: requantize(largest))
 
 
 def _fake_quantize(call: Call) -> Formula:
-    """Gives the quantized value itself, as a float32. The offset is truncated, and may lie outside
-    0..255."""
+    """Gives the quantized value as a float32. The offset is truncated, and need not be 0..255."""
     low, high = np.float32(call.attributes.min), np.float32(call.attributes.max)
     given = f"attribute 'min' is {low!s} and 'max' is {high!s}"
     if low >= high:
@@ -129,6 +180,14 @@ _NAN_CHECK = Check(0, lambda _, values: np.isnan(values), "Arm NN has no code fo
 _BINARY = (INT8_BINARY, UINT8_BINARY)
 _REQUANTIZE = _in_float32(lambda value: value)
 _WEIGHTED_SUMS: dict[Datatypes, Rule] = dict.fromkeys(_BINARY, OrderedSum(_weighted_sum))
+_ACTIVATIONS: dict[str, Callable[[Call, Array], Array]] = {
+    "Relu": lambda _, x: np.maximum(x, 0),
+    "Relu6": lambda _, x: clamp(x, 0, 6),
+    "LeakyRelu": _leaky_relu,
+    "HardSwish": lambda _, x: x * clamp(x + 3, 0, 6) / 6,
+    "Logistic": lambda _, x: 1 / (1 + exponential.in_float32(-x)),
+    "Tanh": lambda _, x: nearest_tanh(x),
+}
 
 ARMNN = Profile(
     name="armnn",
@@ -142,6 +201,12 @@ ARMNN = Profile(
         "Sub": dict.fromkeys(_BINARY, _in_float32(np.subtract)),
         "Mul": dict.fromkeys(_BINARY, _in_float32(np.multiply)),
         "MaxPool2D": {(of, of): Pool(_largest) for of in BYTES},
+        "AveragePool2D": unary(OrderedAverage(_codec)),
+        "ResizeBilinear": unary(DecodedBilinear(_bilinear)),
+        "Mean": unary(_along_rows(lambda _call: ordered_mean)),
+        "Softmax": unary(_along_rows(softmax_of_floats)),
+        "Concatenation": unary(Join(_recoding)),
+        **{op: unary(_curve(function)) for op, function in _ACTIVATIONS.items()},
         "Quantize": {
             **{("float32", to): Elementwise(quantize.quantize_away, _NAN_CHECK) for to in BYTES},
             **{(of, to): _REQUANTIZE for of in BYTES for to in BYTES},

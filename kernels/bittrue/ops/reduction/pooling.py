@@ -9,6 +9,7 @@ from pydantic import Field
 from bittrue.arithmetic.activation import FLOAT_LIMITS, limited
 from bittrue.arithmetic.qlinear import DecodedAverage
 from bittrue.arithmetic.quantize import decode
+from bittrue.arithmetic.reduction.decoded import OrderedAverage
 from bittrue.arithmetic.reduction.reduce import Float32Pool
 from bittrue.arithmetic.rounding import INT32_MIN
 from bittrue.arithmetic.rules import Formula, Pool
@@ -77,6 +78,16 @@ class DecodedPooling(ReferenceKernel):
         return cells
 
 
+class OrderedPooling(ReferenceKernel):
+    def __init__(self, call: Call, rule: OrderedAverage) -> None:
+        self._codec = rule.derive(call)
+
+    def compute(self, call: Call, *inputs: Array) -> Array:
+        floats = self._codec.decoders[0](inputs[0])
+        acc, cells = _fold_windows(call, floats, np.add, np.float32(0))
+        return self._codec.encode(acc / cells.astype(np.float32))
+
+
 def _fold_windows(
     call: Call, image: Array, fold: Callable[[Array, Array], Array], initial: np.generic
 ) -> tuple[Array, Array]:
@@ -105,7 +116,12 @@ OPERATORS = tuple(
         (Slot("input"),),
         Slot("output", like_input=True),
         _pool_shape,
-        {Pool: Pooling, Float32Pool: Float32Pooling, DecodedAverage: DecodedPooling},
+        {
+            Pool: Pooling,
+            Float32Pool: Float32Pooling,
+            DecodedAverage: DecodedPooling,
+            OrderedAverage: OrderedPooling,
+        },
         PoolAttributes,
         work=lambda call: pool_window(call).useful_taps * (16 * call.output.size + TAP_OVERHEAD),
         keeps_quantization=True,

@@ -3,6 +3,7 @@
 import numpy as np
 from pydantic import Field
 
+from bittrue.arithmetic.reduction.decoded import DecodedBilinear
 from bittrue.arithmetic.reduction.resize import Bilinear, nearest_positions
 from bittrue.arithmetic.rules import Move
 from bittrue.call import Call
@@ -45,6 +46,11 @@ class ResizeBilinear(ReferenceKernel):
         return result
 
 
+class DecodedResize(ResizeBilinear):
+    def __init__(self, call: Call, rule: DecodedBilinear) -> None:
+        super().__init__(call, rule.derive(call))
+
+
 class ResizeNearestNeighbor(ReferenceKernel):
     def compute(self, call: Call, *inputs: Array) -> Array:
         return inputs[0][:, nearest_positions(call, 1)[:, None], nearest_positions(call, 2)]
@@ -80,7 +86,7 @@ OPERATORS = (
         _INPUTS,
         _OUTPUT,
         _resized,
-        {Bilinear: ResizeBilinear},
+        {Bilinear: ResizeBilinear, DecodedBilinear: DecodedResize},
         ResizeAttributes,
         work=_bilinear_work,
         keeps_quantization=True,
