@@ -6,7 +6,6 @@ import numpy as np
 
 from bittrue.arithmetic import fixed_point, quantize, unquantized
 from bittrue.arithmetic.activation import FLOAT_LIMITS
-from bittrue.arithmetic.products.clamped_sum import ClampedSum
 from bittrue.arithmetic.profiles.vendor_floats import unquantized_rules
 from bittrue.arithmetic.rounding import INT32_MIN, clamp, round_away, to_integer
 from bittrue.arithmetic.rules import (
@@ -216,8 +215,8 @@ _QUANTIZED: Table = {
     "AveragePool2D": {INT8_UNARY: Pool(_truncated_average)},
     "Quantize": {("float32", "int8"): Elementwise(_quantize)},
     "Dequantize": {("int8", "float32"): Elementwise(quantize.dequantize)},
-    "ConvInt8": {INT8_BINARY: ClampedSum(Accumulate(_convolution))},
-    "DepthwiseConvInt8": {INT8_BINARY: ClampedSum(Accumulate(_depthwise))},
+    "ConvInt8": {INT8_BINARY: Accumulate(_convolution)},
+    "DepthwiseConvInt8": {INT8_BINARY: Accumulate(_depthwise)},
     "FloatToInt8": {("float32", "float32", "int8"): Elementwise(_float_to_int8)},
     "MaxPool2D": {("uint8", "uint8"): Pool(fixed_point.largest_quantized)},
     "Maximum": {INT8_BINARY: unquantized.rule(unquantized.larger)},

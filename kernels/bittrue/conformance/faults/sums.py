@@ -22,6 +22,7 @@ from bittrue.tensor import Array
 _IN_FLOAT64 = replace(
     fixed_point.weighted_sum(fixed_point.float64_ratio, float64_rounded), takes_any_zero_points=True
 )
+_SAME_SUM_AS = {"ConvInt8": "Conv2D", "DepthwiseConvInt8": "DepthwiseConv2D"}
 _TERMS_AT_ONCE = 2**20
 # Faults that need every single product are not tried on more, or on longer sums.
 _MAX_TERMS, _LONGEST_SUM = 2**29, 2**14
@@ -51,7 +52,8 @@ class WeightedSum:
     def __init__(self, site: Site, wiring: Wiring | None = None) -> None:
         self._site, self._wiring = site, wiring or Wiring()
         self._last: tuple[Array, Array] | None = None
-        self.call = input_first(site.call) if site.call.op == "TransposeConv" else site.call
+        call = replace(site.call, op=_SAME_SUM_AS.get(site.call.op, site.call.op))
+        self.call = input_first(call) if call.op == "TransposeConv" else call
         self._rule = site.rule if isinstance(site.rule, Accumulate) else _IN_FLOAT64
         self.requantize = self._rule.derive(self.call)
         bias = self.call.inputs[2].constant if self.call.inputs[2:] else np.zeros(1)

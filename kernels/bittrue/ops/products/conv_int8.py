@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from bittrue.arithmetic.products.clamped_sum import ClampedSum
+from bittrue.arithmetic.rules import Accumulate
 from bittrue.call import Call
 from bittrue.ops.elementwise.float_to_int8 import Int8Limits
 from bittrue.ops.examples import BIAS, FILTER, IMAGE, Example, int8
@@ -23,16 +23,8 @@ class ConvInt8Attributes(Int8Limits, convolution.DepthwiseAttributes):
 class ConvInt8(Convolution):
     """A class of its own, since native code tells a Conv2D from a FullyConnected by name."""
 
-    def __init__(self, call: Call, rule: ClampedSum) -> None:
-        super().__init__(call, rule.rule)
 
-
-class DepthwiseConvInt8(DepthwiseConvolution):
-    def __init__(self, call: Call, rule: ClampedSum) -> None:
-        super().__init__(call, rule.rule)
-
-
-def _variant(name: str, of: str, kernel: type[ConvInt8 | DepthwiseConvInt8]) -> Operator:
+def _variant(name: str, of: str, kernel: type[ConvInt8 | DepthwiseConvolution]) -> Operator:
     base = next(each for each in convolution.OPERATORS if each.name == of)
 
     def shape(call: Call) -> Shape | list[Shape]:
@@ -51,7 +43,7 @@ def _variant(name: str, of: str, kernel: type[ConvInt8 | DepthwiseConvInt8]) -> 
         inputs,
         Slot("output", _INT8),
         shape,
-        {ClampedSum: kernel},
+        {Accumulate: kernel},
         ConvInt8Attributes,
         keyed_inputs=2,
         work=lambda call: base.work(replace(call, op=of)),
@@ -60,7 +52,7 @@ def _variant(name: str, of: str, kernel: type[ConvInt8 | DepthwiseConvInt8]) -> 
 
 OPERATORS = (
     _variant("ConvInt8", "Conv2D", ConvInt8),
-    _variant("DepthwiseConvInt8", "DepthwiseConv2D", DepthwiseConvInt8),
+    _variant("DepthwiseConvInt8", "DepthwiseConv2D", DepthwiseConvolution),
 )
 
 EXAMPLES = {

@@ -7,12 +7,11 @@ from bittrue.native.builder import Builder
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.products.convolution import write_convolution
-from bittrue.native.kernels.products.depthwise import write_depthwise
-from bittrue.ops.products.conv_int8 import ConvInt8, DepthwiseConvInt8
+from bittrue.ops.products.conv_int8 import ConvInt8
 
 
 def _write(b: Builder, isa: Isa, kernel: ConvInt8, call: Call) -> None:
     write_convolution(b, isa, kernel, replace(call, op="Conv2D"))
 
 
-LOWERINGS = (Lowering(ConvInt8, _write), Lowering(DepthwiseConvInt8, write_depthwise))
+LOWERINGS = (Lowering(ConvInt8, _write),)
