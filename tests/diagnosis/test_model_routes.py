@@ -130,8 +130,18 @@ def test_a_profile_explains_sparse_tensors(api):
     """XNNPACK rounds to even: [0, 0, 1, 0, 0, -2], and half of that is [0, 0, 0, 0, 0, -1]."""
     tensors = {"y": codes(0, 0, 1, 0, 0, -4)}
     verdict = verified(api, tensors)
-    assert verdict["explained_by"] == ["onnxruntime", "xnnpack"]
-    assert verdict["first_divergence"]["explained_by"] == ["onnxruntime", "xnnpack"]
+    assert verdict["explained_by"] == [
+        "onnxruntime",
+        "onnxruntime-avx2",
+        "onnxruntime-unoptimized",
+        "xnnpack",
+    ]
+    assert verdict["first_divergence"]["explained_by"] == [
+        "onnxruntime",
+        "onnxruntime-avx2",
+        "onnxruntime-unoptimized",
+        "xnnpack",
+    ]
     assert verified(api, tensors, parameters={"profile": "xnnpack"})["match"]
 
 

@@ -63,7 +63,7 @@ def embeddings(states, feeds):
 
 @pytest.mark.parametrize(
     ("profile", "level"),
-    [("onnxruntime", oracle.DEFAULT)],
+    [("onnxruntime", oracle.DEFAULT), ("onnxruntime-unoptimized", oracle.UNOPTIMIZED)],
 )
 def test_sentences_get_the_runtimes_embeddings(path, tokenize, profile, level):
     """With AVX-512 the runtime has another softmax, and one flipped value makes two runs drift."""

@@ -6,6 +6,7 @@ import pytest
 import bittrue
 from bittrue.formats import read_model
 from support.models.onnx_models import Net, as_fma, inner_tensors
+from support.oracles import onnxruntime as oracle
 
 
 def pair(net, x, scale=0.05, zero_point=120, dtype=np.uint8):
@@ -95,6 +96,20 @@ def test_group(name, tmp_path):
     in_float = sum(graph.tensors[node.outputs[0]].dtype == np.float32 for node in sums)
     float_ops = ("Conv", "FusedConv", "MatMul", "Gemm", "MatMulNBits")
     assert in_float == sum(node.op_type in float_ops for node in reference.graph.node)
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_group_as_written(name):
+    net = Net()
+    source = net.model(GRAPHS[name](net, net.input("x", (1, 4, 8, 8))))
+    feeds = {"x": net.random(1, 4, 8, 8)}
+    model = bittrue.load(source.SerializeToString(), "onnxruntime-unoptimized", "reference")
+    trace, expected = model.trace(feeds), inner_tensors(source, feeds)
+    assert trace.keys() == expected.keys()
+    for key, values in expected.items():
+        np.testing.assert_allclose(
+            trace[key], values, 0, 0 if oracle.USES_AVX2 else 1e-5, err_msg=key
+        )
 
 
 def test_scales_along_the_summed_axis_stay_in_float():

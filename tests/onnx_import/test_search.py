@@ -63,6 +63,10 @@ def test_default_session(tmp_path):
     search([*range(COUNT), *REGRESSIONS], "onnxruntime", "reference", tmp_path)
 
 
+def test_unoptimized_session(tmp_path):
+    search(range(COUNT // 3), "onnxruntime-unoptimized", "reference", tmp_path)
+
+
 @pytest.mark.slow
 def test_default_session_on_native_kernels(tmp_path):
     search(range(100, 120), "onnxruntime", "auto", tmp_path)

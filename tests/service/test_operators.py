@@ -126,7 +126,7 @@ def test_a_mismatch_is_counted_shown_and_explained(client):
             {"index": [0, 0, column, 0], "expected": expected, "actual": actual}
             for column, expected, actual in ((0, 1, 0), (1, 1, 0), (2, 2, 1), (4, -1, 0))
         ],
-        "explained_by": ["onnxruntime", "xnnpack"],
+        "explained_by": ["onnxruntime", "onnxruntime-avx2", "onnxruntime-unoptimized", "xnnpack"],
     }
     body["outputs"][0]["data"] = [1, 1, 2, 0, -1, 127]
     verdict = client.post("/v2/ops/Conv2D/verify", json=body).json()

@@ -17,7 +17,8 @@ from bittrue.runtime.planning.step import prepare_step
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.tensor import Array, Tensor, TensorSpec
 
-_NEUTRAL_PROFILE = "litert"
+# With no profile named, the first of these that has the operator, or else the only one that does.
+_NEUTRAL_PROFILES = ("litert", "onnxruntime")
 
 
 def run_op(
@@ -131,4 +132,5 @@ def _output(operator: Operator, main: Operand, position: int, spec: TensorSpec) 
 
 def _neutral_profile(operator: Operator, call: Call) -> str:
     able = default_catalog().registry.profiles(operator.name, operator.datatypes(call))
-    return able[0] if len(able) == 1 else _NEUTRAL_PROFILE
+    fallback = able[0] if len(able) == 1 else _NEUTRAL_PROFILES[0]
+    return next((each for each in _NEUTRAL_PROFILES if each in able), fallback)

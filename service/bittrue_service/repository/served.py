@@ -63,7 +63,7 @@ class ServedModel:
             selection = select(config.profile or file_format.default_profile, config.backend)
         except InvalidInput as error:
             raise InvalidModel(f"its configuration: {error}") from None
-        self.default = Executor(self._graph, selection, pool)
+        self.default = Executor(self._graph.under(selection.choices), selection, pool)
         self.default.warm_up()
         # Whether clients are told that the first axis is the batch.
         self.is_batched = self.default.by_sample
@@ -117,7 +117,7 @@ class ServedModel:
     def _compile(self, selection: Selection, traced: bool) -> None:
         try:
             if (executor := self._existing(selection)) is None:
-                executor = Executor(self._graph, selection, self.pool)
+                executor = Executor(self._graph.under(selection.choices), selection, self.pool)
                 self._variants.put(selection, executor)
             if traced:
                 executor.prepare_trace()

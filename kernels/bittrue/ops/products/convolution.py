@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from bittrue.arithmetic.products.hybrid import HybridSum
+from bittrue.arithmetic.products.saturating_pairs import SaturatingPairs
 from bittrue.arithmetic.products.weighted_sum import FloatSum
 from bittrue.arithmetic.rules import Accumulate, OrderedSum, Rule
 from bittrue.call import Call
@@ -21,6 +22,7 @@ from bittrue.ops.products.ordered_sum import (
     OrderedWeightedSum,
     depthwise_terms,
 )
+from bittrue.ops.products.saturating import SaturatingSum
 from bittrue.ops.products.weighted_sum import (
     BIAS_SLOT,
     WEIGHTS,
@@ -155,6 +157,7 @@ def _kernels(
 ) -> dict[type[Rule], Callable[[Call, Any], Kernel]]:
     return {
         Accumulate: integer,
+        SaturatingPairs: partial(SaturatingSum, sum_products),
         OrderedSum: ordered,
         FloatSum: partial(FloatWeightedSum, sum_products),
         HybridSum: partial(HybridWeightedSum, sum_products),

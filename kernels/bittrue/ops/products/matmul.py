@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from bittrue.arithmetic.products.hybrid import HybridSum
+from bittrue.arithmetic.products.saturating_pairs import SaturatingPairs
 from bittrue.arithmetic.products.weighted_sum import FloatSum
 from bittrue.arithmetic.rules import Accumulate
 from bittrue.call import Call
@@ -15,6 +16,7 @@ from bittrue.ops.attributes import IntegerLimits, Multipliers
 from bittrue.ops.elementwise.base import broadcast_sizes
 from bittrue.ops.examples import MATRIX, Example, int8
 from bittrue.ops.operator import Operator, Slot
+from bittrue.ops.products.saturating import SaturatingSum
 from bittrue.ops.products.weighted_sum import (
     FloatWeightedSum,
     HybridWeightedSum,
@@ -109,6 +111,7 @@ OPERATORS = (
         _shape,
         {
             Accumulate: MatrixProduct,
+            SaturatingPairs: partial(SaturatingSum, _multiply),
             FloatSum: partial(FloatWeightedSum, _multiply),
             HybridSum: _HybridMatrixProduct,
         },

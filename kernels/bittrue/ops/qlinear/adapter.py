@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bittrue.arithmetic.rules import BYTES, Rule
+from bittrue.arithmetic.products.saturating_pairs import SaturatingPairs
+from bittrue.arithmetic.rules import BYTES, Accumulate, Rule
 from bittrue.call import Call, Operand
 from bittrue.errors import Unsupported
 from bittrue.limits import MODEL_LIMITS
@@ -88,7 +89,9 @@ def adapted(
         inputs,
         output,
         lambda call: translate(call).shape(),
-        {kind: partial(Adapter, translate)},
+        dict.fromkeys(
+            (kind, SaturatingPairs) if kind is Accumulate else (kind,), partial(Adapter, translate)
+        ),
         attributes,
         work=lambda call: translate(call).work(),
         mixes_samples=lambda call: translate(call).mixes_samples(),

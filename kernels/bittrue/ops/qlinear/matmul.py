@@ -1,10 +1,12 @@
 """ONNX's quantized matrix products."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from pydantic import Field
 
+from bittrue.arithmetic.products.saturating_pairs import SaturatingPairs
 from bittrue.arithmetic.rules import BYTES, Accumulate
 from bittrue.call import Call
 from bittrue.errors import Unsupported
@@ -101,7 +103,7 @@ OPERATORS = (
             _multiply,
             Accumulate,
         ),
-        kernels={Accumulate: IntegerProduct},
+        kernels={Accumulate: IntegerProduct, SaturatingPairs: partial(Adapter, _multiply)},
     ),
     adapted(
         "QGemm",

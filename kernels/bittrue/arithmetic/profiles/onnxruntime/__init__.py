@@ -17,4 +17,4 @@ UNOPTIMIZED = replace(
     ONNXRUNTIME, name="onnxruntime-unoptimized", follows="ONNX Runtime with no graph optimization"
 )
 
-PROFILES = (ONNXRUNTIME,)
+PROFILES = (ONNXRUNTIME, UNOPTIMIZED)
