@@ -24,8 +24,10 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/lint-imports
 
 # make benchmark MODELS=path/to/models
+# The .mnn files of a folder `vendor-models` beside it are timed too.
 benchmark: $(VENV)/.has-test $(VENV)/.has-benchmark
-	$(BIN)/python benchmarks/latency.py $(if $(MODELS),"$(MODELS)") $(ARGS)
+	$(BIN)/python benchmarks/latency.py $(if $(MODELS),"$(MODELS)") \
+		$(addprefix --mnn ,$(wildcard $(MODELS)/../vendor-models)) $(ARGS)
 
 # It downloads three models, and installs torch in build/varying to export two of them.
 benchmark-varying: $(VENV)/.has-test

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+import beside_mnn
 import bittrue
 from bittrue.conformance.compare import differing
 from bittrue.native.isa import current_isa
@@ -172,6 +173,7 @@ def main(scratch: Path) -> int:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=3, help="per model")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the speed-ups")
+    parser.add_argument("--mnn", type=Path, metavar="FOLDER", help="time its .mnn files beside MNN")
     options = parser.parse_args()
     threadpool_limits(1, "blas")
     files = {each.name: each.file for each in find_models(options.models)}
@@ -206,6 +208,9 @@ def main(scratch: Path) -> int:
             scaling_targets(files[MOBILENET], options.seconds) if available_cpus() > 1 else []
         )
         targets += loading_targets(files[MOBILENET])
+    if options.mnn:
+        ratios = beside_mnn.mnn_speed_ups(options.mnn, options.seconds)
+        targets += [Target(f"`{x}` against MNN", ratios[x], beside_mnn.TARGET) for x in ratios]
     return 0 if print_targets(targets) and len(rows) == len(files) else 1
 
 

@@ -167,7 +167,7 @@ def test_resizing_before_a_reshape():
     assert_gives(reshaping([-1, 4], (-1, 2, 2)), batch, values.tolist())
     # LiteRT fails at the fixed target. We run such a batch sample by sample.
     assert_same(load(reshaping([1, 4], (-1, 2, 2))).run(batch)["y"], values.reshape(2, 4))
-    with pytest.raises(InvalidInput, match=r"node 0 \(Reshape\)"):
+    with pytest.raises(InvalidInput, match="input 'x' has size 4 on axis 1"):
         load(reshaping([1, 4], (1, -1, 2))).run({"x": values.reshape(1, 4, 2)})
 
 

@@ -303,3 +303,21 @@ def test_every_operator_keeps_its_kernel_and_its_results(op):
                     model.run(feeds)
             else:
                 assert_same(list(model.run(feeds).values()), list(expected.values()), sizes)
+
+
+@pytest.mark.usefixtures("guard_pages")
+@pytest.mark.parametrize(("heads", "rows"), [(4, 1), (-1, 4)])
+def test_a_product_of_few_rows_and_a_free_depth(heads, rows):
+    """A decoder's step multiplies its probabilities by the values so."""
+    g, rng, q = GraphBuilder(), np.random.default_rng(0), {"quantization": Quantization(0.1, 3)}
+    a = g.input("a", (1, 4, rows, 1), signature=(1, heads, rows, -1), **q)
+    b = g.input("b", (1, 4, 1, 32), signature=(1, heads, -1, 32), **q)
+    y = g.node("BatchMatMul", [a, b], "y", (1, 4, rows, 32), quantization=Quantization(9))
+    model = bittrue.load(content := g.model(y))
+    for depth in (1, 7, 33):
+        shapes = {"a": (1, 4, rows, depth), "b": (1, 4, depth, 32)}
+        feeds = {name: rng.integers(-128, 128, x, np.int8) for name, x in shapes.items()}
+        with only_compiled_code():
+            actual = model.run(feeds)["y"]
+        assert_same(actual, bittrue.load(content, backend="reference").run(feeds)["y"])
+        assert_informative(actual)

@@ -11,6 +11,7 @@ from onnx_import.test_node_cases import CLAIMED, cases, listed, run_case
 EXCEPTIONS = {
     "_conv_with": "the weights are inputs, so nothing says how many channels the image has",
     "convtranspose_(output|kernel)_shape": "the crops follow from the input's size",
+    "_blocked|rotary_embedding": "a block, or half of a head, needs a fixed size",
     "_crd_mode": "the order of the channels follows from their count",
     "negative_pad_wrap": "it crops the batch, which is taken for 1 at load",
     "reshape_(.*_dims|one_dim|allowzero)": "no equal sizes have that product",

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from bittrue.arithmetic.rules import Move
 from bittrue.errors import Error, InvalidInput, InvalidModel, Unsupported
-from bittrue.formats.onnx.builder import Builder, Emitted, Input, _checked_call
+from bittrue.formats.onnx.builder import Builder, Emitted, Input, checked_call
 from bittrue.formats.onnx.values import Stored, Value
 from bittrue.graph import Graph, Node, View
 from bittrue.limits import MODEL_LIMITS
@@ -52,7 +52,7 @@ class FixedGraph(Builder):
             with self.undone_if_unsupported():
                 return super().emit_many(op, values, outputs, **attributes)
         operands = tuple(self.plain(each).stored if each else None for each in values)
-        call = _checked_call(operator, operands, outputs, attributes, self.assumptions.resolved)
+        call = checked_call(operator, operands, outputs, attributes, self.assumptions.resolved)
         results = tuple(Stored(self.label, x.dtype, x.shape, x.quantization) for x in call.outputs)
         self.nodes.append(Emitted(op, operands, results, attributes))
         return [Value.of(each) for each in results]

@@ -24,6 +24,9 @@ class WindowAttributes(Activated):
     @field_validator("padding", mode="wrap")
     @classmethod
     def _name_every_form(cls, value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+        # ONNX's operators work theirs out from the image's size, which may be free.
+        if type(value) is tuple and not all(type(x) is not tuple or is_fixed(*x) for x in value):
+            return value
         try:
             return parse(value)
         except ValidationError:

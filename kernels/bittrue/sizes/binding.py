@@ -57,8 +57,16 @@ class Binding:
 
     def complaint(self, sizes: Sequence[int], example: Sequence[int]) -> str | None:
         """Names one size that would have to change. `example` holds sizes that do fit."""
-        for number in self._unsolved if self._completed(sizes) is None else ():
+        # A change to the batch can mend a count of elements, but is seldom what was meant.
+        batches_last = sorted(self._unsolved, key=lambda number: self._axes[number].axis == 0)
+        for number in batches_last if self._completed(sizes) is None else ():
             if allowed := self._allowed(sizes, number, example[number]):
+                return f"{self._spell(number, sizes)}; the model takes {allowed}"
+        # Several are wrong, as height and width often are. Each is then judged by itself.
+        for number in self._unsolved if self._completed(sizes) is None else ():
+            alone = [*example[:number], sizes[number], *example[number + 1 :]]
+            if self._completed(alone) is None:
+                allowed = self._allowed(alone, number, example[number])
                 return f"{self._spell(number, sizes)}; the model takes {allowed}"
         found = self._completed(sizes) or self._completed(example) or sizes
         for number in range(len(sizes)):
@@ -102,7 +110,7 @@ class Binding:
                 for each in self._derived:
                     arguments = (value_of(argument, symbols) for argument in each.arguments)
                     symbols[each.number] = each.function(*arguments)
-            except (Error, ArithmeticError):
+            except (Error, ArithmeticError, ValueError):
                 return None
             values = self._evaluator.run(symbols)
         return symbols if all(x.holds_for(values[slot]) for slot, x in self._guards) else None

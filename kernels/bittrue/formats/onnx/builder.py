@@ -84,7 +84,7 @@ class Builder:
         resolved = self.assumptions.resolved
 
         def infer() -> tuple[Call, list[Operand] | None]:
-            call = _checked_call(operator, operands, outputs, attributes, resolved)
+            call = checked_call(operator, operands, outputs, attributes, resolved)
             if not is_foldable(operator, call):
                 # The planner prepares it again. Here, a refusal lets a converter try another way.
                 with suppress(Undecided):
@@ -202,7 +202,7 @@ def _operand(role: str, x: Stored) -> Operand:
     return Operand(label, x.dtype, x.shape, x.quantization, x.data, role, symbolic=x.symbolic)
 
 
-def _checked_call(
+def checked_call(
     operator: Operator,
     inputs: Sequence[Stored | None],
     outputs: Sequence[TensorSpec],

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from contextlib import suppress
 from typing import Annotated, Literal
 
 import numpy as np
@@ -27,6 +28,7 @@ from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.movement.copying import Arrays, Copies, Copying
 from bittrue.ops.operator import ANY_TYPE, INDEXES, Operator, Slot, same_shape
 from bittrue.sizes import minimum
+from bittrue.sizes.assumptions import derived
 from bittrue.tensor import Array, Shape, TensorSpec
 
 
@@ -92,14 +94,24 @@ def _range_length(call: Call) -> Shape:
     for operand in call.inputs:
         require_one_value(operand)
     start, limit, delta = (each.constant.item() for each in call.inputs)
-    if (delta > 0 and start <= limit) or (delta < 0 and start >= limit):
-        if call.output.dtype.kind == "i":
-            return (-((start - limit) // delta),)
-        with np.errstate(all="ignore"):
-            steps = (np.float32(limit) - np.float32(start)) / np.float32(delta)
-        if np.isfinite(steps):
-            return (math.ceil(steps),)
+    if call.output.dtype.kind == "f":
+        # Symbols compare as integers do, so floats are judged once they are known.
+        with suppress(OverflowError, ValueError):
+            return (derived("float steps", _float_steps, start, limit, delta),)
+    elif _leads(start, limit, delta):
+        return (-((start - limit) // delta),)
     raise call.inputs[2].invalid(f"is {delta}; such steps do not lead from {start} to {limit}")
+
+
+def _leads(start: float, limit: float, delta: float) -> bool:
+    return (delta > 0 and start <= limit) or (delta < 0 and start >= limit)
+
+
+def _float_steps(start: float, limit: float, delta: float) -> int:
+    if not _leads(start, limit, delta):
+        raise ValueError
+    with np.errstate(all="ignore"):
+        return math.ceil((np.float32(limit) - np.float32(start)) / np.float32(delta))
 
 
 def _diagonal(matrices: Array) -> Array:

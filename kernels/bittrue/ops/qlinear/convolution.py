@@ -27,6 +27,7 @@ from bittrue.ops.qlinear.adapter import (
 )
 from bittrue.ops.qlinear.elementwise import INT8, UNARY, as_operands, parameters, result_slot
 from bittrue.ops.reduction import pooling, reduce
+from bittrue.sizes import at_least, maximum
 from bittrue.tensor import Array, Shape, TensorSpec
 
 
@@ -107,15 +108,15 @@ def _window(call: Call, image: Operand, taps: Shape) -> dict[str, Any]:
         reach = (taps[axis] - 1) * dilations[axis] + 1
         before, after = pads[axis::2] if auto_pad == "NOTSET" else (0, 0)
         if auto_pad.startswith("SAME"):
-            total = max((size - 1) // stride * stride + reach - size, 0)
+            total = maximum((size - 1) // stride * stride + reach - size, 0)
             before = (total + (auto_pad == "SAME_LOWER")) // 2
             after = total - before
         elif getattr(call.attributes, "ceil_mode", False):
             overhang = -(before + size + after - reach) % stride
             # The added window must begin inside the image.
-            after += overhang if after + overhang < reach else 0
+            after += overhang * at_least(reach - 1, after + overhang)
         padding.append((before, after))
-    return {"strides": strides, "padding": padding}
+    return {"strides": strides, "padding": tuple(padding)}
 
 
 def _convolve(call: Call) -> Translation:
@@ -146,7 +147,7 @@ def _without_margins(call: Call, image: Operand, taps: Shape) -> Operand:
         image.shape[1:3], _listed(call, "strides", 1), taps, strict=True
     ):
         spare = (size - 1) % stride + 1 - reach if auto_pad.startswith("SAME") else 0
-        kept.append(slice(max(spare - (auto_pad == "SAME_LOWER"), 0) // 2, None))
+        kept.append(slice(maximum(spare - (auto_pad == "SAME_LOWER"), 0) // 2, None))
     return viewed(image, lambda x: x[tuple(kept)])
 
 

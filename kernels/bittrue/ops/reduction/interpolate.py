@@ -49,6 +49,10 @@ def _changed_axes(call: Call) -> dict[int, tuple[int, np.float32]]:
     for named, entry in zip(call.attributes.axes, target.constant.tolist(), strict=True):
         axis = resolve_axis(named, source)
         old = source.shape[axis]
+        if target.dtype.kind == "f" and not is_fixed(entry):
+            # Symbols compare as integers do, so a scale is judged once it is known.
+            changed[axis] = derived("scaled", _scaled, old, entry), np.float32(np.nan)
+            continue
         if not 0 < entry < 2**31 or old == 0:
             raise target.invalid(f"holds {entry}, which does not resize an axis of size {old}")
         if target.dtype.kind == "f":

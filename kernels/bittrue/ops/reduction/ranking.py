@@ -24,7 +24,8 @@ class ArgAttributes(Attributes):
 
 def only_value(operand: Operand, values: Array) -> int:
     require_one_value(operand)
-    return int(values.reshape(()))
+    value: int = values.item()
+    return value
 
 
 def searched_axis(call: Call) -> int:

@@ -59,6 +59,7 @@ class PlanCache:
         signatures = (self._graph.tensors[i].shape_signature or () for i in self._inputs)
         self.has_free_size = any(-1 in sizes[by_sample:] for sizes in signatures)
         self._free: FreeSizes | None = None
+        self._has_warned = False
         self._inferred = prepared.stored
         if self.has_free_size:
             try:
@@ -121,6 +122,10 @@ class PlanCache:
             inferred = self._prepared.infer([by_tensor[index] for index in self._graph.inputs])
             sized = Plan(self._graph, _on_reference_kernels(inferred)).sized()
             self._by_reference.put(shapes, sized)
+            if not self._has_warned and self._prepared.selection.backends != (REFERENCE,):
+                self._has_warned = True
+                message = "inputs of shapes %s run on reference kernels, which is slow"
+                logging.getLogger("bittrue").warning(message, shapes)
         return sized
 
 

@@ -8,6 +8,7 @@ from bittrue.formats.onnx.converters.reductions import reduced
 from bittrue.formats.onnx.converters.shapes import flattened, reshaped, unsqueezed
 from bittrue.formats.onnx.source import SourceNode
 from bittrue.formats.onnx.values import Value, ending_in
+from bittrue.sizes import same_shape
 
 
 def _standardized(
@@ -37,7 +38,8 @@ def _layer_normalization(builder: Builder, node: SourceNode, inputs: Inputs) -> 
     value, is_centered = inputs[0], node.op == "LayerNormalization"
     axes, epsilon = _trailing_axes(node, value), node.real("epsilon", 1e-5)
     factors = [inputs[1], *filter(None, [inputs.get(2)])]
-    if all(each.shape == value.shape[axes[0] :] for each in factors) and not any(node.outputs[1:]):
+    rows_shape = value.shape[axes[0] :]
+    if all(same_shape(each.shape, rows_shape) for each in factors) and not any(node.outputs[1:]):
         rows = flattened(builder, value, axes[0]) if axes[1:] else value
         factors = [builder.emit("Reshape", each, [-1]) if axes[1:] else each for each in factors]
         rows = builder.emit(

@@ -50,11 +50,12 @@ def choose_tiling(
     most_rows = minimum(maximum(budget // bytes_per_row, ceil_div(2 * _MAX_PIXELS, columns)), rows)
     most_pixels = _MAX_PIXELS if evenly_spaced else _MAX_SCATTERED_PIXELS
     if not is_fixed(rows, columns, bytes_per_row):
-        # The tiles are those for a long band, and the band's height follows the sizes.
-        best = {n: _best_tile(isa, dot, _LONG_BAND, n, most_pixels) for n in (1, 2, 4)}
+        # The band's height follows the sizes, and the tiles are then those for a long band.
+        height = even_share(rows, most_rows) if band_rows is None else band_rows
+        count = height * columns if is_fixed(height * columns) else _LONG_BAND
+        best = {n: _best_tile(isa, dot, count, n, most_pixels) for n in (1, 2, 4)}
         layouts = (Channels(channel_count, isa.lanes, n, groups, is_interleaved) for n in (4, 2, 1))
         channels = min(layouts, key=lambda each: sum(best[width][0] for width in each.widths))
-        height = even_share(rows, most_rows) if band_rows is None else band_rows
         return Tiling(height, channels, {width: best[width][1] for width in best})
     fewest_bands = -(-rows // most_rows)
     band_sizes = {-(-rows // bands) for bands in range(fewest_bands, fewest_bands + 3)}
