@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bittrue
-from bittrue import InvalidModel, LimitExceeded, Unsupported
+from bittrue import InvalidModel, LimitExceeded, Quantization, Unsupported
 from bittrue.formats import read_model
 from support.case import assert_close, assert_informative, assert_same
 from support.cases.mindspore_cases import (
@@ -17,6 +17,7 @@ from support.cases.mindspore_cases import (
     weight_codings,
     window,
 )
+from support.models.graphs import GraphBuilder
 from support.models.vendor_files import MsFile
 from support.oracles import vendors
 
@@ -60,6 +61,19 @@ def test_the_x86_add_differs_only_in_whole_vectors(backend):
     }
     assert results[None].tolist() == [-2] * 19
     assert results["mindspore-x86"].tolist() == [-1] * 16 + [-2] * 3
+
+
+@pytest.mark.parametrize("stored", [4, 19, 32])
+def test_the_x86_add_finds_its_vectors_again_for_a_free_size(backend, stored):
+    g, shape, unit = GraphBuilder(), (1, 1, stored, 1), Quantization(1)
+    x = g.input("x", shape, signature=(1, 1, -1, 1), quantization=unit)
+    # A convolution may take the Add into its own kernel.
+    zeros = g.node("Conv2D", [x, g.constant([[[[0]]]], quantization=unit)], "zeros", shape)
+    y = g.node("Add", [zeros, x], "y", shape, quantization=Quantization(4))
+    model = bittrue.load(g.model(y), "mindspore-x86", backend)
+    for in_vectors, rest in [(0, 4), (0, 15), (16, 3), (32, 0), (32, 8)]:
+        result = model.run({"x": np.full((1, 1, in_vectors + rest, 1), -6, np.int8)})["y"]
+        assert result.ravel().tolist() == [-1] * in_vectors + [-2] * rest
 
 
 def test_every_weight_coding_in_a_convolution():

@@ -1,15 +1,16 @@
 """Public .mnn, .ms and .circle files, against their runtimes' answers and inner tensors."""
 
+import struct
 from functools import cache
 
 import numpy as np
 import pytest
 
 import bittrue
-from bittrue.formats.flatbuffer import TEXT, Access
+from bittrue.formats.flatbuffer import TEXT, UNION, Access
 from support.case import assert_close, assert_same
 from support.models.vendor_files import with_every_tensor_an_output
-from support.oracles import vendors
+from support.oracles import onert, vendors
 from support.public_models import shared
 
 # For each float32 output, as a share of its largest magnitude. The others must be exact.
@@ -104,3 +105,20 @@ def test_every_tensor_inside_equals_mindspores(name, count):
         assert len(theirs) == len(ours) == count
         for key, values in theirs.items():
             assert_same(ours[key], values, key)
+
+
+def test_every_tensor_inside_equals_onerts():
+    name = "circle_tico_conv_uint8"
+    content = content_of(name)
+    lists = {"tensors": (0, [{"name": (3, TEXT)}]), "ops": (3, [{"outputs": (2, ["i4"])}])}
+    places = {"outputs_at": (2, UNION), "ops_at": (3, UNION)}
+    (graph,) = Access(content).root({"graphs": (2, [lists | places])}).graphs
+    assert len(graph.ops) == 6
+    for inputs in cases_of(name, "inputs"):
+        ours = loaded(name, "native").trace(inputs)
+        for count, op in enumerate(graph.ops, 1):
+            # The graph ends at this node. With the later ones left in, onert gives other values.
+            cut, key = bytearray(content), graph.tensors[op.outputs[0]].name
+            struct.pack_into("<I", cut, graph.ops_at, count)
+            struct.pack_into("<i", cut, graph.outputs_at + 4, op.outputs[0])
+            assert_same(ours[key], onert.run(bytes(cut), list(inputs.values()))[0], key)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bittrue.arithmetic import exponential, fixed_point, quantize
+from bittrue.arithmetic import exponential, fixed_point, places, quantize
 from bittrue.arithmetic.activation import FLOAT_LIMITS
 from bittrue.arithmetic.elementwise.lookup import tabulated
 from bittrue.arithmetic.profiles.vendor_floats import unquantized_rules
@@ -192,16 +192,7 @@ def _avx2_sum(call: Call) -> Formula:
     """Each run of elements goes in vectors of 16, and the rest through the portable kernel."""
     portable = _PORTABLE_SUM.derive(call)
     vector = fixed_point.aligned_sum(1, _avx2_rounded, _activation_limits).derive(call)
-    run = _run_shape(call)
-    size = math.prod(run)
-    if size < _VECTOR_BYTES or size % _VECTOR_BYTES == 0:
-        return portable if size < _VECTOR_BYTES else vector
-
-    def combine(a: Array, b: Array, in_vector: Array) -> Array:
-        return np.where(in_vector != 0, vector(a, b), portable(a, b))
-
-    in_vector = np.arange(size) < size - size % _VECTOR_BYTES
-    return Formula(combine, (in_vector.astype(np.int8).reshape(run),))
+    return places.elementwise(call, math.prod(_run_shape(call)), _VECTOR_BYTES, vector, portable)
 
 
 def _run_shape(call: Call) -> Shape:
