@@ -253,3 +253,16 @@ def test_config_pbtxt_needs_no_extra(tmp_path):
         "print(*(each.version for each in find_models(Path(sys.argv[1]))))"
     )
     assert output_of(sys.executable, "-c", script, tmp_path).split() == ["10"]
+
+
+def test_side_files_in_an_unknown_encoding_are_read_whole(tmp_path):
+    comment = "# 設定、モデル。\n".encode("shift_jis")
+    files = {
+        "m/config.toml": comment + b"max_batch_size = 3",
+        "m/config.pbtxt": comment + b"version_policy { specific { versions: 2 } }",
+        "m/labels.txt": b"only\x81",
+    }
+    with serving(write_repository(tmp_path, VERSIONS | files)) as client:
+        assert client.get("/v2/models/m/config").json()["max_batch_size"] == 3
+        top = [{"name": "y", "parameters": {"classification": 1}}]
+        assert infer(client, [1, 2], outputs=top).json()["outputs"][0]["data"] == ["2:0:only\x81"]

@@ -62,8 +62,10 @@ class Block:
 
 def decode(content: bytes) -> str:
     """With Unix line ends. Lists of numbers or labels look like noise to the default threshold."""
-    found = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf)
-    return re.sub(r"\r+\n|\r", "\n", str(found.best() or ""))
+    # Latin-1 decodes any bytes, so there is always a match.
+    encodings = ["utf_8", "utf_16", "cp1252", "latin_1"]
+    found = from_bytes(content, cp_isolation=encodings, threshold=math.inf)
+    return re.sub(r"\r+\n|\r", "\n", str(found[0]))
 
 
 def is_text(content: bytes, is_likely: bool) -> bool:
