@@ -127,10 +127,12 @@ def test_a_classifiers_labels_come_from_its_config_json(tmp_path):
 
 def test_a_local_folder_has_its_own_name_and_its_old_one(tmp_path, caplog):
     caplog.set_level(logging.INFO, "bittrue")
-    with serving(write_repository(tmp_path, hub_files("mini/")) / "mini") as client:
-        assert [each["name"] for each in client.post("/v2/repository/index").json()] == ["mini"]
+    files = hub_files("mini/") | {"mini/onnx/model.onnx": encoder_model()}
+    with serving(write_repository(tmp_path, files) / "mini") as client:
+        names = [each["name"] for each in client.post("/v2/repository/index").json()]
+        assert names == ["mini", "onnx"]
         assert embeds(client, "mini") and embeds(client, "onnx")
-        assert client.get("/v2/models/onnx").json()["name"] == "mini"
+        assert client.post("/v1/embeddings", json={"input": "cat"}).json()["model"] == "mini"
         assert_refused(client.get("/v2/models/other"), 404, "'mini'")
     assert "serving model_quantized.onnx, and not onnx/model.onnx" in caplog.text
 
@@ -141,8 +143,10 @@ def test_a_local_folder_has_its_own_name_and_its_old_one(tmp_path, caplog):
         ("onnx/model.onnx onnx/model_fp16.onnx", "a", "a: onnx/model.onnx"),
         ("onnx/model.onnx onnx/model_q4.onnx onnx/model_int8.onnx", "", "a: onnx/model_int8.onnx"),
         ("onnx/model_O3.onnx onnx/model_quint8_avx2.onnx", "a", "a: onnx/model_quint8_avx2.onnx"),
-        ("model.onnx model_quantized.onnx", "", "a: model_quantized.onnx"),
-        ("model.onnx onnx/model_quantized.onnx", "a", "a: onnx/model_quantized.onnx"),
+        ("model.onnx model_quantized.onnx", "", "a: model.onnx"),
+        ("model.tflite model_int8.tflite", "", "a: model.tflite"),
+        ("net.tflite onnx/model_int8.onnx", "", "a: net.tflite"),
+        ("model_fp16.onnx model_quantized.onnx", "", "a: model_quantized.onnx"),
         ("onnx/model.onnx onnx/model_int8.onnx", "a/onnx/model.onnx", "a: onnx/model.onnx"),
     ],
 )
@@ -151,3 +155,25 @@ def test_which_file_is_taken(tmp_path, files, root, expected):
     (source,) = find_models(tmp_path / root)
     assert f"{source.name}: {source.file.relative_to(tmp_path / 'a')}" == expected
     assert source.side_file("config.json") == tmp_path / "a/config.json"
+
+
+@pytest.mark.parametrize(
+    ("expected", "lone"),
+    [
+        ({"a": "onnx/model_int8.onnx", "onnx": "onnx/model.onnx"}, "onnx"),
+        ({"a": "model_int8.onnx", "model": "model.onnx", "model_int8": "model_int8.onnx"}, "a"),
+        ({"a": "onnx/model_int8.onnx", "model": "model.onnx"}, "a"),
+    ],
+)
+def test_a_folders_name_takes_no_file_from_another_name(tmp_path, expected, lone):
+    files = [*expected.values(), "config.json", "1_Pooling/config.json"]
+    root = write_repository(tmp_path / "a", dict.fromkeys(files, ""))
+    assert {x.name: x.file.relative_to(root).as_posix() for x in find_models(root)} == expected
+    assert [x.file for x in find_models(root, "mine")] == [root / expected[lone]]
+
+
+def test_onnx_is_an_alias_where_it_means_the_same_file(tmp_path):
+    files = hub_files("mini/")
+    del files["mini/onnx/model.onnx"]
+    with serving(write_repository(tmp_path, files) / "mini") as client:
+        assert client.get("/v2/models/onnx").json()["name"] == "mini"

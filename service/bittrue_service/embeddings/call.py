@@ -44,6 +44,7 @@ def model_for(repository: Repository, name: str | None) -> ServedModel:
     if name:
         return repository.entry(name, None).require()
     names = {x.name for x in text_models(repository)} or {x.name for x in repository.index()}
+    names = names & repository.best_names() or names
     if len(names) != 1:
         raise InvalidInput("model is missing; GET /v1/models lists those that take text")
     return repository.entry(names.pop(), None).require()

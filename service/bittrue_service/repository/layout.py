@@ -2,6 +2,7 @@
 Hugging Face folders."""
 
 import logging
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -19,6 +20,8 @@ ONLY_VERSION = "1"
 # Hidden names cover Kubernetes' ..data and the ._ files that macOS leaves in archives.
 _NOT_MODELS = (".", "__MACOSX", "__pycache__", "lost+found")
 _EXPORTS = "onnx"
+# The folders of sentence-transformers' modules, such as 1_Pooling.
+_MODULE = re.compile(r"\d+_[A-Z]\w+")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Source:
     aliases: tuple[str, ...] = ()
     # Model files beside it that are not served.
     passed_over: tuple[str, ...] = ()
+    # A Hugging Face folder can give several models. Embeddings default to its best file,
+    # and the spare ones are left out where only one model is wanted.
+    is_best: bool = False
+    is_spare: bool = False
 
     @property
     def has_file(self) -> bool:
@@ -61,6 +68,7 @@ def find_models(root: Path, lone_name: str | None = None) -> list[Source]:
         raise InvalidInput(f"cannot read {str(root)!r}: {error.strerror}") from None
     if lone_name is None:
         return sources
+    sources = [x for x in sources if not x.is_spare]
     names = {x.name for x in sources if x.has_file} or {x.name for x in sources}
     if len(names) > 1:
         raise InvalidInput(f"--model-name needs a lone model, but {str(root)!r} has {len(names)}")
@@ -72,13 +80,17 @@ def _scan(root: Path, is_lone: bool) -> list[Source]:
         return [_lone_file(root)]
     loose = [entry for entry in _entries(root) if _is_model(entry)]
     inner = [source for entry in _entries(root) if entry.is_dir() for source in _versions(entry)]
-    has_exports = {x.name for x in inner if x.has_file} == {_EXPORTS} and _hub_files(root)
-    if has_exports and all(x.stem.lower().startswith("model") for x in loose):
-        return [replace(x, aliases=(*x.aliases, _EXPORTS)) for x in _versions(root)]
     is_named_plainly = all(x.stem.lower() == "model" for x in loose)
     has_only_versions = all(_is_version(x.folders[-1]) for x in inner if x.has_file)
     has_config = _find(root, PBTXT) is not None
-    if has_only_versions and (has_config or (is_lone and _hub_files(root))) and loose[1:]:
+    if exports := _hub_files(root):
+        inner = [x for x in inner if x.has_file or not _MODULE.fullmatch(x.name)]
+        folders = {x.name for x in inner if x.has_file}
+        is_flat = not (folders or has_config) and bool(loose[1:])
+        is_export = all(x.stem.lower().startswith("model") for x in loose)
+        if is_export and (is_flat or folders == {_EXPORTS}):
+            return _hub_root(root, exports, loose, [x for x in inner if x.has_file])
+    if has_only_versions and (has_config or (is_lone and exports)) and loose[1:]:
         # Of several files, the configuration or the quantization picks one.
         if is_lone or is_named_plainly:
             return _versions(root)
@@ -92,6 +104,30 @@ def _scan(root: Path, is_lone: bool) -> list[Source]:
     # An empty folder does not clash with a file of its name.
     sources += [x for x in inner if x.has_file or all(x.name != file.stem for file in loose)]
     return sorted(sources, key=lambda source: source.name)
+
+
+def _hub_root(
+    root: Path, exports: list[str], loose: list[Path], inner: list[Source]
+) -> list[Source]:
+    """Its own name serves its best file. The names that it gives as a repository keep theirs."""
+    best = replace(_exported(_versions(root)[0], root, best_first(exports)), is_best=True)
+    others = [Source(_name(file.stem), ONLY_VERSION, file, (root,)) for file in loose]
+    if len(inner) > 1 or any(x.file == best.file for x in inner):
+        best = replace(best, aliases=(*best.aliases, _EXPORTS))
+    else:
+        others += [replace(x, folders=(*x.folders, root)) for x in inner]
+    if any(x.name == best.name for x in others):
+        return others
+    is_one = len(loose) + len(inner) == len(others) == 1
+    return [replace(best, is_spare=is_one), *(replace(x, is_spare=not is_one) for x in others)]
+
+
+def _exported(model: Source, folder: Path, files: list[str]) -> Source:
+    """The first of a Hugging Face folder's files."""
+    name, *aliases = _hub_names(folder)
+    file = folder / files[0]
+    model = replace(model, name=name, aliases=(*aliases, file.stem), passed_over=tuple(files[1:]))
+    return replace(model, file=file, folders=(file.parent, folder))
 
 
 def _lone_file(file: Path) -> Source:
@@ -141,11 +177,9 @@ def _in_versions(model: Source) -> Iterator[Source]:
     folder, wanted = model.file, model.triton.model_file
     places = [(str(int(x.name)), x) for x in _entries(folder) if _is_version(x)]
     if not places and not wanted and (exports := _hub_files(folder)):
-        best, *others = best_first(exports)
-        name, *aliases = _hub_names(folder)
-        file, known_as = folder / best, (*aliases, Path(best).stem)
-        model = replace(model, name=name, aliases=known_as, passed_over=tuple(others))
-        yield replace(model, file=file, folders=(file.parent, folder))
+        # NAME/model.onnx is the model NAME, whatever lies beside it.
+        own = [each.name for each in _model_files(folder, "")]
+        yield _exported(model, folder, sorted(best_first(exports), key=lambda x: [x] != own))
         return
     for version, place in [(ONLY_VERSION, folder), *places]:
         for file in _model_files(place, wanted):

@@ -62,8 +62,7 @@ class Repository:
         # What the folder held at start-up was the operator's own choice, wherever it leads.
         self._trusted_links = self._links_outward(self._sources)
         self._models: dict[str, dict[str, Entry]] = {}
-        # Folders without a model are listed from start-up on; the command line never needs them.
-        for source in (each for each in self._sources if each.has_file):
+        for source in filter(_is_listed_early, self._sources):
             entry = Entry(source.name, source.version, reason="loading")
             self._models.setdefault(source.name, {})[source.version] = entry
         self._changing = threading.Lock()
@@ -81,7 +80,7 @@ class Repository:
         """Also lists what has appeared in the folder, and waits for a load."""
         entries = {(entry.name, entry.version): entry for entry in self.index()}
         with suppress(InvalidInput):
-            for source in (each for each in self.scan() if each.has_file or self.started):
+            for source in (each for each in self.scan() if self.started or _is_listed_early(each)):
                 reason = source.problem or "not loaded"
                 new = Entry(source.name, source.version, refusal=NotFound, reason=reason)
                 entries.setdefault((source.name, source.version), new)
@@ -94,6 +93,9 @@ class Repository:
         known = ", ".join(map(repr, sorted(models)[:_NAMES_IN_A_MESSAGE])) or "none"
         more = ", ..." if len(models) > _NAMES_IN_A_MESSAGE else ""
         raise NotFound(f"unknown model {name!r:.200}; the models are {known}{more}")
+
+    def best_names(self) -> set[str]:
+        return {source.name for source in self._sources if source.is_best}
 
     def entry(self, name: str, version: str | None) -> Entry:
         """With no version named, the highest that serves, or else the highest."""
@@ -208,6 +210,11 @@ class Repository:
             _attempt(x.name, x.version, partial(from_disk, x, overrides, self._pool))
             for x in sources
         ]
+
+
+def _is_listed_early(source: Source) -> bool:
+    """The rest are listed from start-up on; the command line never needs them."""
+    return source.has_file and not source.is_spare
 
 
 def _order(entry: Entry) -> tuple[str, int]:
