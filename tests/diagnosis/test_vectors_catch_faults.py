@@ -103,7 +103,7 @@ def test_every_pair_of_profiles_is_told_apart(cases_of, op, seed):
         listed = [x for x in case.differs_from if x in profiles.split()]
         assert listed == [x for x in results if results[x] != results["litert"]]
     able = sorted({name for pair in met for name in pair})
-    assert len(able) == {"Conv2D": 8, "FullyConnected": 7, "Add": 8, "Quantize": 6}[op]
+    assert len(able) == {"Conv2D": 8, "FullyConnected": 7, "Add": 8, "Quantize": 7}[op]
     # ONE's FullyConnected has only uint8, and Micro's only int8.
     apart = {("one", "tflite-micro")} if op == "FullyConnected" else set()
     assert met == set(itertools.combinations(able, 2)) - apart
