@@ -173,6 +173,8 @@ def test_fake_quantize_around_every_tie():
         "mlperf_resnet8_int8",
         "mlperf_vww_int8",
         "har_cnn_int8",
+        # It has a Pad before convolutions of both kinds.
+        "mobilenet_v2_224_torch_int8",
     ],
 )
 def test_public_models(name):

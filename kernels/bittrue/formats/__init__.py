@@ -7,6 +7,7 @@ from pathlib import Path
 from bittrue.errors import InvalidModel
 from bittrue.formats.mindspore.reader import is_mindspore, read_mindspore
 from bittrue.formats.mnn.reader import is_mnn, read_mnn
+from bittrue.formats.tflite.armnn_graph import with_armnn_variant
 from bittrue.formats.tflite.dialects import CIRCLE, TFLITE, Tflite
 from bittrue.formats.tflite.reader import read_tflite
 from bittrue.graph import Graph
@@ -32,7 +33,7 @@ def _flatbuffer(dialect: Tflite, default_profile: str) -> Format:
         f"{dialect.name}_flatbuffer",
         default_profile,
         lambda content: content[4:8] == dialect.identifier,
-        lambda content, _folder: read_tflite(content, dialect),
+        lambda content, _folder: with_armnn_variant(read_tflite(content, dialect)),
     )
 
 

@@ -5,8 +5,26 @@ from collections.abc import Mapping, Sequence
 
 from bittrue_service.wire import Json
 
-_PASSING = ("Reshape", "Squeeze", "Identity", "Cast", "Transpose", "Quantize", "Dequantize")
-_SCORING = ("FullyConnected", "Conv2D", "MatMul", "BatchMatMul", "QLinear", "QGemm", "Logistic")
+_PASSING = (
+    "Reshape",
+    "Squeeze",
+    "Identity",
+    "Cast",
+    "Bitcast",
+    "Transpose",
+    "Quantize",
+    "Dequantize",
+)
+_SCORING = (
+    "FullyConnected",
+    "Conv2D",
+    "ConvInt8",
+    "MatMul",
+    "BatchMatMul",
+    "QLinear",
+    "QGemm",
+    "Logistic",
+)
 _DETECTOR_PARTS = ("boxes", "classes", "scores", "count")
 _NO_CLASS = ("background", "dummy", "???")
 _SMALLEST_MASK = 8
