@@ -193,6 +193,15 @@ def test_async_infer_and_streams(client):
     client.stop_stream()
 
 
+def test_a_stream_does_not_pay_the_queue_delay(client):
+    results = queue.Queue()
+    client.start_stream(lambda result, error: results.put(error or result), headers=KEY)
+    # With the delay, it would run out of time first.
+    client.async_stream_infer("held", rows([1, 2]), timeout=5_000_000)
+    client.stop_stream()
+    assert results.get(timeout=60).as_numpy("y").item() == 11
+
+
 def test_the_asyncio_client(server):
     async def call():
         async with connect(server, tritonclient.grpc.aio) as client:
@@ -297,6 +306,25 @@ def test_health_and_a_drain(tmp_path, processes):
         assert [each.status for each in watched] == [states.NOT_SERVING]
         assert server.process.wait(30) == 0
         assert not [line for line in server.log if line["level"] == "error"]
+
+
+@pytest.mark.slow
+def test_a_drain_under_load_cancels_no_call(tmp_path):
+    write_repository(tmp_path, {"weigh.tflite": weighing_model()})
+    with started(tmp_path) as server, ThreadPoolExecutor(4) as callers:
+        answered = set()
+
+        def until_refused(caller):
+            with connect(server) as client, pytest.raises(InferenceServerException) as refusal:
+                for _ in range(100_000):
+                    assert weigh(client, [1, 2]) == [[11]]
+                    answered.add(caller)
+            return refusal.value.status()
+
+        statuses = callers.map(until_refused, range(4))
+        wait_for(lambda: len(answered) == 4, "the callers")
+        server.process.send_signal(signal.SIGTERM)
+        assert set(statuses) == {"StatusCode.UNAVAILABLE"}
 
 
 def test_a_port_that_another_server_has_is_refused(server):

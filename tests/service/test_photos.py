@@ -157,3 +157,15 @@ def test_a_macaw_is_called_a_macaw(tmp_path, name):
     with serving(tmp_path) as client:
         reply = client.post("/v2/models/m/infer?classification=1", content=parrot, headers=jpeg)
     assert values(reply)[0].endswith(":macaw")
+
+
+def test_the_command_lines_flags_default_to_the_configuration(client, tmp_path):
+    root = write_repository(tmp_path, {"a.png": photo(), "bare.tflite": MODELS["chosen"][0]})
+
+    def run(model, *flags):
+        return report("run", model, root / "a.png", *flags)["outputs"][0]["data"]
+
+    served = values(client.post("/v2/models/chosen/infer", content=photo(), headers=PNG))
+    assert run(client.root / "chosen") == served
+    undone = run(client.root / "chosen", "--pixels=auto", "--no-crop", "--no-bgr")
+    assert undone == run(root / "bare.tflite") != served

@@ -13,6 +13,7 @@ from bittrue.runtime.thread_pool import WorkerPool
 from bittrue_service.repository.layout import find_models
 from bittrue_service.repository.polling import Poller
 from bittrue_service.repository.store import Repository
+from support.harness.command import report
 from support.harness.server import assert_refused, serving, wait_for
 from support.models.graphs import (
     echo_model,
@@ -81,10 +82,8 @@ def test_the_fields_that_are_honoured_and_one_warning_for_the_rest(tmp_path, cap
         assert client.get("/v2/models/m/config").json()["max_batch_size"] == 2
     (warning,) = warnings_in(caplog)
     named = warning.partition(": ")[2].split(", ")
-    assert {"input.reshape", "instance_group", "dynamic_batching.preferred_batch_size"} == {
-        *named[:3]
-    }
-    assert "from_the_future" in named[3]
+    assert {"instance_group", "dynamic_batching.preferred_batch_size"} == {*named[:2]}
+    assert "from_the_future" in named[2]
 
 
 def test_each_output_has_its_own_labels(tmp_path, caplog):
@@ -143,6 +142,7 @@ def test_the_queue_delay_holds_requests_until_a_batch_is_full(tmp_path, delay, r
 def test_what_cannot_be_served_is_listed_with_its_reason(tmp_path):
     broken = {
         "chain": ('platform: "ensemble" ensemble_scheduling { step [] }', "an ensemble"),
+        "program": ('backend: "python"', "its backend is 'python'"),
         "syntax": ("max_batch_size: many", "config.pbtxt: 1:17"),
         "negative": ("max_batch_size: -1", "config.pbtxt: max_batch_size is -1"),
         "pinned": ("version_policy { specific { versions: 7 } }", "version_policy"),
@@ -266,3 +266,42 @@ def test_side_files_in_an_unknown_encoding_are_read_whole(tmp_path):
         assert client.get("/v2/models/m/config").json()["max_batch_size"] == 3
         top = [{"name": "y", "parameters": {"classification": 1}}]
         assert infer(client, [1, 2], outputs=top).json()["outputs"][0]["data"] == ["2:0:only\x81"]
+
+
+@pytest.mark.parametrize(
+    ("batch", "sides", "sent", "received", "dims"),
+    [
+        (0, ("[2] reshape { shape: [1, 2] }", "[1] reshape { shape: [1, 1] }"), [2], [1], [2]),
+        (
+            4,
+            ("[2, 1] reshape { shape: 2 }", "[1, 1] reshape { shape: 1 }"),
+            [1, 2, 1],
+            [1] * 3,
+            [2, 1],
+        ),
+    ],
+)
+def test_clients_see_the_dims_of_a_reshape(tmp_path, caplog, batch, sides, sent, received, dims):
+    config = 'max_batch_size: {} input {{ name: "x" dims: {} }} output {{ name: "y" dims: {} }}'
+    files = {"m/1/model.tflite": weighing_model(), "m/config.pbtxt": config.format(batch, *sides)}
+    with serving(write_repository(tmp_path, files)) as client:
+        for shape in (sent, [1, 2]):
+            body = {"inputs": [{"name": "x", "datatype": "INT8", "shape": shape, "data": [1, 2]}]}
+            (output,) = client.post("/v2/models/m/infer", json=body).json()["outputs"]
+            assert (output["shape"], output["data"]) == (received, [11])
+            assert client.post("/v2/models/m/trace", json=body).status_code == 200
+        assert client.get("/v2/models/m/config").json()["input"][0]["dims"] == dims
+        assert client.get("/v2/models/m").json()["inputs"][0]["shape"] == [-1] * bool(batch) + dims
+    assert report("run", tmp_path / "m")["outputs"][0]["shape"] == received
+    assert not warnings_in(caplog)
+
+
+def test_listed_tensors_that_the_model_contradicts_get_a_warning(tmp_path, caplog):
+    config = """input [{ name: "other" }, { name: "x" data_type: TYPE_FP32 }]
+                output { name: "y" dims: 3 reshape { shape: [1, 1] } }"""
+    files = {"m/1/model.tflite": weighing_model(), "m/config.pbtxt": config}
+    with serving(write_repository(tmp_path, files)) as client:
+        assert answer(client) == 11
+    name, datatype, reshape = warnings_in(caplog)
+    assert "'other'" in name and "FP32, but the model's is INT8" in datatype
+    assert "'y' has a reshape with no effect" in reshape

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
@@ -50,13 +50,28 @@ class Reading:
         list[str] | None, option("Sets free sizes, as 1,128 or NAME=1,128", panel="Input")
     ] = None
     pixels: Annotated[
-        str,
+        str | None,
         option("What pixels mean: auto, codes, imagenet, LOW..HIGH or MEAN/STD", panel="Input"),
-    ] = "auto"
+    ] = None
     crop: Annotated[
-        bool, option("Crop an image's middle instead of stretching it", "--crop", panel="Input")
-    ] = False
-    bgr: Annotated[bool, option("The model takes blue first", "--bgr", panel="Input")] = False
+        bool | None,
+        option(
+            "Crop an image's middle instead of stretching it", "--crop/--no-crop", panel="Input"
+        ),
+    ] = None
+    bgr: Annotated[
+        bool | None, option("The model takes blue first", "--bgr/--no-bgr", panel="Input")
+    ] = None
+
+    def for_model(self, model: Model) -> "Reading":
+        """The model's configuration gives the image flags that were left out."""
+        own = {key: x["string_value"] for key, x in model.config["parameters"].items()}
+        return replace(
+            self,
+            pixels=own.get("pixels") if self.pixels is None else self.pixels,
+            crop=own.get("crop") == "true" if self.crop is None else self.crop,
+            bgr=own.get("bgr") == "true" if self.bgr is None else self.bgr,
+        )
 
 
 @dataclass(frozen=True)
@@ -177,11 +192,13 @@ def _from_image(model: Model, file: File, spec: TensorSpec, reading: Reading) ->
     path = Path(file.name)
     if file.folder and not Path(file.folder).is_dir():
         raise InvalidInput(f"{file.name} is a picture in an archive; unpack it first")
-    layout, mapping = images.Layout.of(spec), reading.pixels.strip().lower()
+    layout, reading = images.Layout.of(spec), reading.for_model(model)
+    mapping = "auto" if reading.pixels is None else reading.pixels.strip().lower()
+    crop, bgr = bool(reading.crop), bool(reading.bgr)
     is_sure = True
     if mapping == "auto":
         mapping, is_sure = images.guess_mapping(spec, _first_quantized(model, spec), layout)
-    pixels = images.read_pixels(path.read_bytes(), str(path), layout, reading.crop, reading.bgr)
+    pixels = images.read_pixels(path.read_bytes(), str(path), layout, crop, bgr)
     values = images.mapped(pixels, mapping, spec)
     values = values.transpose(2, 0, 1) if layout.channels_first else values
     if values.dtype != spec.dtype:

@@ -64,7 +64,8 @@ def run(
             for key, each in found.items()
         }
         if draw:
-            results.draw_picture(draw, target, inputs, reading.crop, found, masks)
+            crop = bool(reading.for_model(target).crop)
+            results.draw_picture(draw, target, inputs, crop, found, masks)
         if dequantize:
             outputs = {
                 name: results.dequantized(target, values, target.outputs[name], target.profile)

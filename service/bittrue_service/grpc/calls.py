@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
@@ -48,7 +49,7 @@ class Method(NamedTuple):
     is_probe: bool = False
 
 
-async def _infer(call: Call) -> Any:
+async def _infer(call: Call, may_wait: bool = True) -> Any:
     service, message = call.service, call.message
     model = call.entry(message.model_name, message.model_version).require()
     try:
@@ -56,7 +57,7 @@ async def _infer(call: Call) -> Any:
     except Error:
         model.statistics.add_failure(time.perf_counter() - call.ticket.arrived)
         raise
-    return await inference.infer(model, request, call.ticket, service.metrics)
+    return await inference.infer(model, request, call.ticket, service.metrics, may_wait)
 
 
 async def _live(_call: Call) -> Any:
@@ -149,6 +150,8 @@ def _filled(message: Any, document: Json) -> Any:
     return json_format.Parse(orjson.dumps(document), message, ignore_unknown_fields=True)
 
 
+# A stream's next request is read only after this one's reply, so it would wait in vain.
+STREAMED = Method(pb.ModelInferRequest, partial(_infer, may_wait=False))
 INFER = Method(pb.ModelInferRequest, _infer)
 METHODS = {
     INFERENCE: {

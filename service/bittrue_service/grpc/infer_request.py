@@ -152,7 +152,7 @@ def _from_list(contents: Any, each: CheckedInput) -> Array:
             f"has {len(values):,} values in {field}, but shape {shape} takes {math.prod(shape):,}"
         )
     listed = np.fromiter(values, listed_as, len(values))
-    return listed if each.photos else _narrowed(listed, DTYPES[datatype]).reshape(shape)
+    return listed if each.photos else _narrowed(listed, DTYPES[datatype]).reshape(each.shape)
 
 
 def _narrowed(values: Array, dtype: DType) -> Array:

@@ -13,7 +13,7 @@ from tritonclient.grpc import service_pb2
 
 from bittrue import Error, InvalidInput, LimitExceeded
 from bittrue_service.errors import status_of
-from bittrue_service.grpc.calls import HEALTH, INFER, INFERENCE, METHODS, Call, Method, health_of
+from bittrue_service.grpc.calls import HEALTH, INFERENCE, METHODS, STREAMED, Call, Method, health_of
 from bittrue_service.management.access import (
     CLIENT_LEFT,
     WRONG_KEY,
@@ -36,6 +36,8 @@ _CODES = {
 # An error travels percent-encoded in a trailer, and clients refuse trailers of over 8 KiB.
 _LONGEST_MESSAGE_BYTES = 2000
 _TICK_SECONDS = 0.1
+# When a drain begins: how long calls may still arrive, and how long their replies are held.
+_SETTLE_SECONDS, _HOLD_SECONDS = 0.1, 0.3
 
 
 class _Refusal(Exception):
@@ -51,7 +53,7 @@ class GrpcServer:
 
     def __init__(self, service: Service, address: str) -> None:
         self._service, self._access = service, Access(service)
-        self._stopping = asyncio.Event()
+        self._stopping, self._held_until = asyncio.Event(), 0.0
         settings = service.settings
         options = {
             # grpcio refuses a longer message itself. Up to here, our refusal names the flag.
@@ -79,7 +81,12 @@ class GrpcServer:
 
     async def stop(self, grace: float) -> None:
         """Takes no new calls, and finishes those that have begun."""
-        self._stopping.set()
+        if not self._stopping.is_set():
+            self._stopping.set()
+            # grpcio cancels calls that it has received but not yet handed to us. A client that
+            # waits for a reply sends no new call, and hears of the stop before it has the reply.
+            self._held_until = time.monotonic() + _HOLD_SECONDS
+            await asyncio.sleep(_SETTLE_SECONDS)
         await self._server.stop(grace)
 
     async def _unary(self, name: str, route: str, content: bytes, context: Any) -> bytes:
@@ -88,6 +95,8 @@ class GrpcServer:
             reply = await self._answer(METHODS[name][route], name, route, content, headers)
         except _Refusal as refusal:
             await context.abort(_CODES[refusal.status], refusal.text)
+        if self._held_until:
+            await asyncio.sleep(self._held_until - time.monotonic())
         return bytes(reply.SerializeToString())
 
     async def _stream(self, _requests: Any, context: Any) -> AsyncIterator[bytes]:
@@ -96,7 +105,7 @@ class GrpcServer:
         while (content := await self._next(context)) is not grpc.aio.EOF:
             reply = service_pb2.ModelStreamInferResponse()
             try:
-                answer = await self._answer(INFER, INFERENCE, route, content, headers)
+                answer = await self._answer(STREAMED, INFERENCE, route, content, headers)
                 reply.infer_response.CopyFrom(answer)
                 # Triton's clients may wait for this mark.
                 reply.infer_response.parameters["triton_final_response"].bool_param = True

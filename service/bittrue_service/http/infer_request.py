@@ -70,8 +70,11 @@ class HttpInferRequest:
         reader, arrays = TensorReader(self._body.binary, checked.limits), {}
         for name, each in checked.inputs.items():
             text = None if each.array is None else self._arrays[each.array]
-            read = reader.read_files if each.photos else reader.read
-            arrays[name] = read(each.label, each.tensor, each.shape, text)
+            if each.photos:
+                arrays[name] = reader.read_files(each.label, each.tensor, each.shape, text)
+            else:
+                sent = reader.read(each.label, each.tensor, tuple(each.tensor.shape), text)
+                arrays[name] = sent.reshape(each.shape)
         reader.finish()
         return arrays
 

@@ -16,10 +16,18 @@ Reply = TypeVar("Reply")
 
 
 async def infer(
-    model: ServedModel, request: Request[Reply], ticket: Ticket, metrics: Metrics
+    model: ServedModel,
+    request: Request[Reply],
+    ticket: Ticket,
+    metrics: Metrics,
+    may_wait: bool = True,
 ) -> Reply:
+    """Unless it `may_wait`, the model's queue delay does not apply."""
+    delay = model.config.max_queue_delay_microseconds / 1e6 if may_wait else 0
     try:
-        inference, reply = await once_compiled(ticket, lambda: _schedule(model, request, ticket))
+        inference, reply = await once_compiled(
+            ticket, lambda: _schedule(model, request, ticket, delay)
+        )
     except Error:
         model.statistics.add_failure(time.perf_counter() - ticket.arrived)
         raise
@@ -60,7 +68,7 @@ async def once_compiled(ticket: Ticket, attempt: Callable[[], Awaitable[Reply]])
 
 
 async def _schedule(
-    model: ServedModel, request: Request[Reply], ticket: Ticket
+    model: ServedModel, request: Request[Reply], ticket: Ticket, delay: float
 ) -> tuple[Inference[Reply], Reply]:
     def check_and_run() -> tuple[Inference[Reply], Reply]:
         inference = Inference.of(model, request, on_the_loop=False)
@@ -69,7 +77,7 @@ async def _schedule(
 
     if (inference := Inference.of(model, request, on_the_loop=True)) is None:
         return await ticket.run(check_and_run)
-    seconds, delay = inference.expected_seconds, model.config.max_queue_delay_microseconds / 1e6
+    seconds = inference.expected_seconds
     # Fast path. With free sizes, the plan may have left the cache since it was timed.
     if seconds < HAND_OFF_SECONDS and not model.default.has_free_size and not delay:
         return inference, inference.run(0)

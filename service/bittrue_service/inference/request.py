@@ -129,9 +129,12 @@ class Inference(Generic[Reply]):
         self, name: str, spec: TensorSpec, wanted: OutputParameters, results: dict[str, Array]
     ) -> Output:
         binary, model = wants_binary(wanted, self._checked.parameters), self.model
+        values = results[spec.name]
+        if reshape := model.output_reshapes.get(spec.name):
+            values = values.reshape(reshape.for_client(values.shape))
         if not wanted.dequantize and not wanted.classification:
-            return Output(name, results[spec.name], spec.quantization, binary)
-        tensor = Tensor(results[spec.name], spec.quantization, spec.name)
+            return Output(name, values, spec.quantization, binary)
+        tensor = Tensor(values, spec.quantization, spec.name)
         if wanted.dequantize:
             tensor = dequantize(tensor, self._checked.selection, model.pool)
         if wanted.classification:

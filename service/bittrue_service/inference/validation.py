@@ -160,6 +160,8 @@ def _match_inputs(
         elif tensor.datatype not in takes:
             wanted = ", or ".join(takes) + (" to be quantized" if takes[1:] else "")
             raise InvalidInput(f"{label} has datatype {tensor.datatype}; the model takes {wanted}")
+        elif reshape := model.input_reshapes.get(spec.name):
+            shape = reshape.for_model(shape)
         if tensor.quantization and quantization_of(label, tensor) != spec.quantization:
             raise InvalidInput(
                 f"{label} states a quantization unlike the model's, {spec.quantization}"

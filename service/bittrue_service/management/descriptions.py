@@ -1,9 +1,11 @@
 """The server and its models, as the protocol and Triton's extensions describe them."""
 
 import math
+from collections.abc import Iterator
 
 import bittrue
 from bittrue import TensorSpec
+from bittrue.tensor import Shape
 from bittrue_service.repository.served import ServedModel
 from bittrue_service.service import Service
 from bittrue_service.wire import Json
@@ -27,17 +29,17 @@ def server_metadata() -> Json:
 def model_metadata(service: Service, model: ServedModel) -> Json:
     versions = service.repository.versions(model.name).values()
 
-    def describe(spec: TensorSpec) -> Json:
-        fields = {"name": spec.name, "datatype": NAMES[spec.dtype], "shape": spec.shape_signature}
+    def describe(spec: TensorSpec, shape: Shape | None) -> Json:
+        fields = {"name": spec.name, "datatype": NAMES[spec.dtype], "shape": shape}
         return fields | spell(spec.quantization)
 
-    states = list(map(describe, model.default.states.specs.values()))
+    states = [describe(x, x.shape_signature) for x in model.default.states.specs.values()]
     return {
         "name": model.name,
         "versions": sorted((entry.version for entry in versions if entry.served), key=int),
         "platform": model.platform,
-        "inputs": list(map(describe, model.default.inputs.specs.values())),
-        "outputs": list(map(describe, model.default.outputs.specs.values())),
+        "inputs": [describe(*each) for each in _as_sent(model, are_inputs=True)],
+        "outputs": [describe(*each) for each in _as_sent(model, are_inputs=False)],
         **({"states": states} if states else {}),
     }
 
@@ -51,19 +53,30 @@ def model_configuration(service: Service, model: ServedModel) -> Json:
         allowed = min(settings.max_elements // elements, settings.max_work // max(cost.work, 1))
         batch = max(min(model.config.max_batch_size or allowed, allowed, 2**31 - 1), 1)
 
-    def describe(spec: TensorSpec) -> Json:
-        dims = (spec.shape_signature or ())[1 if batch else 0 :]
+    def describe(spec: TensorSpec, shape: Shape | None) -> Json:
+        dims = (shape or ())[1 if batch else 0 :]
         return {"name": spec.name, "data_type": f"TYPE_{NAMES[spec.dtype]}", "dims": dims}
 
     choices = {"profile": executor.selection.profile, "backend": executor.selection.backend}
+    photos = model.config.model_dump(include={"pixels", "crop", "bgr"}, exclude_defaults=True)
+    choices |= {key: str(value).lower() for key, value in photos.items()}
     delay = model.config.max_queue_delay_microseconds
     return {
         "name": model.name,
         "platform": model.platform,
         "backend": "bittrue",
         "max_batch_size": batch,
-        "input": list(map(describe, executor.inputs.specs.values())),
-        "output": list(map(describe, executor.outputs.specs.values())),
+        "input": [describe(*each) for each in _as_sent(model, are_inputs=True)],
+        "output": [describe(*each) for each in _as_sent(model, are_inputs=False)],
         "parameters": {key: {"string_value": value} for key, value in choices.items()},
         **({"dynamic_batching": {"max_queue_delay_microseconds": delay}} if delay else {}),
     }
+
+
+def _as_sent(model: ServedModel, are_inputs: bool) -> Iterator[tuple[TensorSpec, Shape | None]]:
+    """Each tensor, with the shape that clients see."""
+    ports = model.default.inputs if are_inputs else model.default.outputs
+    reshapes = model.input_reshapes if are_inputs else model.output_reshapes
+    for name, spec in ports.specs.items():
+        shape = spec.shape_signature
+        yield spec, reshapes[name].for_client(shape or ()) if name in reshapes else shape

@@ -153,8 +153,8 @@ def _versions(folder: Path) -> list[Source]:
     nothing = Source(_name(folder.name), ONLY_VERSION, folder, (folder,))
     try:
         triton = read_triton_config(_find(folder, PBTXT), nothing.name)
-        if triton.is_ensemble:
-            raise InvalidModel("it is an ensemble, which is not supported; call its models in turn")
+        if triton.unsupported:
+            raise InvalidModel(triton.unsupported)
         found = list(_in_versions(replace(nothing, triton=triton)))
         if not found:
             raise InvalidModel(_why_empty(folder, triton))

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from bittrue import Error, InvalidInput, InvalidModel, TensorSpec
 from bittrue.conformance.layout import Layout
@@ -14,6 +14,7 @@ from bittrue_service.photos import Preparation
 from bittrue_service.repository.hub import log_choice
 from bittrue_service.repository.layout import Source
 from bittrue_service.repository.overrides import Overrides
+from bittrue_service.repository.reshape import Reshape
 from bittrue_service.repository.served import ServedModel
 from bittrue_service.repository.sidecars import (
     CONFIG,
@@ -25,7 +26,8 @@ from bittrue_service.repository.sidecars import (
     read_hub_labels,
     read_labels,
 )
-from bittrue_service.repository.triton import PBTXT
+from bittrue_service.repository.triton import PBTXT, ListedTensor
+from bittrue_service.wire.datatypes import NAMES
 from bittrue_service.wire.request_schemas import validate
 
 _log = logging.getLogger("bittrue")
@@ -51,6 +53,8 @@ def from_disk(source: Source, overrides: Overrides, pool: WorkerPool) -> ServedM
         (model.labels,), model.output_labels = model.output_labels.values(), {}
     if source.triton.is_batched is not None:
         model.state_batching(source.triton.is_batched)
+    model.input_reshapes = _reshapes(model, source.triton.inputs, model.default.inputs.find)
+    model.output_reshapes = _reshapes(model, source.triton.outputs, model.default.outputs.find)
     if source.side_file(TOKENIZER):
         try:
             model.text = TextEncoder(source.side_file, config, model.default)
@@ -86,6 +90,32 @@ def _output_labels(source: Source, model: ServedModel) -> Mapping[str, tuple[str
         except InvalidInput as error:
             raise InvalidModel(f"{PBTXT}: {error}") from None
     return labels
+
+
+def _reshapes(
+    model: ServedModel, listed: Iterable[ListedTensor], find: Callable[[str], TensorSpec]
+) -> dict[str, Reshape]:
+    """Also warns of what the model file contradicts."""
+    reshapes = {}
+    for tensor in listed:
+        try:
+            spec = find(tensor.name)
+        except InvalidInput as error:
+            _warn(model, "%s: %s", PBTXT, error)
+            continue
+        label, signature = f"{PBTXT}: {tensor.name!r:.200}", spec.shape_signature or ()
+        if tensor.datatype not in ("", own := NAMES[spec.dtype]):
+            _warn(model, "%s is %s, but the model's is %s", label, tensor.datatype, own)
+        if not tensor.reshape:
+            continue
+        if spec.quantization and spec.quantization.axis is not None:
+            _warn(model, "%s is quantized per channel, so its reshape has no effect", label)
+        elif tensor.reshape.fits(signature):
+            reshapes[spec.name] = tensor.reshape
+        else:
+            why = f"it does not fit both its dims and the model's {list(signature)}"
+            _warn(model, "%s has a reshape with no effect: %s", label, why)
+    return reshapes
 
 
 def _checked(model: ServedModel) -> ServedModel:

@@ -17,6 +17,7 @@ from bittrue.runtime.thread_pool import WorkerPool
 from bittrue_service.embeddings.encoder import TextEncoder
 from bittrue_service.errors import Unavailable
 from bittrue_service.observability.statistics import Statistics
+from bittrue_service.repository.reshape import Reshape
 from bittrue_service.repository.sidecars import TOKENIZER, ModelConfig
 
 # Beside the configured one, this many choices of profile and backend stay compiled.
@@ -50,6 +51,9 @@ class ServedModel:
         self.pool, self.loaded_at = pool, int(time.time())
         # For these outputs, they take the place of `labels`.
         self.output_labels: Mapping[str, tuple[str, ...]] = {}
+        # By the model's own names.
+        self.input_reshapes: Mapping[str, Reshape] = {}
+        self.output_reshapes: Mapping[str, Reshape] = {}
         # Or why it gives no embeddings.
         self.text: TextEncoder | Error = InvalidInput(
             f"model {name!r} takes no text: there is no {TOKENIZER} beside it"

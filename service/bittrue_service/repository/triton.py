@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from bittrue import InvalidModel
+from bittrue_service.repository.reshape import Reshape
 from bittrue_service.repository.sidecars import read_text
 
 PBTXT = "config.pbtxt"
 
 # The model file states these too, so nothing is lost when they are not used.
 _DESCRIPTIVE = ("name", "platform", "backend")
-_TENSOR_FIELDS = ("name", "data_type", "dims", "format", "label_filename")
+_TENSOR_FIELDS = ("name", "data_type", "dims", "reshape", "format", "label_filename")
 _HONOURED = (
     "version_policy",
     "max_batch_size",
@@ -22,6 +23,14 @@ _HONOURED = (
     "dynamic_batching.max_queue_delay_microseconds",
     *(f"{side}.{name}" for side in ("input", "output") for name in _TENSOR_FIELDS),
 )
+
+
+@dataclass(frozen=True)
+class ListedTensor:
+    name: str
+    # In the protocol's spelling, or empty.
+    datatype: str
+    reshape: Reshape | None
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,10 @@ class TritonConfig:
     label_files: Mapping[str, str] = field(default_factory=dict)
     latest: int | None = None
     specific: tuple[int, ...] | None = None
-    is_ensemble: bool = False
+    inputs: tuple[ListedTensor, ...] = ()
+    outputs: tuple[ListedTensor, ...] = ()
+    # Why no model file in its folder stands for the model.
+    unsupported: str = ""
     ignored: tuple[str, ...] = ()
 
     def versions_among(self, present: Iterable[int]) -> list[int]:
@@ -53,17 +65,40 @@ def read_triton_config(path: Path | None, name: str) -> TritonConfig:
     settings = {"max_batch_size": config.max_batch_size, "max_queue_delay_microseconds": delay}
     ignored = [x for x in _fields_set(config) if x not in (*_HONOURED, *_DESCRIPTIVE)]
     ignored += ["name"] * (config.name not in ("", name))
+    inputs, outputs = (
+        tuple(_listed(x, config.max_batch_size > 0) for x in side)
+        for side in (config.input, config.output)
+    )
+    is_stated = config.max_batch_size or inputs or any(x.reshape for x in outputs)
     return TritonConfig(
         settings={key: value for key, value in settings.items() if value},
         # With no tensors listed, Triton too completes a size of 0 from the model file.
-        is_batched=config.max_batch_size > 0 if config.max_batch_size or config.input else None,
+        is_batched=config.max_batch_size > 0 if is_stated else None,
         model_file=config.default_model_filename,
         label_files={x.name: x.label_filename for x in config.output if x.label_filename},
         latest=policy.latest.num_versions or 1 if policy.HasField("latest") else None,
         specific=tuple(policy.specific.versions) if policy.HasField("specific") else None,
-        is_ensemble=config.platform == "ensemble" or config.HasField("ensemble_scheduling"),
+        inputs=inputs,
+        outputs=outputs,
+        unsupported=_unsupported(config),
         ignored=(*dict.fromkeys(ignored), *unknown),
     )
+
+
+def _listed(tensor: Any, is_batched: bool) -> ListedTensor:
+    batch = (-1,) * is_batched
+    reshape = Reshape((*batch, *tensor.dims), (*batch, *tensor.reshape.shape))
+    types = {number: name for name, number in _schema().DataType.items() if number}
+    datatype = types.get(tensor.data_type, "").removeprefix("TYPE_")
+    return ListedTensor(tensor.name, datatype, reshape if tensor.HasField("reshape") else None)
+
+
+def _unsupported(config: Any) -> str:
+    if config.platform == "ensemble" or config.HasField("ensemble_scheduling"):
+        return "it is an ensemble, which is not supported; call its models in turn"
+    if config.backend in ("python", "dali", "vllm"):
+        return f"its backend is {config.backend!r}, which runs a program and is not supported"
+    return ""
 
 
 def _parse(text: str) -> tuple[Any, list[str]]:

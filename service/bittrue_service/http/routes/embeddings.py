@@ -46,7 +46,7 @@ async def text_models(request: Request) -> Response:
     return json_response({"object": "list", "data": list(map(_describe, models))})
 
 
-@router.get("/models/{name}", **_documented(bodies.TextModel))
+@router.get("/models/{name:path}", **_documented(bodies.TextModel))
 async def text_model(request: Request) -> Response:
     """One model that gives embeddings."""
     model = call.model_for(service_of(request).repository, request.path_params["name"])
