@@ -186,3 +186,15 @@ def test_real_sentence_transformers_files(tmp_path):
     with serving(write_repository(tmp_path, files)) as client:
         assert_close(vector(client, TEXTS[0]), unit(token_vectors(TEXTS[0]).mean(0)))
         assert [embed(client, "cat " * n).status_code for n in (254, 255)] == [200, 400]
+
+
+def test_a_bad_text_is_named_by_its_index(client):
+    for text, why in (("null", "input[1] is neither"), (r'"a\ud800"', "input[1] has a lone")):
+        body = f'{{"input": ["a", {text}]}}'
+        assert_refused(client.post("/v1/embeddings", content=body), 400, why)
+
+
+def test_a_hub_model_is_retrieved_by_its_owner_and_name(tmp_path):
+    folder = "models--owner--tiny/snapshots/c0ffee/"
+    with serving(write_repository(tmp_path, hub_files(folder)) / folder) as client:
+        assert client.get("/v1/models/owner%2Ftiny").json()["id"] == "tiny"

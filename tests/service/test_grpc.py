@@ -193,12 +193,15 @@ def test_async_infer_and_streams(client):
     client.stop_stream()
 
 
-def test_a_stream_does_not_pay_the_queue_delay(client):
+@pytest.mark.slow
+def test_a_stream_does_not_pay_the_queue_delay(tmp_path):
+    files = {name: content for name, content in FILES.items() if name.startswith("held")}
     results = queue.Queue()
-    client.start_stream(lambda result, error: results.put(error or result), headers=KEY)
-    # With the delay, it would run out of time first.
-    client.async_stream_infer("held", rows([1, 2]), timeout=5_000_000)
-    client.stop_stream()
+    with started(write_repository(tmp_path, files)) as server:
+        server.client.start_stream(lambda result, error: results.put(error or result))
+        # With the delay, it would run out of time first.
+        server.client.async_stream_infer("held", rows([1, 2]), timeout=5_000_000)
+        server.client.stop_stream()
     assert results.get(timeout=60).as_numpy("y").item() == 11
 
 

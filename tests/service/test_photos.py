@@ -169,3 +169,10 @@ def test_the_command_lines_flags_default_to_the_configuration(client, tmp_path):
     assert run(client.root / "chosen") == served
     undone = run(client.root / "chosen", "--pixels=auto", "--no-crop", "--no-bgr")
     assert undone == run(root / "bare.tflite") != served
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_a_photo_without_its_content_type_is_told_so(client, kind):
+    headers = {"Content-Type": "application/x-www-form-urlencoded"}
+    response = client.post("/v2/models/bytes/infer", content=photo(kind), headers=headers)
+    assert_refused(response, 400, "Content-Type: image/jpeg")

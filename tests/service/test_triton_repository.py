@@ -305,3 +305,10 @@ def test_listed_tensors_that_the_model_contradicts_get_a_warning(tmp_path, caplo
     name, datatype, reshape = warnings_in(caplog)
     assert "'other'" in name and "FP32, but the model's is INT8" in datatype
     assert "'y' has a reshape with no effect" in reshape
+
+
+def test_a_version_policy_in_a_load_gets_a_warning(tmp_path, caplog):
+    body = {"parameters": {"config": '{"version_policy": {"latest": {}}}'}}
+    with serving(write_repository(tmp_path, VERSIONS), model_control=True) as client:
+        assert client.post("/v2/repository/models/m/load", json=body).status_code == 200
+    assert warnings_in(caplog) == ["version_policy has no effect in a load's config"]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, StrictBool, StrictInt, StrictStr
+from pydantic import BaseModel, Field, StrictBool, StrictInt, StrictStr, field_validator
 
 from bittrue_service.wire.request_schemas import Name, Strict
 
@@ -23,6 +23,15 @@ class EmbeddingsRequest(Strict):
     )
     truncate: StrictBool | None = Field(default=None, description="Cut a text that is too long")
     user: str | None = Field(default=None, description="Ignored")
+
+    @field_validator("input", mode="before")
+    @classmethod
+    def _name_a_stray_item(cls, given: object) -> object:
+        """The union's own error would name no index."""
+        for index, each in enumerate(given if isinstance(given, list) else ()):
+            if type(each) not in (str, int, list):
+                raise ValueError(f"input[{index}] is neither a text nor token ids")
+        return given
 
 
 class Embedding(BaseModel):

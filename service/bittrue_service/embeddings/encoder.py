@@ -81,6 +81,10 @@ class TextEncoder:
     def _encode(self, label: str, text: str, truncate: bool) -> list[int]:
         truncation = self._truncation if truncate else None
         try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InvalidInput(f"{label} has a lone surrogate at character {error.start}") from None
+        try:
             return list(self._tokenizer.encode(text, padding=None, truncation=truncation).ids)
         except (ValueError, TypeError) as error:
             raise InvalidInput(f"{label} cannot be tokenized: {error!s:.200}") from None

@@ -152,10 +152,9 @@ def _filled(message: Any, document: Json) -> Any:
 
 # A stream's next request is read only after this one's reply, so it would wait in vain.
 STREAMED = Method(pb.ModelInferRequest, partial(_infer, may_wait=False))
-INFER = Method(pb.ModelInferRequest, _infer)
 METHODS = {
     INFERENCE: {
-        "ModelInfer": INFER,
+        "ModelInfer": Method(pb.ModelInferRequest, _infer),
         "ServerLive": Method(pb.ServerLiveRequest, _live, is_probe=True),
         "ServerReady": Method(pb.ServerReadyRequest, _ready, is_probe=True),
         "ModelReady": Method(pb.ModelReadyRequest, _model_ready),

@@ -37,6 +37,8 @@ class HttpInferRequest:
     def check(self, on_the_loop: bool) -> CheckedRequest | None:
         """Fast path: a client repeats its envelope, so the model caches the checked form."""
         body, model = self._body, self._model
+        if body.json.startswith((b"\xff\xd8\xff", b"\x89PNG")):
+            raise InvalidInput("the body is a photo; send Content-Type: image/jpeg or image/png")
         if not on_the_loop:
             outline = Outline(body.json)
         elif len(body.json) > _MAX_JSON_ON_THE_LOOP:

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -79,4 +80,6 @@ def _config(text: Any) -> dict[str, Any]:
             raise InvalidInput(
                 f"the configuration has the key {key!r:.80}; did you mean {meant[0]!r}?"
             )
+    if "version_policy" in given:
+        logging.getLogger("bittrue").warning("version_policy has no effect in a load's config")
     return validate(ModelConfig, chosen, "the configuration").model_dump(exclude_unset=True)
