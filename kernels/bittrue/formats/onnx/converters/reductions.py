@@ -46,10 +46,14 @@ def _reduce(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     if not node.integer("noop_with_empty_axes", 0) or axes:
         op = _ON_TRUTHS.get(op, op) if value.dtype == bool else op
         axes = axes or list(range(value.rank))
-        is_empty = any(provably(value.shape[value.axis(axis)] == 0) for axis in axes)
-        value = reduced(builder, op, value, axes, keep)
-        if is_empty and op in _OF_NOTHING and value.dtype == np.float32:
-            value = builder.emit("BroadcastTo", np.float32(_OF_NOTHING[op]), builder.sizes(value))
+        whole, value = value, reduced(builder, op, value, axes, keep)
+        is_full = all(provably(whole.shape[whole.axis(axis)] > 0) for axis in axes)
+        if not is_full and op in _OF_NOTHING and value.dtype == np.float32:
+            sizes = builder.sizes(whole, [whole.axis(axis) for axis in axes])
+            least = builder.emit("ReduceMin", sizes, np.int32([0]))
+            is_empty = builder.elementwise("Equal", least, 0, dtype=np.bool_)
+            nothing = builder.constant(_OF_NOTHING[op], np.float32)
+            value = builder.elementwise("SelectV2", is_empty, nothing, value)
     return builder.cast(builder.elementwise(after, value) if after else value, inputs[0].dtype)
 
 
