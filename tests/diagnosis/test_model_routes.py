@@ -49,6 +49,11 @@ def test_graph(api):
     assert (first["inputs"], first["outputs"]) == (["x", "constant1"], ["quarter"])
     assert (first["backend"], first["attributes"]["strides"]) == ("native", [1, 1])
     assert (folded["backend"], folded["profile"], folded["work"]) == ("folded", None, 0)
+    # A quarter is 2^30 * 2^(-1 - 31).
+    derived = first["integer_parameters"]
+    assert (derived["multiplier"], derived["shift"]) == ([2**30], [-1])
+    assert (derived["padding"], derived["activation_max"]) == ([[0, 0], [0, 0]], 127)
+    assert folded["integer_parameters"] is graph["nodes"][5]["integer_parameters"] is None
     tensors = {each.pop("name"): each for each in graph["tensors"]}
     assert tensors["half"] == {
         "datatype": "INT8",

@@ -136,6 +136,7 @@ class GraphNode(_PlacedNode):
     attributes: dict[str, Any]
     inputs: list[str | None]
     profile: str | None
+    integer_parameters: response_schemas.IntegerParameters
     work: int
 
 
@@ -257,6 +258,7 @@ class CompareReply(ModelVerifyReply):
 
 class OperatorVerifyReply(response_schemas.VerifyReply):
     faults: list[FittingFault]
+    integer_parameters: response_schemas.IntegerParameters = None
 
 
 class VectorsReply(BaseModel):

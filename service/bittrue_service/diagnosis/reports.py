@@ -7,6 +7,7 @@ from typing import Any
 from bittrue.call import Operand
 from bittrue.conformance.compare import Comparison
 from bittrue.conformance.faults.catalog import Fault
+from bittrue.conformance.integer_parameters import integer_parameters
 from bittrue.conformance.layout import Layout
 from bittrue.conformance.verdict import ModelVerdict, NodeFinding, TensorFinding
 from bittrue.runtime.catalog import default_catalog
@@ -25,6 +26,7 @@ def graph_report(layout: Layout) -> dict[str, Any]:
         entry["attributes"] = _plain(parsed.model_dump()) if parsed else {}
         entry["inputs"] = [None if each is None else layout.name(each) for each in node.inputs]
         entry["profile"] = step.key.profile if step else None
+        entry["integer_parameters"] = integer_parameters(step) if step else None
         entry["work"] = step.operator.work(step.call) if step else 0
     tensors = [
         {"name": name, "datatype": NAMES[each.spec.dtype], "shape": each.spec.shape}

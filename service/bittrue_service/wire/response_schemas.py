@@ -1,6 +1,6 @@
 """The shapes of replies, for the OpenAPI document. Tests hold the real replies to them."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -102,13 +102,22 @@ class OutputTensor(TensorMetadata):
     parameters: dict[Literal["binary_data_size"], int] | None = None
 
 
-class OperatorReply(BaseModel):
+IntegerParameters = Annotated[
+    dict[str, Any] | None, Field(description="Multipliers, shifts, offsets, limits and padding")
+]
+
+
+class _Results(BaseModel):
     id: str | None = None
     parameters: Used
     outputs: list[OutputTensor]
 
 
-class InferReply(OperatorReply):
+class OperatorReply(_Results):
+    integer_parameters: IntegerParameters = None
+
+
+class InferReply(_Results):
     model_name: str
     model_version: str
 
