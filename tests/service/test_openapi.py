@@ -15,6 +15,10 @@ CONFIG = """
 name = "weigh"
 version = "2"
 op = "Conv2D"
+
+# 501 is the documented answer for a profile that lacks a model's operators.
+[checks.not_a_server_error]
+expected-statuses = ["2xx", "3xx", "4xx", "501"]
 """
 
 

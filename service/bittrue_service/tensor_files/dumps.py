@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -26,6 +25,8 @@ from bittrue_service.wire import Json
 _NO_TENSOR = "matches no tensor"
 # A remark on a tensor may end in this many numbers.
 _REMARKED = 6
+# A message that interrupts a tensor may end in this many of its own.
+_STRAY_NUMBERS = 2
 _KNOWN_SUFFIXES = (*READABLE_SUFFIXES, *OTHER_FORMATS, *images.SUFFIXES)
 
 
@@ -184,14 +185,21 @@ class _Reader:
 
     def _refuse_interruptions(self, keys: Sequence[str], tensors: Sequence[Stored]) -> None:
         """Or a tensor that another message cuts in two would pass for its first values."""
-        for (key, stored), (next_key, rest) in pairwise(zip(keys, tensors, strict=True)):
-            if stored.is_labelled and not next_key and _count(rest):
-                sizes = (math.prod(self._tensors[x]["shape"]) for x in self._names.candidates(key))
-                if _count(stored) and _count(stored) + _count(rest) in sizes:
-                    raise InvalidInput(
-                        f"the line {rest.origin} ({rest.name!r:.80}) interrupts the numbers of "
-                        f"{key!r:.200}; remove it"
-                    )
+        key, missing, strays = "", list[int](), list[Stored]()
+        for own_key, stored in zip(keys, tensors, strict=True):
+            if own_key:
+                sizes = (self._tensors[x]["shape"] for x in self._names.candidates(own_key))
+                counts = (math.prod(x) - _count(stored) for x in sizes if stored.is_labelled)
+                key, strays = own_key, []
+                missing = [x for x in counts if x > 0 and _count(stored)]
+                continue
+            strays.append(stored)
+            missing = [x - _count(stored) for x in missing]
+            if _count(stored) and any(-_STRAY_NUMBERS * len(strays) <= x <= 0 for x in missing):
+                raise InvalidInput(
+                    f"the line {strays[0].origin} ({strays[0].name!r:.80}) interrupts the numbers "
+                    f"of {key!r:.200}; remove it"
+                )
 
 
 def _count(stored: Stored) -> int:

@@ -31,11 +31,18 @@ _ADDRESS = r"(?:0x)?[0-9a-f]{4,16}"
 _XXD = re.compile(rf"{_ADDRESS}: ((?:[0-9a-f]{{2,8}} ){{1,64}}) +.{{1,64}}", _FLAGS)
 _HEXDUMP = re.compile(rf"(?:{_ADDRESS}:? +)?((?:[0-9a-f]{{2}} +){{1,64}})\|.{{1,64}}", _FLAGS)
 _ROW = re.compile(r"(?:0x[0-9a-f]{2,16}|\d[0-9a-f]{3,15})(?: <[^>]{1,200}>)?:\s", _FLAGS)
-_CRC = re.compile(r"(?<![a-z])crc(?:[-_ ]?32)?+[\s:=]*+(0x[0-9a-f]{1,8}|[0-9a-f]{1,10})\b", _FLAGS)
+_CRC_NAME = r"crc(?:[-_ ]?32(?![0-9a-f]))?+"
+# printf's %d shows half of all checksums as negative.
+_CRC_FORMS = r"0x[0-9a-f]{1,8}|(?<=[\s:=])-\d{1,10}"
+_CRC = re.compile(rf"(?<![a-z]){_CRC_NAME}[\s:=]*+({_CRC_FORMS}|[0-9a-f]{{1,10}})\b", _FLAGS)
 _CRC_OF = re.compile(
-    r"crc(?:[-_ ]?32)?+(?: of |\W)(.{1,300}?)[\])]?[ :=]++(0x[0-9a-f]{1,8}|[0-9a-f]{8,10})", _FLAGS
+    rf"{_CRC_NAME}(?: of |\W)(.{{1,300}}?)[\])]?[ :=]++({_CRC_FORMS}|[0-9a-f]{{8,10}})", _FLAGS
 )
-_STARTS_AS_ROW = re.compile(r"(?:(?:-?\d++(?:\.\d++)?+|0x\w++|[0-9a-f]{2})[\s,;]++){2}", _FLAGS)
+_LISTED = r"(?:(?:-?\d++(?:\.\d++)?+|0x\w++|[0-9a-f]{2})[\s,;]++)"
+# A serial line's noise may come first.
+_STARTS_AS_ROW = re.compile(rf"[^\w\s#\[(/-]{{0,4}}{_LISTED}{{2}}", _FLAGS)
+# More numbers than a shape has.
+_HOLDS_A_ROW = re.compile(rf"(?<![\w.]){_LISTED}{{7}}", _FLAGS)
 _COUNTED = re.compile(
     r"(?:\b|_)(?:len|length|size|shape|dims|count|n|scale|zp|zero_point)$", _FLAGS
 )
@@ -81,6 +88,8 @@ def is_text(content: bytes, is_likely: bool) -> bool:
 
 
 def crc32_readings(token: str) -> tuple[int, ...]:
+    if token.startswith("-"):
+        return (int(token) % 2**32,)
     if not token.isdecimal():
         return (int(token, 16),)
     return (int(token), int(token, 16)) if len(token) <= 8 else (int(token),)
@@ -142,11 +151,12 @@ def _from_log(lines: list[str], origin: str) -> list[Block]:
             if numbers.strip() and not block.content:
                 block.rows.append(numbers)
             continue
-        if _STARTS_AS_ROW.match(line) and not _CRC.search(line):
+        label, numbers, crc32 = _split(line, has_more=bool((spaced(following) or "").strip()))
+        starts_as_row = _STARTS_AS_ROW.match(line) and not _CRC.search(line)
+        if starts_as_row or _HOLDS_A_ROW.search(label[:_LONGEST_LABEL]):
             raise InvalidInput(
                 f"line {number} of {origin} has text among its numbers: {line!r:.80}"
             )
-        label, numbers, crc32 = _split(line, has_more=bool((spaced(following) or "").strip()))
         label = re.sub(r"\[\s*(?:0x)?[0-9a-f]+(?:(?::|\.\.)\d+)?\s*\]$", "", label).strip()
         is_new = label != block.label or (block.rows and not (numbers or crc32))
         # A checksum with no name belongs to the tensor before it.
