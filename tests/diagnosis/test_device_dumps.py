@@ -182,6 +182,7 @@ def test_refusals(client):
         ({"a.log": b"logits: 1 2 3 4 5 6 7 8 9 10 (412 us)\n"}, "text among its numbers"),
         ({"a.log": b"logits:\n~1 2 3 4 5 6 7 8 9 10\n"}, "text among its numbers"),
         (right | {"a.log": b"logits crc=-1234567\n"}, "does not have the CRC-32"),
+        (right | {"a.log": b"logits: 1 2 3 4 5 6 7 8 ... crc=1\n"}, "does not have the CRC-32"),
         (right | {"a.log": b"CRC32(logits) = 0x1234abcd\n"}, "does not have the CRC-32"),
         ({"a.zip": b"PK"}, "cannot read a.zip"),
     ]:

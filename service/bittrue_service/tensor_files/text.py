@@ -152,8 +152,10 @@ def _from_log(lines: list[str], origin: str) -> list[Block]:
                 block.rows.append(numbers)
             continue
         label, numbers, crc32 = _split(line, has_more=bool((spaced(following) or "").strip()))
-        starts_as_row = _STARTS_AS_ROW.match(line) and not _CRC.search(line)
-        if starts_as_row or _HOLDS_A_ROW.search(label[:_LONGEST_LABEL]):
+        # A checksum covers the values that are passed over.
+        if not crc32 and (
+            _STARTS_AS_ROW.match(line) or _HOLDS_A_ROW.search(label[:_LONGEST_LABEL])
+        ):
             raise InvalidInput(
                 f"line {number} of {origin} has text among its numbers: {line!r:.80}"
             )
