@@ -50,7 +50,7 @@ def _reduce(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
         is_full = all(provably(whole.shape[whole.axis(axis)] > 0) for axis in axes)
         if not is_full and op in _OF_NOTHING and value.dtype == np.float32:
             sizes = builder.sizes(whole, [whole.axis(axis) for axis in axes])
-            least = builder.emit("ReduceMin", sizes, np.int32([0]))
+            least = builder.emit("ReduceMin", sizes, np.array([0], np.int32))
             is_empty = builder.elementwise("Equal", least, 0, dtype=np.bool_)
             nothing = builder.constant(_OF_NOTHING[op], np.float32)
             value = builder.elementwise("SelectV2", is_empty, nothing, value)
