@@ -176,6 +176,7 @@ def test_the_c_header_compiles_to_the_same_bytes(api, tmp_path, op, inputs):
         *((op, 2) for op in ("BatchMatMul", "Softmax", "Pad", "Split", "Concatenation", "LSTM")),
     ],
 )
+@pytest.mark.slow
 def test_the_real_litert_gives_the_expected_bytes(api, op, count):
     content = exported(api, op, "zip", count=count)
     archive = zipfile.ZipFile(io.BytesIO(content))

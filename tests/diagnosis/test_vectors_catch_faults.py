@@ -61,6 +61,7 @@ def specs(case):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("op", CAN_AFFECT)
+@pytest.mark.slow
 def test_every_fault_is_caught(cases_of, op, seed):
     cases, caught = cases_of(op, seed), set()
     assert len(cases) == 20

@@ -12,6 +12,7 @@ def cases_of(api, op, **body):
 
 
 @pytest.mark.parametrize("op", sorted(built_in_catalog().operators))
+@pytest.mark.slow
 def test_every_operator_has_cases_that_verify(api, op):
     cases = cases_of(api, op, count=2, seed=3)
     assert cases[0]["inputs"] != cases[1]["inputs"]
@@ -67,6 +68,7 @@ HALF = {"scale": 0.5, "zero_point": 3}
         ("QGemm", {"inputs": [{"shape": [4, 9]}], "attributes": {"trans_a": True}}),
     ],
 )
+@pytest.mark.slow
 def test_what_is_fixed_is_kept(api, op, body):
     for case in cases_of(api, op, count=4, **body):
         for field in ("attributes", "parameters"):

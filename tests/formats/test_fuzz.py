@@ -178,6 +178,7 @@ def test_damaged_bytes_and_fields(files):
     assert outcomes["Unsupported"], outcomes
 
 
+@pytest.mark.slow
 def test_damaged_onnx_files(tmp_path):
     outcomes = Counter()
     for seed in seeds(quick=8):

@@ -46,6 +46,7 @@ def check(case, isa):
     padding=paddings,
     has_bias=st.booleans(),
 )
+@pytest.mark.slow
 def test_convolution(
     isa, op, seed, dtype, size, depths, taps, strides, dilations, padding, has_bias
 ):
@@ -60,6 +61,7 @@ def test_convolution(
 @each_isa
 @few
 @given(seed=seeds, exponents=pairs(-45, 8), zero_point=st.integers(-128, 127))
+@pytest.mark.slow
 def test_ratios_of_every_size(isa, seed, exponents, zero_point):
     """Each bias sits at a step of its own channel's rescale, where a wrong offset would show."""
     rng = np.random.default_rng(seed)

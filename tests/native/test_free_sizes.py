@@ -116,6 +116,7 @@ def loaded(content, isa, **options):
 
 @pytest.mark.usefixtures("guard_pages")
 @pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.slow
 def test_images_of_any_size_equal_litert(isa):
     model = loaded(content := image_network(), isa)
     for height, width in IMAGES:
@@ -132,6 +133,7 @@ def test_images_of_any_size_equal_litert(isa):
 
 @pytest.mark.usefixtures("guard_pages")
 @pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.slow
 def test_attention_of_any_length_equals_the_reference(isa):
     network = attention_network()
     model = loaded(network.SerializeToString(), isa)
@@ -188,6 +190,7 @@ def attention():
     return bittrue.load(attention_network().SerializeToString(), threads=3)
 
 
+@pytest.mark.slow
 def test_threads_change_no_bit(attention, monkeypatch):
     monkeypatch.setattr(program, "_MIN_SHARED_PROGRAM", 1)
     monkeypatch.setattr(program, "_MIN_SHARE", 1)

@@ -144,6 +144,7 @@ def test_reshapes_share_memory_unless_both_sides_are_the_callers(outputs, kernel
     ids=["plain", "strided", "dilated", "rows skipped", "after a window"],
 )
 @pytest.mark.parametrize("is_guarded", [False, True], ids=["in one go", "part by part"])
+@pytest.mark.slow
 def test_a_convolution_feeds_a_depthwise_one_through_a_ring(
     isa, shape, taps, first, second, is_guarded, monkeypatch, request
 ):

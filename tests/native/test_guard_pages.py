@@ -16,6 +16,7 @@ from support.public_models import ROOT
 
 @pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.slow
 def test_no_access_leaves_its_buffer(op, isa, guard_pages):
     for seed in range(300, 304):
         case = Draw(op, seed).case()
@@ -25,6 +26,7 @@ def test_no_access_leaves_its_buffer(op, isa, guard_pages):
 
 
 @pytest.mark.parametrize(("at_end", "offset"), [(True, 5), (False, -1)])
+@pytest.mark.slow
 def test_the_guard_pages_do_bite(at_end, offset):
     script = (
         "import ctypes, resource, numpy as np; from support.harness.guard_pages import guarded\n"

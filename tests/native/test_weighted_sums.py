@@ -19,6 +19,7 @@ from support.oracles import litert
 @pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("name", STRAINED)
 @pytest.mark.usefixtures("guard_pages")
+@pytest.mark.slow
 def test_strained_sums_equal_litert(name, isa):
     case = STRAINED[name]()
     expected = litert.run_case(case)

@@ -86,6 +86,7 @@ def test_one_error_names_everything_that_is_unsupported():
 
 
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.slow
 def test_damage_gives_one_of_our_errors(form, tmp_path):
     content = quantized(NETWORKS["detector"](), tmp_path, form).SerializeToString()
     rng, refused = np.random.default_rng(0), 0

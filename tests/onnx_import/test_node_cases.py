@@ -91,6 +91,7 @@ def listed(table, case):
 
 
 @pytest.mark.parametrize("op", CLAIMED)
+@pytest.mark.slow
 def test_node_cases(op):
     wrong, passed = [], 0
     for case in (each for each in cases() if each.model.graph.node[0].op_type == op):

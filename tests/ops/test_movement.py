@@ -57,6 +57,7 @@ def test_other_datatypes_move_as_float32_does(op):
 
 
 @pytest.mark.parametrize("op", [op for op in MAKERS if op not in REFERENCE_ONLY])
+@pytest.mark.slow
 def test_native_code(op):
     dtypes = LITERT_DATATYPES[op]
     case = MAKERS[op](100, dtypes[1])

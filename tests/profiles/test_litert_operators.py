@@ -34,6 +34,7 @@ def test_seeded_case(op, seed):
 
 
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.slow
 def test_many_seeded_models_on_the_reference_backend(op):
     for seed in range(100, 200):
         case = Draw(op, seed).case()
@@ -49,6 +50,7 @@ def test_uint8_conversions(op, seed):
 
 @pytest.mark.parametrize("channels", CHANNELS)
 @pytest.mark.parametrize("op", ["Conv2D", "DepthwiseConv2D"])
+@pytest.mark.slow
 def test_channels_around_the_block_widths(op, channels):
     depth = 5 if op == "Conv2D" else channels
     shape = (1, 5, 7, depth)

@@ -25,8 +25,10 @@ _WEIGHTED_SUMS = (*_CONVOLUTIONS, "FullyConnected", "BatchMatMul")
 
 def integer_parameters(step: Step) -> dict[str, Any] | None:
     """None if the step's rule has no such form."""
-    derive = getattr(default_catalog().registry[step.key].rule, "integers", None)
-    if derive is None or not isinstance(step.call.attributes, TakesIntegers):
+    # Control flow is in no registry.
+    if not isinstance(step.call.attributes, TakesIntegers):
+        return None
+    if (derive := getattr(default_catalog().registry[step.key].rule, "integers", None)) is None:
         return None
     call = input_first(step.call) if step.call.op == "TransposeConv" else step.call
     try:

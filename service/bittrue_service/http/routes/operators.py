@@ -18,13 +18,13 @@ from bittrue_service.http.body import read_body
 from bittrue_service.http.openapi import documented
 from bittrue_service.http.responses import Reply, json_response
 from bittrue_service.http.routes import service_of
-from bittrue_service.operators.bodies import OperatorBody
 from bittrue_service.operators.listing import describe_catalog, describe_operator
 from bittrue_service.operators.run import OperatorCall
 from bittrue_service.settings import Settings
 from bittrue_service.wire import response_schemas
 from bittrue_service.wire.body import Body
 from bittrue_service.wire.encode import Encoded
+from bittrue_service.wire.request_schemas import OperatorRequest
 
 _Action: TypeAlias = Callable[[str, Body, Settings, WorkerPool, float], Encoded]
 
@@ -50,7 +50,7 @@ def operator_metadata(request: Request) -> Response:
 
 
 @router.post(
-    "/{op}/infer", **documented(response_schemas.OperatorReply, OperatorBody, tensors=True)
+    "/{op}/infer", **documented(response_schemas.OperatorReply, OperatorRequest, tensors=True)
 )
 async def infer_operator(request: Request) -> Response:
     """Runs one operator."""
@@ -58,7 +58,9 @@ async def infer_operator(request: Request) -> Response:
     return await _run(request, lambda *given: OperatorCall(*given).infer(accept_encoding))
 
 
-@router.post("/{op}/verify", **documented(bodies.OperatorVerifyReply, OperatorBody, tensors=True))
+@router.post(
+    "/{op}/verify", **documented(bodies.OperatorVerifyReply, OperatorRequest, tensors=True)
+)
 async def verify_operator(request: Request) -> Response:
     """Compares the caller's results, sent in `outputs`, with ours. A mismatch is still a 200."""
     return await _run(request, lambda *given: OperatorCall(*given).verify())
