@@ -57,22 +57,27 @@ class Binding:
 
     def complaint(self, sizes: Sequence[int], example: Sequence[int]) -> str | None:
         """Names one size that would have to change. `example` holds sizes that do fit."""
-        # A change to the batch can mend a count of elements, but is seldom what was meant.
-        batches_last = sorted(self._unsolved, key=lambda number: self._axes[number].axis == 0)
-        for number in batches_last if self._completed(sizes) is None else ():
-            if allowed := self._allowed(sizes, number, example[number]):
-                return f"{self._spell(number, sizes)}; the model takes {allowed}"
-        # Several are wrong, as height and width often are. Each is then judged by itself.
-        for number in self._unsolved if self._completed(sizes) is None else ():
-            alone = [*example[:number], sizes[number], *example[number + 1 :]]
-            if self._completed(alone) is None:
-                allowed = self._allowed(alone, number, example[number])
-                return f"{self._spell(number, sizes)}; the model takes {allowed}"
-        found = self._completed(sizes) or self._completed(example) or sizes
+        found = self._completed(sizes)
+        if found is None and (complaint := self._broken_guard(sizes, example)):
+            return complaint
+        found = found or self._completed(example) or list(sizes)
         for number in range(len(sizes)):
             if number not in self._unsolved and found[number] != sizes[number]:
                 others = " to go with the other sizes" * (found[number] != example[number])
                 return f"{self._spell(number, sizes)}; it must be {found[number]:,}{others}"
+        return None
+
+    def _broken_guard(self, sizes: Sequence[int], example: Sequence[int]) -> str | None:
+        # A change to the batch can mend a count of elements, but is seldom what was meant.
+        for number in sorted(self._unsolved, key=lambda number: self._axes[number].axis == 0):
+            if allowed := self._allowed(sizes, number, example[number]):
+                return f"{self._spell(number, sizes)}; the model takes {allowed}"
+        # Several are wrong, as height and width often are. Each is then judged by itself.
+        for number in self._unsolved:
+            alone = [*example[:number], sizes[number], *example[number + 1 :]]
+            if self._completed(alone) is None:
+                allowed = self._allowed(alone, number, example[number])
+                return f"{self._spell(number, sizes)}; the model takes {allowed}"
         return None
 
     def _spell(self, number: int, sizes: Sequence[int]) -> str:
