@@ -26,14 +26,13 @@ SHAPING_FROM = {
 DATATYPES = {"bool", "float32", "int64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32))}
 # These must be refused as unsupported.
 REFUSED = {
-    "_(average|max)pool_3d": "windows have one or two dimensions",
-    "pool_[12]d_dilations": "pooling windows have no gaps",
+    "pool_[123]d_dilations": "pooling windows have no gaps",
     "maxpool_with_argmax": "MaxPool has no output of indexes",
     "batchnorm_.*training_mode": "inference only",
     "training_dropout": "inference only",
     "gathernd_.*(batch_dim1|selected_kv)": "GatherND has no batch axes",
     "pow_types_int.._float32": "an integer base takes an integer exponent",
-    "convtranspose_3d": "windows have one or two dimensions",
+    "convtranspose_3d": "ConvTranspose has one or two dimensions",
     "einsum_.*(diagonal|trace)": "Einsum takes no diagonals",
     "resize_.*antialias": "Resize has no antialiasing filter",
     "resize_tf_crop": "Resize does not crop",

@@ -140,3 +140,13 @@ class Source:
     def afresh(self) -> "Source":
         nodes = [node.afresh() for node in self.nodes]
         return Source(nodes, dict(self.constants), self.inputs, self.outputs)
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute. Its nodes may also read the tensors of the graphs around it."""
+
+    nodes: list[SourceNode]
+    constants: dict[Name, Array]
+    inputs: list[Name]
+    outputs: list[Name]

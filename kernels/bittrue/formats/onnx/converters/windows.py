@@ -1,4 +1,4 @@
-"""Convolutions and pooling, in one or two dimensions, and resizing. All run with channels last."""
+"""Convolutions and pooling, in up to three dimensions, and resizing. All run with channels last."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +30,7 @@ def _like(builder: Builder, image: Value, source: Value) -> Value:
 
 
 def per_axis(node: SourceNode, name: str, rank: int, neutral: int = 1) -> list[int]:
-    """For the height and the width."""
+    """One entry for each spatial axis. A signal counts as an image of one row."""
     given = node.integers(name, [neutral] * (rank - 2))
     if len(given) != rank - 2:
         raise InvalidInput(f"attribute {name!r} is {given!s:.80}; it needs {rank - 2} entries")
@@ -47,12 +47,12 @@ def padding_of(node: SourceNode, value: Value, reach: Sequence[int]) -> list[lis
     if mode in ("NOTSET", ""):
         return _stated_padding(node, value.rank)
     if mode == "VALID":
-        return [[0, 0], [0, 0]]
+        return [[0, 0]] * len(strides)
     if mode not in ("SAME_UPPER", "SAME_LOWER"):
         raise InvalidInput(f"attribute 'auto_pad' is {mode!r:.80}, which is no kind of padding")
     if value.stored.is_free and max(strides) > 1:
         raise Unsupported(f"auto_pad {mode} with strides needs an input of fixed shape here")
-    sizes = (1, *value.shape[2:])[-2:]
+    sizes = (1, *value.shape[2:])[-len(strides) :]
     totals = [max(k - 1 - (n - 1) % s, 0) for n, k, s in zip(sizes, reach, strides, strict=True)]
     return [[t // 2, t - t // 2][:: 1 if mode == "SAME_UPPER" else -1] for t in totals]
 
@@ -73,6 +73,8 @@ def convolved(
     **options: Any,
 ) -> Value:
     value, weights, bias = operands
+    if value.rank == 5 and value.dtype == np.float32:
+        return _convolved_volume(builder, node, value, weights, bias)
     image, groups = _as_image(builder, value), node.integer("group", 1)
     check_channels(image.shape[3], groups, weights.shape[1])
     is_depthwise = groups > 1 and weights.shape[1] == 1
@@ -94,6 +96,24 @@ def convolved(
         **options,
     )
     return _like(builder, result, value)
+
+
+def _convolved_volume(
+    builder: Builder, node: SourceNode, value: Value, weights: Value, bias: Value | None
+) -> Value:
+    check_channels(value.shape[1], node.integer("group", 1), weights.shape[1])
+    dilations, order = per_axis(node, "dilations", 5), channels_last(5)
+    reach = reach_of(weights.shape[2:], dilations)
+    result = builder.emit(
+        "Conv3D",
+        builder.arranged(value, order),
+        builder.arranged(weights, (2, 3, 4, 1, 0)),
+        bias,
+        padding="SAME" if _is_same(node) else padding_of(node, value, reach),
+        strides=per_axis(node, "strides", 5),
+        dilations=dilations,
+    )
+    return result.standing_for(order)
 
 
 def check_channels(channels: int, groups: int, depth: int) -> None:
@@ -132,6 +152,8 @@ def _transposed_convolution(builder: Builder, node: SourceNode, inputs: Inputs) 
 
 def pooled(builder: Builder, op: str, node: SourceNode, value: Value, **options: Any) -> Value:
     node.require_default(dilations=[1] * (value.rank - 2))
+    if value.rank == 5 and (op == "MaxPool2D" or value.dtype == np.float32):
+        return _pooled_volume(builder, op, node, value, **options)
     image = _as_image(builder, value)
     taps, strides = (per_axis(node, name, value.rank) for name in ("kernel_shape", "strides"))
     counts_padding = node.integer("count_include_pad", 0)
@@ -148,6 +170,34 @@ def pooled(builder: Builder, op: str, node: SourceNode, value: Value, **options:
         padding = padding.tolist()
     result = builder.emit(op, image, filter_size=taps, strides=strides, padding=padding, **options)
     return _like(builder, result, value)
+
+
+def _pooled_volume(
+    builder: Builder, op: str, node: SourceNode, value: Value, **options: Any
+) -> Value:
+    """A box is separable: each layer is pooled as an image, and then the layers."""
+    given = {name: per_axis(node, name, 5) for name in ("kernel_shape", "strides")}
+    pads = np.array(_stated_padding(node, 5))
+    shared = {name: node.integer(name, 0) for name in ("ceil_mode", "count_include_pad")}
+
+    def over(axes: slice, cells: Value, shape: Sequence[Value]) -> Value:
+        attributes: dict[str, Any] = {name: each[axes] for name, each in given.items()} | shared
+        attributes["pads"] = pads[axes].T.reshape(-1).tolist()
+        attributes["auto_pad"] = node.text("auto_pad", "NOTSET")
+        cells = builder.emit("Reshape", cells, builder.emit("Pack", *shape))
+        part, order = node.turned_into(node.op, [], **attributes), channels_last(cells.rank)
+        result = pooled(builder, op, part, cells.standing_for(order), **options)
+        return builder.arranged(result, order)
+
+    apply = builder.elementwise
+    batch, channels, depth, *plane = (builder.sizes(value, axis) for axis in range(5))
+    volume = builder.arranged(value, channels_last(5))
+    layers = over(slice(1, 3), volume, [apply("Mul", batch, depth), *plane, channels])
+    height, width = (builder.sizes(layers, axis) for axis in (1, 2))
+    per_layer = apply("Mul", apply("Mul", height, width), channels)
+    result = over(slice(0, 1), layers, [batch, depth, per_layer])
+    shape = builder.emit("Pack", batch, builder.sizes(result, 1), height, width, channels)
+    return builder.emit("Reshape", result, shape).standing_for(channels_last(5))
 
 
 def _resize(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
