@@ -4,10 +4,9 @@ import os
 from pathlib import Path
 
 from bittrue.api.model import Model
+from bittrue.api.model_file import ModelFile
 from bittrue.api.selection import select
 from bittrue.errors import InvalidInput, InvalidModel
-from bittrue.formats import read_model
-from bittrue.runtime.executor import Executor
 from bittrue.runtime.thread_pool import WorkerPool
 
 
@@ -16,16 +15,18 @@ def load(
     profile: str | None = None,
     backend: str = "auto",
     threads: int | None = None,
+    signature: str | None = None,
 ) -> Model:
     """Loads a model from a path or from a file's bytes, and compiles it.
 
     `profile` says whose arithmetic to follow; the default is the format's own runtime. `backend`
     and `threads` never change an integer result. `threads` defaults to the usable CPUs.
+    `signature` names an entry point of a .tflite file; the default is its first subgraph.
     """
     pool = WorkerPool(threads)
-    graph, file_format = read_model(read_source(source), _folder_of(source))
-    selection = select(file_format.default_profile if profile is None else profile, backend)
-    return Model(Executor(graph.under(selection.choices), selection, pool))
+    file = ModelFile(read_source(source), _folder_of(source), signature)
+    selection = select(file.format.default_profile if profile is None else profile, backend)
+    return Model(file.executor(selection, pool), tuple(each.name for each in file.signatures))
 
 
 def _folder_of(source: str | os.PathLike[str] | bytes) -> Path | None:

@@ -11,8 +11,8 @@ from bittrue.tensor import Array, TensorSpec
 class Model:
     """Made by `bittrue.load`, never directly. Any number of threads may use it at once."""
 
-    def __init__(self, executor: Executor) -> None:
-        self._executor = executor
+    def __init__(self, executor: Executor, signatures: tuple[str, ...] = ()) -> None:
+        self._executor, self._signatures = executor, signatures
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -28,6 +28,11 @@ class Model:
     def states(self) -> tuple[TensorSpec, ...]:
         """What a recurrent model carries from one run to the next. The caller keeps it."""
         return tuple(self._executor.states.specs.values())
+
+    @property
+    def signatures(self) -> tuple[str, ...]:
+        """The names of all the file's signatures, for `bittrue.load`."""
+        return self._signatures
 
     @property
     def profile(self) -> str:

@@ -26,6 +26,8 @@ class Ports:
         self._side = side
         self.specs = {spec.name: spec for spec in specs}
         self._names = {**aliases, **{name: name for name in self.specs}}
+        # For a name that the file's other signatures have: the first of those.
+        self.signature_with: dict[str, str] = {}
 
     def find(self, name: str) -> TensorSpec:
         if name in self._states:
@@ -33,6 +35,8 @@ class Ports:
         if name not in self._names:
             known = ", ".join(f"{name!r:.200}" for name in self.specs)
             known += "".join(f", state {name!r:.200}" for name in self._states)
+            if name in self.signature_with:
+                known += f". It belongs to the signature {self.signature_with[name]!r:.200}"
             raise InvalidInput(f"unknown {self._side} {name!r:.200}; the model has {known}")
         return self.specs[self._names[name]]
 

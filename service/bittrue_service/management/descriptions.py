@@ -1,10 +1,11 @@
 """The server and its models, as the protocol and Triton's extensions describe them."""
 
+import json
 import math
 from collections.abc import Iterator
 
 import bittrue
-from bittrue import TensorSpec
+from bittrue import Error, TensorSpec
 from bittrue.tensor import Shape
 from bittrue_service.repository.served import ServedModel
 from bittrue_service.service import Service
@@ -28,16 +29,26 @@ def server_metadata() -> Json:
 
 def model_metadata(service: Service, model: ServedModel) -> Json:
     versions = service.repository.versions(model.name).values()
+    others = [
+        {"name": name} | ({"error": str(each)} if isinstance(each, Error) else _tensors(each))
+        for name, each in model.other_signatures.items()
+    ]
+    return {
+        "name": model.name,
+        "versions": sorted((entry.version for entry in versions if entry.served), key=int),
+        "platform": model.platform,
+        **_tensors(model),
+        **({"signature": model.signature, "signatures": others} if others else {}),
+    }
 
+
+def _tensors(model: ServedModel) -> Json:
     def describe(spec: TensorSpec, shape: Shape | None) -> Json:
         fields = {"name": spec.name, "datatype": NAMES[spec.dtype], "shape": shape}
         return fields | spell(spec.quantization)
 
     states = [describe(x, x.shape_signature) for x in model.default.states.specs.values()]
     return {
-        "name": model.name,
-        "versions": sorted((entry.version for entry in versions if entry.served), key=int),
-        "platform": model.platform,
         "inputs": [describe(*each) for each in _as_sent(model, are_inputs=True)],
         "outputs": [describe(*each) for each in _as_sent(model, are_inputs=False)],
         **({"states": states} if states else {}),
@@ -60,6 +71,9 @@ def model_configuration(service: Service, model: ServedModel) -> Json:
     choices = {"profile": executor.selection.profile, "backend": executor.selection.backend}
     photos = model.config.model_dump(include={"pixels", "crop", "bgr"}, exclude_defaults=True)
     choices |= {key: str(value).lower() for key, value in photos.items()}
+    if model.other_signatures:
+        # gRPC's metadata has no field for them.
+        choices["signatures"] = json.dumps(list(model.other_signatures))
     delay = model.config.max_queue_delay_microseconds
     return {
         "name": model.name,

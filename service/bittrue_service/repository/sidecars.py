@@ -30,6 +30,8 @@ _Count = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(only_numbers)]
 class ModelConfig(Strict):
     profile: str | None = None
     backend: str = "auto"
+    # For requests that name none. By default, the file's first subgraph.
+    signature: str | None = None
     # Zero sets no limit of the model's own.
     max_batch_size: _Count = 0
     max_queue_delay_microseconds: _Count = 0

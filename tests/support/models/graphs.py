@@ -3,6 +3,7 @@
 import numpy as np
 
 from bittrue import Quantization, TensorSpec
+from bittrue.formats.tflite.reader import read_tflite
 from bittrue.formats.tflite.schema import HANDLE
 from bittrue.formats.tflite.subgraph import Subgraph
 from bittrue.formats.tflite.writer import write_tflite
@@ -92,3 +93,15 @@ def write_repository(root, files):
 def weighing_request(*rows, **fields):
     tensor = {"name": "x", "datatype": "INT8", "shape": [len(rows), 2], "data": list(rows)}
     return {"inputs": [tensor], **fields}
+
+
+def signed_model():
+    """`weighing_model`, with two more signatures. `twice` doubles a vector of any length, and no
+    profile has a kernel for `broken`."""
+    graphs = {}
+    for name, op, dtype in (("twice", "Add", "int8"), ("broken", "Softmax", "int64")):
+        g, options = GraphBuilder(), {"dtype": dtype, "signature": (-1,)}
+        x = g.input(f"{name}_in:0", (3,), **options)
+        y = g.node(op, [x, x] if op == "Add" else [x], f"{name}_out:0", (3,), **options)
+        graphs[name] = g.graph(y, input_aliases={name: x}, output_aliases={"result": y})
+    return write_tflite(read_tflite(weighing_model()), **graphs)

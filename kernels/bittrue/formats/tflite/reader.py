@@ -1,4 +1,4 @@
-"""Reads a .tflite or .circle file: its main subgraph, and those that it runs."""
+"""Reads a .tflite or .circle file: one subgraph, and those that it runs."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,6 +12,7 @@ from bittrue.formats.tflite.circle_builtins import CIRCLE_BUILTINS
 from bittrue.formats.tflite.custom import read_custom_options
 from bittrue.formats.tflite.dialects import TFLITE, Tflite
 from bittrue.formats.tflite.intermediates import read_intermediates
+from bittrue.formats.tflite.signatures import Signature, read_signatures
 from bittrue.formats.tflite.subgraph import Subgraph
 from bittrue.formats.tflite.tensors import Tensors, read_tensors
 from bittrue.formats.tflite.variables import made_pure
@@ -26,16 +27,27 @@ _MAX_REPEATED = 2**12
 _OMITTED = -1
 
 
-def read_tflite(content: bytes, dialect: Tflite = TFLITE) -> Graph:
+def read_tflite(
+    content: bytes, dialect: Tflite = TFLITE, signature: Signature | None = None
+) -> Graph:
+    """Without a signature it reads the first subgraph, with the aliases of all that name it."""
     with checked_offsets(content):
-        graph = _Reader(content, dialect).main_graph()
-    return made_pure(graph)
+        graph = _Reader(content, dialect).main_graph(signature.subgraph if signature else 0)
+    named = [signature] if signature else [x for x in read_signatures(content) if x.subgraph == 0]
+    inputs, outputs = set(graph.inputs), set(graph.outputs)
+    return made_pure(
+        replace(
+            graph,
+            input_aliases={n: i for x in named for n, i in x.inputs.items() if i in inputs},
+            output_aliases={n: i for x in named for n, i in x.outputs.items() if i in outputs},
+        )
+    )
 
 
 class _Reader:
     def __init__(self, content: bytes, dialect: Tflite) -> None:
         self._access = access = Access(content)
-        self._model = model = tflite.Model.GetRootAs(content)
+        model = tflite.Model.GetRootAs(content)
         self._dialect = dialect
         dialect.check_model(model)
         self._subgraphs = access.tables(model, "Subgraphs")
@@ -45,15 +57,11 @@ class _Reader:
         # The subgraphs that are being read, each for a node of the one before.
         self._open: list[int] = []
 
-    def main_graph(self) -> Graph:
-        graph = self._graph(0, "the model")
+    def main_graph(self, number: int) -> Graph:
+        graph = self._graph(number, "the model")
         stored = sum(map(_size, self._graphs.values()))
         _check_nesting(graph, depth=0, room=stored + _MAX_REPEATED)
-        return replace(
-            graph,
-            input_aliases=_aliases(self._access, self._model, "Inputs", set(graph.inputs)),
-            output_aliases=_aliases(self._access, self._model, "Outputs", set(graph.outputs)),
-        )
+        return graph
 
     def _graph(self, number: int, owner: str) -> Graph:
         if number in self._open:
@@ -253,13 +261,3 @@ def _reshape(
     return Node(
         "Reshape", inputs[:1], outputs, {"new_shape": () if new_shape == (0,) else new_shape}
     )
-
-
-def _aliases(access: Access, model: Any, side: str, allowed: set[int]) -> dict[str, int]:
-    return {
-        access.text(entry.Name()): entry.TensorIndex()
-        for signature in access.tables(model, "SignatureDefs")
-        if signature.SubgraphIndex() == 0
-        for entry in access.tables(signature, side)
-        if entry.TensorIndex() in allowed
-    }

@@ -50,7 +50,7 @@ def read_tensors(access: Access, dialect: Tflite, buffers: list[Any], subgraph: 
             tensors.variables.add(index)
         # Buffer 0 is the empty one by convention, even in a file that lists no buffers.
         elif table.Buffer() and spec.dtype != HANDLE:
-            stored = _stored_bytes(access, item(buffers, table.Buffer(), "buffer", owner), owner)
+            stored = stored_bytes(access, item(buffers, table.Buffer(), "buffer", owner), owner)
             if stored.size or 0 in shape:
                 read = _int4_values if is_int4 else _values
                 tensors.constants[index] = values = read(stored, spec, shape, owner)
@@ -91,7 +91,7 @@ def _quantization(access: Access, table: Any, shape: Shape, owner: str) -> Quant
         raise InvalidModel(f"{owner}: {error}") from None
 
 
-def _stored_bytes(access: Access, buffer: Any, owner: str) -> Array:
+def stored_bytes(access: Access, buffer: Any, owner: str) -> Array:
     if buffer.DataLength():
         inside: Array = buffer.DataAsNumpy()
         return inside

@@ -24,9 +24,12 @@ _TYPE_CODES = {dtype: code for code, dtype in schema.DTYPES.items()}
 _DATA_ALIGNMENT = 16
 
 
-def write_tflite(graph: Graph, circle: bool = False) -> bytes:
-    """Resource variables are given as a file has them: VarHandle, ReadVariable and so on."""
-    return _Writer(graph, CIRCLE if circle else TFLITE).write()
+def write_tflite(graph: Graph, circle: bool = False, **signatures: Graph) -> bytes:
+    """Resource variables are given as a file has them: VarHandle, ReadVariable and so on.
+
+    `signatures` are further entry points, by name.
+    """
+    return _Writer({"serving_default": graph, **signatures}, CIRCLE if circle else TFLITE).write()
 
 
 def _attributes(node: Node) -> Any:
@@ -80,11 +83,11 @@ def _in_place(graph: Subgraph) -> Subgraph:
 
 
 class _Writer:
-    def __init__(self, graph: Graph, dialect: Tflite) -> None:
-        self._dialect = dialect
+    def __init__(self, entries: Mapping[str, Graph], dialect: Tflite) -> None:
+        self._dialect, self._entry_names = dialect, list(entries)
         self._builder = flatbuffers.Builder()
         # The list grows while the loop finds subgraphs.
-        self._graphs = [graph]
+        self._graphs = list(entries.values())
         for each in self._graphs:
             inner = dict.fromkeys(part for node in each.nodes for part in node.subgraphs)
             self._graphs.extend([part for part in inner if part not in self._graphs])
@@ -102,7 +105,7 @@ class _Writer:
             OperatorCodes=self._tables([self._operator_code(op) for op in self._ops]),
             Subgraphs=self._tables(subgraphs),
             Buffers=self._tables(self._buffers),
-            SignatureDefs=self._tables(self._signatures(graphs[0])),
+            SignatureDefs=self._tables(self._signatures(graphs)),
         )
         self._builder.Finish(model, self._dialect.identifier)
         return bytes(self._builder.Output())
@@ -209,16 +212,18 @@ class _Writer:
             fields["DepthMultiplier"] = weights[-1] // image[-1]
         return fields
 
-    def _signatures(self, graph: Graph) -> list[int]:
-        if not graph.input_aliases and not graph.output_aliases:
-            return []
-        signature = self._table(
-            "SignatureDef",
-            Inputs=self._aliases(graph.input_aliases),
-            Outputs=self._aliases(graph.output_aliases),
-            SignatureKey=self._builder.CreateString("serving_default"),
-        )
-        return [signature]
+    def _signatures(self, graphs: Sequence[Graph]) -> list[int]:
+        return [
+            self._table(
+                "SignatureDef",
+                Inputs=self._aliases(graph.input_aliases),
+                Outputs=self._aliases(graph.output_aliases),
+                SignatureKey=self._builder.CreateString(name),
+                SubgraphIndex=number,
+            )
+            for number, (name, graph) in enumerate(zip(self._entry_names, graphs, strict=False))
+            if number or graph.input_aliases or graph.output_aliases
+        ]
 
     def _aliases(self, aliases: Mapping[str, int]) -> int:
         return self._tables(
