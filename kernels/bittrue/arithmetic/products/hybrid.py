@@ -23,11 +23,52 @@ class QuantizedRows(NamedTuple):
     zero_points: Array
 
 
+class Grid(NamedTuple):
+    """Values are multiplied by `gain` and rounded. `scale` leads back."""
+
+    gain: Array
+    scale: Array
+    zero_point: Array
+
+
+def _plus_a_half(steps: Array) -> Array:
+    """Ties go away from zero, and so does 0.49999997. The conversion to int32 then truncates."""
+    shifted: Array = steps + np.copysign(np.float32(0.5), steps)
+    return shifted
+
+
+@dataclass(frozen=True)
+class RowQuantizer:
+    """`fit` takes a row's lowest and highest value, with 0 among them.
+
+    Whole vectors are rounded by `in_vectors`, and the values after them by `one_by_one`.
+    """
+
+    fit: Callable[[Array, Array], Grid]
+    lowest: int = -128
+    in_vectors: Callable[[Array], Array] = _plus_a_half
+    one_by_one: Callable[[Array], Array] = round_away
+
+    def __call__(self, rows: Array) -> QuantizedRows:
+        low, high = (fold(rows, -1, keepdims=True, initial=0) for fold in (np.min, np.max))
+        grid, (first, last) = self.fit(low, high), np.split(rows, [vectors_end(rows.shape[-1])], -1)
+        steps = [self.in_vectors(first * grid.gain), self.one_by_one(last * grid.gain)]
+        quantized = self.shifted(to_integer(np.concatenate(steps, -1)), grid.zero_point)
+        return QuantizedRows(quantized, grid.scale, grid.zero_point)
+
+    def shifted(self, steps: Array, zero_point: Array) -> Array:
+        return clamp(steps + zero_point, self.lowest, 127)
+
+
+def vectors_end(length: int) -> int:
+    return length - length % _VECTOR
+
+
 @dataclass(frozen=True)
 class HybridSteps:
-    """`to_real(total, input scale, weight scale)` takes the integer sum as a float32."""
+    """`to_float32(acc, input scale, weight scale)` takes the integer sum as a float32."""
 
-    quantize: Callable[[Array], QuantizedRows]
+    quantize: RowQuantizer
     to_float32: Callable[[Array, Array, Array], Array]
 
 
@@ -36,31 +77,24 @@ class HybridSum(Rule):
     derive: Callable[[Call], HybridSteps]
 
 
-def symmetric(rows: Array) -> QuantizedRows:
-    reach = np.abs(rows).max(-1, keepdims=True, initial=0)
+def _around_zero(low: Array, high: Array) -> Grid:
+    reach = np.maximum(-low, high)
     reach = np.where(reach == 0, np.float32(127), reach)
-    quantized = clamp(_round_rows(rows * (127 / reach)), -127, 127)
-    return QuantizedRows(quantized, reach / 127, np.zeros(reach.shape, np.int32))
+    return Grid(127 / reach, reach / 127, np.zeros_like(reach).astype(np.int32))
 
 
-def asymmetric(rows: Array) -> QuantizedRows:
-    low = rows.min(-1, keepdims=True, initial=0)
-    high = rows.max(-1, keepdims=True, initial=0)
+def _from_low_to_high(low: Array, high: Array) -> Grid:
     step = np.where(low == high, 1, (high - low).astype(np.float64) / 255)
     # The zero point is measured from the end of the range that is nearer to it.
     from_low = 128 + np.abs(low / step) < 127 + np.abs(high / step)
     zero = np.where(from_low, -128 - low / step, 127 - high / step)
-    zero_points = np.where(low == high, 0, clamp(to_integer(round_away(zero)), -128, 127))
-    scales = step.astype(np.float32)
-    steps = _round_rows(rows * np.where(scales == 0, scales, 1 / scales))
-    return QuantizedRows(clamp(steps + zero_points, -128, 127), scales, zero_points)
+    zero_point = np.where(low == high, 0, clamp(to_integer(round_away(zero)), -128, 127))
+    scale = step.astype(np.float32)
+    return Grid(np.where(scale == 0, scale, 1 / scale), scale, zero_point)
 
 
-def _round_rows(rows: Array) -> Array:
-    """Ties go away from zero. Whole vectors add a half and truncate, so 0.49999997 gives 1."""
-    in_vector = np.arange(rows.shape[-1]) < rows.shape[-1] // _VECTOR * _VECTOR
-    truncated = np.trunc(rows + np.copysign(np.float32(0.5), rows))
-    return to_integer(np.where(in_vector, truncated, round_away(rows)))
+symmetric = RowQuantizer(_around_zero, lowest=-127)
+asymmetric = RowQuantizer(_from_low_to_high)
 
 
 def scaled_once(acc: Array, input_scale: Array, weight_scale: Array) -> Array:

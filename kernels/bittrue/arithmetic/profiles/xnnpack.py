@@ -10,7 +10,13 @@ import numpy as np
 from bittrue.arithmetic import fixed_point, quantize
 from bittrue.arithmetic.activation import even_quantized_limits, quantized_limits
 from bittrue.arithmetic.elementwise import float32, lookup
-from bittrue.arithmetic.products.hybrid import HybridSteps, HybridSum, QuantizedRows, scaled_twice
+from bittrue.arithmetic.products.hybrid import (
+    Grid,
+    HybridSteps,
+    HybridSum,
+    RowQuantizer,
+    scaled_twice,
+)
 from bittrue.arithmetic.profiles.litert.products import with_one_scale
 from bittrue.arithmetic.profiles.litert_optimized import LITERT_OPTIMIZED
 from bittrue.arithmetic.reduction import resize
@@ -199,20 +205,17 @@ def _in_256ths(call: Call, ratio: Array) -> Formula:
     return Formula(lambda quantized: to_output(fixed_point.centered(quantized, call.input)))
 
 
-def _quantize_rows(rows: Array) -> QuantizedRows:
-    """Each row gets a zero point, whatever the model says. Ties go to even."""
-    low = rows.min(-1, keepdims=True, initial=0)
-    high = rows.max(-1, keepdims=True, initial=0)
+def _fit_row(low: Array, high: Array) -> Grid:
+    """Each row gets a zero point, whatever the model says."""
     gain = np.where(low == high, np.float32(1), np.float32(255) / (high - low))
     lowest, highest = low * gain, high * gain
     zero = np.where((lowest - 128) + (highest + 127) > 0, -128 - lowest, 127 - highest)
-    zero_points = clamp(to_integer(round_even(zero)), -128, 127)
-    quantized = clamp(to_integer(round_even(rows * gain)) + zero_points, -128, 127)
-    return QuantizedRows(quantized, 1 / gain, zero_points)
+    return Grid(gain, 1 / gain, clamp(to_integer(round_even(zero)), -128, 127))
 
 
+_QUANTIZE_ROWS = RowQuantizer(_fit_row, in_vectors=round_even, one_by_one=round_even)
 _WEIGHTED_SUM = replace(_IN_FLOAT32, derive=_weighted_sum, takes_groups=True)
-_HYBRID_SUM = HybridSum(lambda _call: HybridSteps(_quantize_rows, scaled_twice), tolerance=1e-5)
+_HYBRID_SUM = HybridSum(lambda _call: HybridSteps(_QUANTIZE_ROWS, scaled_twice), tolerance=1e-5)
 _HYBRID = ("float32", "int8", "float32")
 # In float32, XNNPACK approximates these or sums in another order.
 _INEXACT = "Sin Cos Sqrt Rsqrt Exp Log AveragePool2D"
