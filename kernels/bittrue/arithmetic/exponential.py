@@ -3,12 +3,15 @@
 `Qn` below is an int32 with n integer bits. The fixed-point functions are gemmlowp's.
 """
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
+from bittrue.arithmetic.activation import limited
 from bittrue.arithmetic.rounding import (
     INT32_MAX,
     multiply_high,
-    round_even,
     saturate_int32,
     shift_right_away,
 )
@@ -23,6 +26,11 @@ NEWTON_OFFSET = 1515870810
 NEWTON_SLOPE = -1010580540
 # 2^x for |x| <= 1/64, highest power first.
 _POWER_OF_TWO_CUBIC = (0.05550361559341535, 0.2402284522445722, 0.6931471806916203, 1.0)
+_POWERS_IN_32NDS = np.exp2(np.arange(32) / 32)
+# Adding it to a float64 leaves a whole number, which can then be read from the low bits.
+_ROUNDER = 1.5 * 2**52
+# (e^x - 1) / x, to the precision of a float64 for |x| <= 1/64.
+_TAYLOR = tuple(1 / math.factorial(n) for n in range(7, 0, -1))
 
 
 def of_negative(value: Array, integer_bits: int) -> Array:
@@ -54,9 +62,34 @@ def in_float32(value: Array) -> Array:
 
     It is spelled out so that no result depends on this machine's own library.
     """
-    # Beyond these limits the result is zero or infinite anyway.
-    power = np.clip(value.astype(np.float64), -110, 110) * np.log2(np.e)
-    nearest_step = round_even(32 * power) / 32
-    result: Array = np.exp2(nearest_step) * np.polyval(_POWER_OF_TWO_CUBIC, power - nearest_step)
+    step, rest = _in_32nds(value)
+    result: Array = step * horner(_POWER_OF_TWO_CUBIC, rest)
     with np.errstate(over="ignore"):
         return result.astype(np.float32)
+
+
+def in_float64(value: Array, less: float = 0) -> Array:
+    """`e^value - less`, to about 14 digits. With 1 for `less`, it keeps them near zero too."""
+    step, rest = _in_32nds(value)
+    rest = rest * math.log(2)
+    result: Array = (step - less) + step * (rest * horner(_TAYLOR, rest))
+    return result
+
+
+def horner(coefficients: Sequence[float], at: Array) -> Array:
+    """Highest power first."""
+    acc: Array = coefficients[0] * at + coefficients[1]
+    for coefficient in coefficients[2:]:
+        acc = acc * at + coefficient
+    return acc
+
+
+def _in_32nds(value: Array) -> tuple[Array, Array]:
+    """`e^value` as `step * 2^rest`, where `step` is the nearest power of `2^(1/32)`."""
+    # Beyond these limits a float32 result is zero or infinite anyway.
+    power = limited(value, -110, 110).astype(np.float64) * math.log2(math.e)
+    rounded = 32 * power + _ROUNDER
+    count = rounded.view(np.uint64)
+    octaves = ((count >> 5) + 1023 << 52).view(np.float64)
+    step = np.choose((count & 31).astype(np.int64), _POWERS_IN_32NDS) * octaves
+    return step, power - (rounded - _ROUNDER) / 32

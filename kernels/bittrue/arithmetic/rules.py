@@ -65,6 +65,8 @@ class Elementwise(Rule):
 
     derive: Callable[[Call], Formula]
     check: Check | None = None
+    # It calls numpy's library functions, which have no vector form.
+    needs_library: bool = False
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,9 @@ class NativeBackend:
     name = "native"
 
     def supports(self, implementation: Implementation) -> bool:
-        # An inexact elementwise rule calls numpy's library functions, which have no vector form.
-        is_library = isinstance(implementation.rule, Elementwise) and implementation.rule.tolerance
-        return implementation.prepare in lowerings() and not is_library
+        rule = implementation.rule
+        needs_library = isinstance(rule, Elementwise) and rule.needs_library
+        return implementation.prepare in lowerings() and not needs_library
 
     def compile(
         self, steps: Sequence[Step], needed: Set[int] | None, persistent: bool = True

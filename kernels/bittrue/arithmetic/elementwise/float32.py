@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from bittrue.arithmetic import exponential
 from bittrue.arithmetic.activation import limited
@@ -11,6 +13,8 @@ from bittrue.arithmetic.elementwise.lookup import nearest_tanh
 from bittrue.arithmetic.rules import Formula
 from bittrue.call import Call
 from bittrue.tensor import Array
+
+_ERFC_REACH = 10.4
 
 
 def nearest(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -22,10 +26,22 @@ def nearest(function: Callable[..., Array]) -> Callable[..., Array]:
     return rounded
 
 
+@cache
+def _scaled_erfc() -> list[float]:
+    """`erfc(x) * e^(x^2)` as a polynomial in `(x - 3) / (x + 3)`, highest power first."""
+
+    def exact(at: Array) -> list[float]:
+        return [math.erfc(x) * math.exp(x * x) for x in 3 * (1 + at) / (1 - at)]
+
+    fitted = Chebyshev.interpolate(exact, 19, [-1, (_ERFC_REACH - 3) / (_ERFC_REACH + 3)])
+    return list(fitted.convert(kind=Polynomial).coef[::-1].tolist())
+
+
 def _erfc(value: Array) -> Array:
-    # numpy has none.
-    flat = np.ravel(value)
-    return np.fromiter(map(math.erfc, flat.tolist()), np.float64, flat.size).reshape(value.shape)
+    """To about 13 digits, as far as a float32 has any. numpy has none."""
+    x = limited(np.abs(value), 0, _ERFC_REACH)
+    tail = exponential.horner(_scaled_erfc(), (x - 3) / (x + 3)) * exponential.in_float64(-x * x)
+    return np.where(value < 0, 2 - tail, tail)
 
 
 def logistic(value: Array) -> Array:
@@ -45,7 +61,7 @@ def hard_swish(value: Array) -> Array:
 
 
 def elu(value: Array) -> Array:
-    return np.where(value < 0, nearest(np.expm1)(value), value)
+    return np.where(value < 0, exponential.in_float64(value, less=1).astype(np.float32), value)
 
 
 def leaky_relu(call: Call) -> Formula:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bittrue.arithmetic import exponential
+from bittrue.arithmetic.activation import limited
 from bittrue.arithmetic.elementwise.int16_tables import interpolate, sample_curve
 from bittrue.arithmetic.quantize import decode
 from bittrue.arithmetic.rounding import (
@@ -45,7 +46,8 @@ def in_output_steps(call: Call, quantized: Array, curve: Callable[[Array], Array
 
 def nearest_tanh(value: Array) -> Array:
     """The float32 nearest to the true value. C libraries differ from it in the last bits."""
-    result: Array = np.tanh(value.astype(np.float64)).astype(np.float32)
+    rise = exponential.in_float64(2 * np.abs(limited(value, -20, 20)), less=1)
+    result: Array = np.copysign((rise / (rise + 2)).astype(np.float32), value.astype(np.float32))
     return result
 
 

@@ -4,6 +4,7 @@ That lets a rounding rule written for arrays generate code unchanged. No fast-ma
 set, so each float operation rounds as it does in numpy.
 """
 
+import hashlib
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from numpy.typing import DTypeLike
 from bittrue.errors import Unsupported
 from bittrue.native.builder.code import Code, scalar_type, vector_type
 from bittrue.sizes import Dim
-from bittrue.tensor import DType
+from bittrue.tensor import Array, DType
 
 # For signed, unsigned and float operands. "@" marks an intrinsic, None what has no meaning.
 _INSTRUCTIONS: dict[np.ufunc, tuple[str | None, str | None, str | None]] = {
@@ -213,6 +214,21 @@ def _widened_half(bits: Any) -> Vec:
     return widened
 
 
+def _choose(keys: Vec, table: Array) -> Vec:
+    """A lane at a time, from a small table of floats whose length is a power of two."""
+    code, element = keys.code, scalar_type(table.dtype)
+    entries = ", ".join(f"{element} 0x{struct.pack('>d', x).hex()}" for x in table.tolist())
+    name = f"@table{hashlib.sha256(entries.encode()).hexdigest()[:16]}"
+    code.declarations.add(f"{name} = private constant [{len(table)} x {element}] [{entries}]")
+    keys, found = keys.astype(np.int64) & len(table) - 1, Vec.full(code, 0, table.dtype, keys.lanes)
+    for lane in range(keys.lanes):
+        key = code.value(f"extractelement {keys}, i32 {lane}")
+        address = code.value(f"getelementptr {element}, ptr {name}, i64 {key}")
+        entry = code.value(f"load {element}, ptr {address}")
+        found = found._emit(f"insertelement {found}, {element} {entry}, i32 {lane}", table.dtype)
+    return found
+
+
 def _composed(function: Any) -> Callable[..., Any]:
     if function not in _COMPOSED:
         raise Unsupported(f"the native backend has no vector form of {function.__name__}")
@@ -227,6 +243,7 @@ _COMPOSED: dict[Any, Callable[..., Any]] = {
     np.floor_divide: _floor_divide,
     np.remainder: _remainder,
     np.clip: lambda value, low, high: np.minimum(np.maximum(value, low), high),
+    np.choose: _choose,
     np.full_like: _full_like,
     np.ones_like: lambda like: _full_like(like, 1),
     np.zeros_like: lambda like: _full_like(like, 0),

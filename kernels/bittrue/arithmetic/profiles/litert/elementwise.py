@@ -59,6 +59,10 @@ def _comparison(compare: np.ufunc, scaled: Datatypes, raw: Datatypes) -> dict[Da
     }
 
 
+def _from_library(function: np.ufunc) -> Elementwise:
+    return replace(unquantized.rule(nearest(function), _LIBRARY), needs_library=True)
+
+
 def _dividing(rule: Elementwise) -> Elementwise:
     return replace(rule, check=unquantized.DIVISOR_CHECK)
 
@@ -112,7 +116,7 @@ _ARITHMETIC: Table = {
     )
     | binary(unquantized.rule(unquantized.float_remainder), _FLOAT),
     "Pow": binary(Elementwise(unquantized.power, unquantized.EXPONENT_CHECK), _INT32)
-    | binary(Elementwise(unquantized.power, tolerance=_LIBRARY), _FLOAT),
+    | binary(Elementwise(unquantized.power, needs_library=True, tolerance=_LIBRARY), _FLOAT),
     "AddN": unary(unquantized.rule(unquantized.total), ("int32", "float32")),
     "Maximum": binary(unquantized.rule(unquantized.larger), (*_QUANTIZED, *_WIDE)),
     "Minimum": binary(unquantized.rule(unquantized.smaller), (*_QUANTIZED, *_WIDE)),
@@ -133,10 +137,10 @@ _FUNCTIONS: Table = {
     | unary(unquantized.rule(float32.reciprocal_root), _FLOAT),
     "Exp": _int8_and_int16(_EXP)
     | unary(unquantized.rule(exponential.in_float32, _LIBRARY), _FLOAT),
-    "Log": _int8_and_int16(_LOG) | unary(unquantized.rule(nearest(np.log), _LIBRARY), _FLOAT),
-    "Sin": unary(unquantized.rule(nearest(np.sin), _LIBRARY), _FLOAT),
-    "Cos": unary(unquantized.rule(nearest(np.cos), _LIBRARY), _FLOAT),
-    "Atan2": binary(unquantized.rule(nearest(np.arctan2), _LIBRARY), _FLOAT),
+    "Log": _int8_and_int16(_LOG) | unary(_from_library(np.log), _FLOAT),
+    "Sin": unary(_from_library(np.sin), _FLOAT),
+    "Cos": unary(_from_library(np.cos), _FLOAT),
+    "Atan2": binary(_from_library(np.arctan2), _FLOAT),
     "Floor": unary(unquantized.rule(np.floor), _FLOAT),
     "Ceil": unary(unquantized.rule(np.ceil), _FLOAT),
     "Round": unary(unquantized.rule(unquantized.nearest_even), _FLOAT),
