@@ -19,6 +19,7 @@ def inspect(
     with opened(model, server, choice) as target:
         ports = {side: target.metadata.get(side, []) for side in ("inputs", "outputs", "states")}
         document = target.graph | ports | {"platform": target.metadata["platform"]}
+        document["signatures"] = [each["name"] for each in target.metadata.get("signatures", ())]
     return Report(document, _draw_with_tensors if tensors else _draw)
 
 
@@ -46,6 +47,8 @@ def _draw(graph: Json, screen: Screen) -> None:
     screen.table(headings, map(row, nodes))
     kinds = ", ".join(f"{n} {op}" for op, n in Counter(x["op"] for x in nodes).most_common())
     screen.say(f"{counted(len(nodes), 'node')}: {kinds}")
+    if graph["signatures"]:
+        screen.say(f"Other signatures, for --signature: {', '.join(graph['signatures'])}")
 
 
 def _draw_with_tensors(graph: Json, screen: Screen) -> None:

@@ -67,6 +67,7 @@ class Choice:
     profile: Profile = None
     backend: Annotated[str | None, option("auto, native or reference")] = None
     model_version: Annotated[int | None, option("By default the highest", min=0)] = None
+    signature: Annotated[str | None, option("An entry point of a .tflite model")] = None
 
 
 class Model:
@@ -82,8 +83,10 @@ class Model:
             "version": self.version,
             "profile": choice.profile,
             "backend": choice.backend,
+            "signature": choice.signature,
         }
-        self.metadata = client.metadata(name, version=self.version)
+        self._signature = choice.signature
+        self.metadata = client.metadata(name, version=self.version, signature=choice.signature)
         self.inputs, self.outputs, self.states = (
             {each["name"]: spec_of(each) for each in self.metadata.get(side, ())}
             for side in ("inputs", "outputs", "states")
@@ -103,7 +106,7 @@ class Model:
 
     @cached_property
     def config(self) -> Json:
-        return self.client.config(self.name, version=self.version)
+        return self.client.config(self.name, version=self.version, signature=self._signature)
 
     @property
     def profile(self) -> str:
@@ -128,7 +131,9 @@ def _load(client: "Client", path: Path, choice: Choice) -> str:
         raise InvalidInput(f"the folder {str(path)!r} holds {held}")
     # Loaded as it will be used, it compiles once, and needs no kernel of the default profile.
     chosen = {"profile": choice.profile, "backend": choice.backend}
-    config = {"parameters": {key: {"string_value": x} for key, x in chosen.items() if x}}
+    config: Json = {"parameters": {key: {"string_value": x} for key, x in chosen.items() if x}}
+    if choice.signature:
+        config["signature"] = choice.signature
     with progress(f"Loading {names[0]}"):
         client.load(names[0], config=config)
     return str(names[0])

@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
 
     profile: str | None
     backend: str | None
+    signature: str | None
     parameters: Mapping[str, Any]
     id: str | None
 
@@ -47,14 +48,20 @@ class Routes:
         return Call(f"{path}/ready", read=_SUCCEEDED, probe=True)
 
     @route
-    def metadata(self, model: str | None = None, *, version: Version = None) -> Call[Json]:
+    def metadata(
+        self, model: str | None = None, *, version: Version = None, signature: str | None = None
+    ) -> Call[Json]:
         """A model's inputs and outputs, or the server's name, version and extensions."""
-        return Call("/v2" if model is None else _model(model, version))
+        return Call(
+            "/v2" if model is None else _model(model, version), query=_given(signature=signature)
+        )
 
     @route
-    def config(self, model: str, *, version: Version = None) -> Call[Json]:
+    def config(
+        self, model: str, *, version: Version = None, signature: str | None = None
+    ) -> Call[Json]:
         """The model as Triton's configuration."""
-        return Call(f"{_model(model, version)}/config")
+        return Call(f"{_model(model, version)}/config", query=_given(signature=signature))
 
     @route
     def statistics(self, model: str | None = None, *, version: Version = None) -> Call[Json]:
@@ -123,10 +130,11 @@ class Routes:
         *,
         profile: str | None = None,
         backend: str | None = None,
+        signature: str | None = None,
         version: Version = None,
     ) -> Call[Json]:
         """The model's `nodes` and `tensors`."""
-        query = _given(profile=profile, backend=backend)
+        query = _given(profile=profile, backend=backend, signature=signature)
         return Call(f"{_model(model, version)}/graph", query=query)
 
     @route
@@ -178,9 +186,11 @@ class Routes:
         return Call(f"{_model(model, version)}/verify", body)
 
     @route
-    def read_inputs(self, model: str, files: Files, *, version: Version = None) -> Call[Outputs]:
+    def read_inputs(
+        self, model: str, files: Files, *, version: Version = None, signature: str | None = None
+    ) -> Call[Outputs]:
         """The model's inputs, from files of tensors in any form that `bittrue run` reads."""
-        body = self._body({}, files=_files(files))
+        body = self._body({"signature": signature}, files=_files(files))
         return Call(f"{_model(model, version)}/read", body, _outputs)
 
     @route
@@ -273,7 +283,7 @@ class Routes:
 def _envelope(options: Options, /, **fields: Any) -> Json:
     if unknown := options.keys() - Options.__annotations__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    chosen = _given(profile=options.get("profile"), backend=options.get("backend"))
+    chosen = _given(**{key: options.get(key) for key in ("profile", "backend", "signature")})
     parameters = {**(options.get("parameters") or {}), **chosen}
     return _given(id=options.get("id"), parameters=parameters, **fields)
 

@@ -60,7 +60,7 @@ class GrpcInferRequest:
         model, envelope = self._model, self._message.SerializeToString(deterministic=True)
         key, is_small = ("grpc", envelope), len(envelope) <= _SMALL_ENVELOPE_BYTES
         checked: CheckedRequest | None = model.checked_requests.get(key)
-        if checked or (on_the_loop and (model.default.has_free_size or not is_small)):
+        if checked or (on_the_loop and (model.has_free_size or not is_small)):
             return checked
         if len(envelope) > MAX_ENVELOPE_BYTES:
             raise LimitExceeded(

@@ -23,7 +23,7 @@ from bittrue_service.wire.request_schemas import InferRequest, validate
 _SMALL_ENVELOPE_BYTES = 4096
 _MAX_JSON_ON_THE_LOOP = 2**20
 # A body that is a photo has no envelope, so the query may give these parameters.
-PHOTO_QUERY = ("profile", "backend", "classification", "dequantize")
+PHOTO_QUERY = ("profile", "backend", "signature", "classification", "dequantize")
 
 
 class HttpInferRequest:
@@ -52,7 +52,7 @@ class HttpInferRequest:
         key, self._id = (len(body.binary), None) if body.is_raw else outline.without_id()
         checked: CheckedRequest | None = model.checked_requests.get(key)
         # Checking new free sizes may take a pass over the whole graph.
-        if checked or (on_the_loop and model.default.has_free_size):
+        if checked or (on_the_loop and model.has_free_size):
             return checked
         if body.is_raw:
             request = _raw_request(model, body)
@@ -87,13 +87,14 @@ class HttpInferRequest:
 
 def with_photo(model: ServedModel, body: Body, query: Mapping[str, str]) -> Body:
     """The ordinary request that a body of one JPEG or PNG file stands for."""
+    model = model.at_signature(query.get("signature"))
     inputs, file = list(model.default.inputs.specs), body.json + body.binary
     if len(inputs) != 1:
         raise InvalidInput("a photo as the body needs a model of one input; send a BYTES tensor")
     if unknown := query.keys() - PHOTO_QUERY:
         raise InvalidInput(f"the query has {min(unknown)!r:.80}; it takes {', '.join(PHOTO_QUERY)}")
     wanted: dict[str, object] = {}
-    for key in query.keys() & PHOTO_QUERY[2:]:
+    for key in query.keys() & PHOTO_QUERY[3:]:
         try:
             wanted[key] = orjson.loads(query[key])
         except orjson.JSONDecodeError:
@@ -101,7 +102,7 @@ def with_photo(model: ServedModel, body: Body, query: Mapping[str, str]) -> Body
     binary = struct.pack("<I", len(file)) + file
     tensor = {"name": inputs[0], "datatype": "BYTES", "shape": [1]}
     envelope = {
-        "parameters": {key: query[key] for key in PHOTO_QUERY[:2] if key in query},
+        "parameters": {key: query[key] for key in PHOTO_QUERY[:3] if key in query},
         "inputs": [{**tensor, "parameters": {"binary_data_size": len(binary)}}],
         "outputs": [{"name": x, "parameters": wanted} for x in model.default.outputs.specs],
     }

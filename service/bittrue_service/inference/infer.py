@@ -79,7 +79,7 @@ async def _schedule(
         return await ticket.run(check_and_run)
     seconds = inference.expected_seconds
     # Fast path. With free sizes, the plan may have left the cache since it was timed.
-    if seconds < HAND_OFF_SECONDS and not model.default.has_free_size and not delay:
+    if seconds < HAND_OFF_SECONDS and not model.has_free_size and not delay:
         return inference, inference.run(0)
     share = share_of_a_batch(inference, seconds)
     reply: Reply = await ticket.run_in_batch(

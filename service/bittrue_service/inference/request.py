@@ -43,8 +43,9 @@ class Inference(Generic[Reply]):
     def __init__(
         self, model: ServedModel, request: Request[Reply], checked: CheckedRequest, seconds: float
     ) -> None:
-        self.model, self._request, self._checked = model, request, checked
-        self.executor: Executor = model.executor(checked.selection)
+        self._request, self._checked = request, checked
+        self.model = model.at_signature(checked.parameters.signature)
+        self.executor: Executor = self.model.executor(checked.selection)
         self.cost, self.patience = checked.cost, checked.parameters.patience
         self.seconds = {"compute_input": seconds}
 

@@ -53,6 +53,7 @@ class CheckedRequest:
         self.parameters, self.settings = request.parameters, settings
         self.limits = settings.op_limits
         refuse_sequences(self.parameters)
+        model = model.at_signature(self.parameters.signature)
         self.selection = model.select(self.parameters.profile, self.parameters.backend)
         self.inputs = _match_inputs(model, request, arrays)
         self.outputs = _match_outputs(model, request)

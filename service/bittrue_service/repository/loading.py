@@ -47,7 +47,7 @@ def from_disk(source: Source, overrides: Overrides, pool: WorkerPool) -> ServedM
     )
     log_choice(source.file.name, source.passed_over)
     if not overrides.labels:
-        model.output_labels = _output_labels(source, model)
+        model.output_labels = {**model.output_labels, **_output_labels(source, model)}
     if model.output_labels and len(model.default.outputs.specs) == 1:
         # The page and the command line show only the model's own labels.
         (model.labels,), model.output_labels = model.output_labels.values(), {}
@@ -80,7 +80,7 @@ def _config(source: Source) -> ModelConfig:
 
 def _output_labels(source: Source, model: ServedModel) -> Mapping[str, tuple[str, ...]]:
     labels, outputs = {}, model.default.outputs
-    if not model.labels and "logits" in outputs.specs:
+    if not model.labels and not model.output_labels and "logits" in outputs.specs:
         labels["logits"] = read_hub_labels(source.side_file(HUB_CONFIG))
     for output, name in source.triton.label_files.items():
         if (file := source.side_file(name)) is None:

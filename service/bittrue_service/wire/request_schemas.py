@@ -113,6 +113,7 @@ class RequestParameters(Parameters):
         default=None, description="Whose arithmetic; may be a comma-separated list"
     )
     backend: str | None = Field(default=None, description="auto, native or reference")
+    signature: str | None = Field(default=None, description="An entry point of a .tflite model")
     binary_data_output: StrictBool = False
     timeout: Size = Field(
         default=0, description="Microseconds that the request may wait for a worker"

@@ -36,6 +36,14 @@ class TensorMetadata(BaseModel):
     quantization: QuantizationBody | None = None
 
 
+class SignatureMetadata(BaseModel):
+    name: str
+    inputs: list[TensorMetadata] | None = None
+    outputs: list[TensorMetadata] | None = None
+    states: list[TensorMetadata] | None = None
+    error: str | None = Field(None, description="Why it does not serve")
+
+
 class ModelMetadata(BaseModel):
     name: str
     versions: list[str]
@@ -45,6 +53,8 @@ class ModelMetadata(BaseModel):
     states: list[TensorMetadata] | None = Field(
         None, description="Optional as inputs, and outputs only when asked for"
     )
+    signature: str | None = Field(None, description="The one described, if there are others")
+    signatures: list[SignatureMetadata] | None = Field(None, description="The others")
 
 
 class TensorConfig(BaseModel):

@@ -26,11 +26,16 @@ router = APIRouter()
 _routes = APIRouter(tags=["diagnosis"])
 
 
-@_routes.get("/graph", **documented(bodies.GraphReply, query=("profile", "backend")))
+@_routes.get("/graph", **documented(bodies.GraphReply, query=("profile", "backend", "signature")))
 async def graph(request: Request) -> Response:
     """The model's nodes in order, and its tensors."""
-    choices = request.query_params.get("profile"), request.query_params.get("backend")
-    return await _run(request, lambda model, *_: model_call.describe_graph(model, *choices))
+    query = request.query_params
+
+    def job(model: ServedModel, *_: object) -> Encoded:
+        model = model.at_signature(query.get("signature"))
+        return model_call.describe_graph(model, query.get("profile"), query.get("backend"))
+
+    return await _run(request, job)
 
 
 @_routes.post("/trace", **documented(bodies.TraceReply, InferRequest, tensors=True))
@@ -102,7 +107,7 @@ async def _parsed(
         text = body.json or (b"{}" if schema is bodies.ReadRequest else b"")
         asked: Any = validate(schema, parse_document(text, settings.max_json_depth))
         check_timeout(asked.parameters, waited)
-        return action(asked, model, body.binary, settings)
+        return action(asked, model.at_signature(asked.parameters.signature), body.binary, settings)
 
     return await _run(request, job)
 

@@ -15,6 +15,7 @@ from bittrue_service.http.responses import Reply, json_response
 from bittrue_service.http.routes import service_of
 from bittrue_service.inference import infer as inference
 from bittrue_service.management import descriptions, replica
+from bittrue_service.repository.served import ServedModel
 from bittrue_service.repository.store import Entry
 from bittrue_service.wire import response_schemas
 from bittrue_service.wire.request_schemas import InferRequest
@@ -38,6 +39,10 @@ def _entry(request: Request) -> Entry:
     entry = service_of(request).repository.entry(path["name"], path.get("version"))
     request.scope["state"]["model"] = entry.name
     return entry
+
+
+def _described(request: Request) -> ServedModel:
+    return _entry(request).require().at_signature(request.query_params.get("signature"))
 
 
 @_model_route(
@@ -74,11 +79,10 @@ async def all_statistics(request: Request) -> Response:
     return json_response(await replica.statistics(service_of(request), None, None))
 
 
-@_model_route("GET", "", **documented(response_schemas.ModelMetadata))
+@_model_route("GET", "", **documented(response_schemas.ModelMetadata, query=("signature",)))
 async def model_metadata(request: Request) -> Response:
     """The model's inputs, outputs and states, with their quantization."""
-    model = _entry(request).require()
-    return json_response(descriptions.model_metadata(service_of(request), model))
+    return json_response(descriptions.model_metadata(service_of(request), _described(request)))
 
 
 @_model_route("GET", "/ready", **documented(response_schemas.ModelReady))
@@ -93,11 +97,12 @@ async def model_ready(request: Request) -> Response:
     return response
 
 
-@_model_route("GET", "/config", **documented(response_schemas.ModelConfiguration))
+@_model_route(
+    "GET", "/config", **documented(response_schemas.ModelConfiguration, query=("signature",))
+)
 async def model_configuration(request: Request) -> Response:
     """The model as Triton's configuration describes one."""
-    model = _entry(request).require()
-    return json_response(descriptions.model_configuration(service_of(request), model))
+    return json_response(descriptions.model_configuration(service_of(request), _described(request)))
 
 
 @_model_route("GET", "/stats", **documented(response_schemas.Statistics))
