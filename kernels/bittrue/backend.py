@@ -5,9 +5,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import numpy as np
-
 from bittrue.call import Call, Operand
+from bittrue.memory import empty
 from bittrue.ops.operator import Operator
 from bittrue.registry import Implementation, Kernel, Key
 from bittrue.tensor import Array
@@ -128,4 +127,4 @@ def allocate(
     """Adds an array for each of a stage's outputs that its caller did not supply."""
     for tensor, operand in outputs:
         if tensor not in values:
-            values[tensor] = np.empty((samples, *operand.shape), operand.dtype)
+            values[tensor] = empty((samples, *operand.shape), operand.dtype)

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from bittrue.native.arena import aligned_size
 from bittrue.native.memory_planner import Lifetime, plan_arena
-from bittrue.runtime.thread_pool import WorkerPool, available_cpus
-from support.models.graphs import write_repository
+from bittrue.runtime.thread_pool import WorkerPool
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -53,22 +52,6 @@ def test_a_stopped_job_gives_up_between_chunks():
     with pytest.raises(CancelledError):
         future.result(60)
     assert done == [0, 1, 2]
-
-
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({}, 8),
-        ({"cpu.max": "max 100000\n"}, 8),
-        ({"cpu.max": "250000 100000\n"}, 3),
-        ({"cpu.max": "9900000 100000\n"}, 8),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
-        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
-    ],
-)
-def test_a_containers_quota_bounds_the_threads(tmp_path, monkeypatch, files, expected):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
-    assert available_cpus(write_repository(tmp_path, files)) == expected
 
 
 def laid_out(lives, size_of=lambda size: size):

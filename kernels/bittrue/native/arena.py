@@ -2,17 +2,15 @@
 
 import ctypes
 import sys
-import threading
 from collections.abc import Callable
 
 import numpy as np
 
+from bittrue.memory import new_arena, thread_state
 from bittrue.tensor import Array
 
 # A cache line, and the widest vector.
 ALIGNMENT = 64
-
-_workers = threading.local()
 
 
 def aligned_size(size: int) -> int:
@@ -44,8 +42,8 @@ address = _address_reader()
 
 def arena_address(size: int) -> int:
     """The calling thread's working memory. All models share it, as a thread runs one at a time."""
-    if getattr(_workers, "size", -1) < size:
-        _workers.arena = aligned_bytes(size)
-        _workers.size, _workers.address = size, address(_workers.arena)
-    start: int = _workers.address
-    return start
+    if thread_state.arena_size < size:
+        arena = new_arena(size + ALIGNMENT)
+        thread_state.arena_address = aligned_size(address(arena))
+        thread_state.arena_size = len(arena) - ALIGNMENT
+    return thread_state.arena_address

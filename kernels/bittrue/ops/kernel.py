@@ -8,6 +8,7 @@ import numpy as np
 
 from bittrue.arithmetic.rules import Rule
 from bittrue.call import Call
+from bittrue.ops.slicing import BYTES_PER_ELEMENT, Box, Sliced, Slicing, operand_elements
 from bittrue.registry import Task
 from bittrue.tensor import Array
 
@@ -15,11 +16,30 @@ from bittrue.tensor import Array
 class ReferenceKernel(ABC):
     """Constructing one is the prepare step. By default it computes its output in one part."""
 
+    # Bounds the temporaries of `compute`, for each element of its operands.
+    bytes_per_element = BYTES_PER_ELEMENT
+
     def __init__(self, call: Call, rule: Rule) -> None:  # noqa: B027
         """Checks the call's quantization, and derives constants from the rule."""
 
     def resize(self, call: Call) -> Task:
-        return _WholeOutput(self, call)
+        slicing = self.slicing(call)
+        if slicing is None or slicing.boxes.count < 2:
+            return _WholeOutput(self, call, self.working_bytes(call))
+
+        def compute_box(box: Box, inputs: Sequence[Array]) -> Array:
+            part, cut = slicing.crop(box)
+            return np.asarray(self.compute(part, *cut(inputs)))
+
+        return Sliced(slicing.boxes, compute_box, self.bytes_per_element * slicing.elements)
+
+    def slicing(self, call: Call) -> Slicing | None:
+        """Smaller calls for which `compute` gives the same values, if there are any."""
+        return None
+
+    def working_bytes(self, call: Call) -> int:
+        """The most that `compute` allocates. Override it where that outgrows the operands."""
+        return self.bytes_per_element * operand_elements(call)
 
     @abstractmethod
     def compute(self, call: Call, *inputs: Array) -> Array | Sequence[Array]:
@@ -30,6 +50,7 @@ class ReferenceKernel(ABC):
 class _WholeOutput:
     kernel: ReferenceKernel
     call: Call
+    working_bytes: int
     parts: int = 1
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], parts: range) -> None:

@@ -3,12 +3,16 @@
 from bittrue.arithmetic.rows import Rowwise
 from bittrue.call import Call
 from bittrue.ops.kernel import ReferenceKernel
+from bittrue.ops.slicing import Slicing, by_rows
 from bittrue.tensor import Array, Shape
 
 
 class AlongRows(ReferenceKernel):
     def __init__(self, call: Call, rule: Rowwise) -> None:
         self._function = rule.derive(call)
+
+    def slicing(self, call: Call) -> Slicing:
+        return by_rows(call)
 
     def compute(self, call: Call, *inputs: Array) -> Array:
         return self._function(inputs[0])

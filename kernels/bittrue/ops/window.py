@@ -1,5 +1,6 @@
 """The geometry of a window that slides over an NHWC image."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -8,6 +9,7 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field
 
 from bittrue.call import Call, Operand
 from bittrue.ops.attributes import Activated, AnyCase, Count, Positive
+from bittrue.ops.slicing import Box, Boxes, Crop, Slicing, cropped
 from bittrue.sizes import is_fixed, maximum, provably
 
 # What one pass of a Python loop over taps costs, in multiply-adds.
@@ -66,6 +68,16 @@ class Axis:
         first = -(((self.outputs - 1) * self.stride - self.before) // self.dilation)
         last = (self.size - 1 + self.before) // self.dilation
         return range(max(first, 0), min(last + 1, self.taps))
+
+    def crop(self, outputs: slice) -> tuple[slice, tuple[int, int]]:
+        """What those outputs read (at least one position), and its padding, perhaps negative."""
+        start, span = (
+            outputs.start * self.stride - self.before,
+            self.span(outputs.stop - outputs.start),
+        )
+        first = min(max(start, 0), self.size - 1)
+        stop = min(max(start + span, first + 1), self.size)
+        return slice(first, stop), (first - start, start + span - stop)
 
     def overlaps(self) -> Iterator[tuple[int, slice, slice]]:
         """For each tap: the outputs for which it lies inside the image, and what they read."""
@@ -130,6 +142,24 @@ class Window:
             for column, output_columns, input_columns in self.columns.overlaps():
                 written = (slice(None), output_rows, output_columns)
                 yield row, column, written, (slice(None), input_rows, input_columns)
+
+
+def by_pixels(call: Call, window: Window) -> Slicing:
+    """Each smaller call has some of the output's pixels, and the part of the image under them."""
+    axes, depth, channels = (window.rows, window.columns), call.input.shape[3], call.output.shape[3]
+    others = sum(each.size for each in call.inputs[1:])
+    skipped = math.prod(min(axis.stride, axis.size) for axis in axes)
+    # Every slice goes through all the taps, so it must not be small beside one window.
+    one_window = depth * math.prod(min(axis.reach, axis.size) for axis in axes)
+    boxes = Boxes(call.output.shape[:3], channels + skipped * depth, max(others, one_window))
+
+    def crop(box: Box) -> Crop:
+        read, padding = zip(*map(Axis.crop, axes, box[1:]), strict=True)
+        return cropped(call, box, {0: (box[0], *read)}, padding=padding)
+
+    images, *sides = (each.stop for each in boxes[0]) if boxes.count else (0, 0, 0)
+    pixels = images * math.prod(min(x.span(n), x.size) for x, n in zip(axes, sides, strict=True))
+    return Slicing(boxes, crop, pixels * depth + boxes.largest * channels + others)
 
 
 def convolution_window(call: Call) -> Window:

@@ -24,6 +24,7 @@ _Buffers: TypeAlias = tuple[list[tuple[str, Array]], list[tuple[str, Array]], Ca
 # Up to here, copying the arrays is quicker than finding their addresses.
 _MAX_COPIED_BYTES = 16 * 1024
 _MAX_BUFFER_BYTES = 128 * 1024
+_MAX_PORT_BYTES = 8 * 2**20
 
 
 def fast_path(
@@ -36,6 +37,9 @@ def fast_path(
         return lambda _inputs: None
     ports = (*graph.inputs, *stage.writes)
     size = sum(math.prod(plan.shape(i)) * graph.tensors[i].dtype.itemsize for i in ports)
+    # The general path counts large outputs against a server's memory.
+    if size > _MAX_PORT_BYTES:
+        return lambda _inputs: None
     is_small = size <= _MAX_COPIED_BYTES and program.arena_size <= _MAX_BUFFER_BYTES
     runs = _Runs(graph, plan, stage, program, first_states, pool)
     return runs.on_copies if is_small and not runs.is_shared else runs.in_place

@@ -6,6 +6,8 @@ from typing import Any
 from bittrue.backend import Compiled, Step, Workers, allocate
 from bittrue.call import Call
 from bittrue.errors import prefixed
+from bittrue.memory import reserved
+from bittrue.ops.slicing import working_bytes
 from bittrue.registry import Implementation
 from bittrue.sizes.evaluation import value_of
 from bittrue.tensor import Array
@@ -49,6 +51,7 @@ class SizedReference:
         self._shares = step.operator.work(call) // _WORK_PER_SHARE
         with prefixed(step.label):
             self._task = step.kernel.resize(call)
+        self._working_bytes = working_bytes(self._task, call)
 
     def run(self, values: dict[int, Array], samples: int, workers: Workers) -> bool:
         allocate(values, self._outputs, samples)
@@ -63,7 +66,9 @@ class SizedReference:
         """Splits the task's parts over the workers if there is enough work."""
         task, shares = self._task, min(self._shares, 4 * workers.threads)
         if shares < 2 or workers.threads == 1:
-            task.run(inputs, outputs, range(task.parts))
+            with reserved(self._working_bytes):
+                task.run(inputs, outputs, range(task.parts))
         else:
-            chunk = -(-task.parts // shares)
-            workers.spread(task.parts, chunk, lambda parts: task.run(inputs, outputs, parts))
+            chunk = max(-(-task.parts // shares), 1)
+            with reserved(self._working_bytes * min(workers.threads, shares, task.parts)):
+                workers.spread(task.parts, chunk, lambda parts: task.run(inputs, outputs, parts))

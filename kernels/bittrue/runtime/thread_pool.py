@@ -6,13 +6,14 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TypeVar
 from weakref import WeakSet
 
 import numpy as np
 
 from bittrue.errors import InvalidInput
+from bittrue.memory import charged_to, release_arena, thread_state
+from bittrue.runtime.cgroups import cpu_quota
 
 Result = TypeVar("Result")
 
@@ -59,6 +60,12 @@ class WorkerPool:
         """
         lent: set[int] = set()
 
+        def help_and_release(thread: int) -> None:
+            try:
+                help_while_idle(thread)
+            finally:
+                release_arena()
+
         def help_while_idle(thread: int) -> None:
             while not work(thread, threads):
                 # All helpers see the shortage, but only as many as are needed leave.
@@ -79,7 +86,7 @@ class WorkerPool:
                 # A pool that is closing takes no jobs; the caller then does the rest.
                 with suppress(RuntimeError):
                     for thread in range(1, threads):
-                        self._executor.submit(help_while_idle, thread)
+                        self._executor.submit(help_and_release, thread)
                 yield threads
             finally:
                 # The helpers count as idle at once, though they may still wait for the GIL.
@@ -122,7 +129,10 @@ class WorkerPool:
     def _start(self, job: Callable[[], Result]) -> Future[Result]:
         def counted() -> Result:
             _current_job.is_counted = True
-            return job()
+            try:
+                return job()
+            finally:
+                release_arena()
 
         self._count(1)
         try:
@@ -170,6 +180,7 @@ class _Chunks:
     def __init__(self, count: int, chunk: int, work: Callable[[range], None]) -> None:
         self._count, self._chunk, self._work = count, chunk, work
         self._stop: threading.Event | None = getattr(_current_job, "stop", None)
+        self._account = thread_state.account
         self._next = 0
         self._running = 0
         self._failure: BaseException | None = None
@@ -185,7 +196,8 @@ class _Chunks:
         try:
             if self._stop is not None and self._stop.is_set():
                 raise CancelledError
-            self._work(items)
+            with charged_to(self._account):
+                self._work(items)
         except BaseException as failure:
             self._failure = self._failure or failure
         with self._changed:
@@ -200,13 +212,7 @@ class _Chunks:
             raise self._failure
 
 
-def available_cpus(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
-    """The CPUs that this process may run on, or fewer if its container has a smaller quota."""
+def available_cpus() -> int:
+    """The CPUs that this process may run on, or fewer if its cgroup has a smaller quota."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        # Without a quota the files are missing, or say "max" (version 2) or -1 (version 1).
-        with suppress(OSError, ValueError):
-            quota, period = map(int, " ".join((cgroups / f).read_text() for f in files).split())
-            if quota > 0 and period > 0:
-                return min(cpus or 1, math.ceil(quota / period))
-    return cpus or 1
+    return min(cpus or 1, cpu_quota() or MAX_THREADS)

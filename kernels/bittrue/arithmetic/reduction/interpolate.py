@@ -16,9 +16,12 @@ class Resample(Rule):
     """Positions and sums are in float32. An integer result is cut toward zero."""
 
 
-def taps(options: Any, source: int, result: int, scale: np.float32) -> list[tuple[Array, Array]]:
-    """For each neighbour: its position and its weight, for every output position."""
-    position = _positions(options.coordinates, source, result, scale)
+def taps(
+    options: Any, source: int, result: int, scale: np.float32, part: slice = slice(None)
+) -> list[tuple[Array, Array]]:
+    """For each neighbour: its position and its weight, for the output positions in `part`."""
+    steps = np.arange(*part.indices(result)).astype(np.float32)
+    position = _positions(options.coordinates, steps, source, result, scale)
     if options.mode == "nearest":
         found = [(_rounded(options.rounding, position), np.ones_like(position))]
     elif options.mode == "linear":
@@ -37,8 +40,9 @@ def taps(options: Any, source: int, result: int, scale: np.float32) -> list[tupl
     return [(np.clip(at.astype(np.int64), 0, source - 1), weight) for at, weight in found]
 
 
-def _positions(coordinates: str, source: int, result: int, scale: np.float32) -> Array:
-    steps = np.arange(result, dtype=np.float32)
+def _positions(
+    coordinates: str, steps: Array, source: int, result: int, scale: np.float32
+) -> Array:
     if coordinates == "asymmetric":
         return steps / scale
     if coordinates == "tf_half_pixel_for_nn":

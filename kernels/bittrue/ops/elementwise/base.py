@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from bittrue.arithmetic.elementwise.float32_fma import FmaFunction
-from bittrue.arithmetic.rules import Check, Elementwise, Formula
+from bittrue.arithmetic.rules import Check, Elementwise
 from bittrue.arithmetic.unquantized import refuse_any
 from bittrue.call import Call, Operand
 from bittrue.errors import InvalidInput, Unsupported
@@ -22,12 +22,15 @@ from bittrue.ops.examples import (
     int8,
 )
 from bittrue.ops.operator import NUMBERS, Operator, Slot, same_shape
+from bittrue.ops.slicing import BYTES_PER_ELEMENT, Box, Boxes, Sliced
 from bittrue.registry import Task
 from bittrue.sizes import is_fixed, provably
 from bittrue.tensor import Array, Shape
 
 # A part's temporaries stay in the cache, and it is still long enough to hand to a worker.
-_PART_ELEMENTS = 2**16
+_PARTS_PER_SLICE = 4
+# For each element that is checked: its value in float32, and a few masks.
+_CHECK_BYTES = 12
 
 
 class ElementwiseKernel:
@@ -59,15 +62,18 @@ class ElementwiseKernel:
             not all(is_fixed(size) for shape in shapes for size in shape) or shapes != self._shapes
         )
 
-    def _sliced(self, call: Call) -> Task:
+    def _sliced(self, call: Call) -> Sliced:
         shape, shapes = call.output.shape, self.input_shapes(call)
-        if call.output.size <= _PART_ELEMENTS:
-            return _Slices(self.formula, shapes, axis=0, step=None, parts=1)
-        wanted = -(-call.output.size // _PART_ELEMENTS)
-        long_axes = [axis for axis, size in enumerate(shape) if size >= wanted]
-        axis = long_axes[0] if long_axes else shape.index(max(shape))
-        step = -(-shape[axis] // wanted)
-        return _Slices(self.formula, shapes, axis, step, parts=-(-shape[axis] // step))
+        constants, function = self.formula.constants, self.formula.function
+        boxes = Boxes(shape, _PARTS_PER_SLICE)
+
+        def compute(box: Box, inputs: Sequence[Array]) -> Array:
+            operands = [*map(np.reshape, inputs, shapes), *constants]
+            if boxes.count == 1:
+                return function(*operands)
+            return function(*(np.broadcast_to(x, shape)[box] for x in operands))
+
+        return Sliced(boxes, compute, BYTES_PER_ELEMENT * (len(shapes) + 1) * boxes.largest)
 
 
 class FmaFunctionKernel(ElementwiseKernel):
@@ -78,11 +84,16 @@ class FmaFunctionKernel(ElementwiseKernel):
 class _Guarded:
     check: Check
     call: Call
-    task: Task
+    task: Sliced
 
     @property
     def parts(self) -> int:
         return self.task.parts
+
+    @property
+    def working_bytes(self) -> int:
+        checked = self.call.inputs[self.check.position]
+        return self.task.working_bytes + 2 * checked.nbytes + _CHECK_BYTES * checked.size
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], parts: range) -> None:
         # One check covers all parts: its error discards what the others have written.
@@ -90,32 +101,6 @@ class _Guarded:
             operand, values = self.call.inputs[self.check.position], inputs[self.check.position]
             refuse_any(operand, values, self.check.is_wrong(operand, values), self.check.why)
         self.task.run(inputs, outputs, parts)
-
-
-@dataclass(frozen=True)
-class _Slices:
-    """Each part is `step` positions along `axis`, or with no step the whole output."""
-
-    formula: Formula
-    shapes: Sequence[Shape]
-    axis: int
-    step: int | None
-    parts: int
-
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array], parts: range) -> None:
-        (output,) = outputs
-        inputs = [x.reshape(shape) for x, shape in zip(inputs, self.shapes, strict=True)]
-        with np.errstate(all="ignore"):
-            if self.step is None:
-                output[...] = self.formula(*inputs)
-                return
-            operands = [
-                np.broadcast_to(x, output.shape) for x in (*inputs, *self.formula.constants)
-            ]
-            for part in parts:
-                share = (slice(None),) * self.axis
-                share += (slice(part * self.step, (part + 1) * self.step),)
-                output[share] = self.formula.function(*(each[share] for each in operands))
 
 
 def broadcast_sizes(*shapes: Shape) -> Shape | None:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, cast
 from bittrue.arithmetic.rules import Formula, Rule
 from bittrue.call import Call
 from bittrue.ops.movement.strided_view import StridedView
+from bittrue.ops.slicing import BYTES_PER_ELEMENT, operand_elements
 from bittrue.registry import Task
 from bittrue.tensor import Array
 
@@ -57,6 +58,16 @@ class _Assignments:
     kernel: Copying
     call: Call
     parts: int = 1
+
+    @property
+    def working_bytes(self) -> int:
+        """Plain copies allocate nothing, but numpy may buffer one that might overlap."""
+        call, kernel = self.call, self.kernel
+        if kernel.formulas or kernel.steering:
+            converted = operand_elements(call) if kernel.formulas else 0
+            steering = sum(x.size for n, x in enumerate(call.inputs) if n in kernel.steering)
+            return BYTES_PER_ELEMENT * (converted + steering) + call.output.nbytes
+        return call.output.nbytes
 
     def run(self, inputs: Arrays, outputs: Arrays, parts: range) -> None:
         if any(output.size for output in outputs):

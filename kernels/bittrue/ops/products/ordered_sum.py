@@ -10,7 +10,9 @@ from bittrue.arithmetic.rules import OrderedSum
 from bittrue.call import Call
 from bittrue.errors import LimitExceeded
 from bittrue.ops.kernel import ReferenceKernel
+from bittrue.ops.products.slicing import slicing_of
 from bittrue.ops.products.weighted_sum import check_bias, refuse_groups, weight_zero_point
+from bittrue.ops.slicing import Slicing
 from bittrue.ops.window import convolution_window
 from bittrue.registry import Task
 from bittrue.tensor import Array
@@ -45,6 +47,9 @@ class OrderedWeightedSum(ReferenceKernel):
     def resize(self, call: Call) -> Task:
         check_ordered_work(call, call.output.size)
         return super().resize(call)
+
+    def slicing(self, call: Call) -> Slicing | None:
+        return slicing_of(call)
 
     def compute(self, call: Call, *inputs: Array) -> Array:
         decoders = zip(self.codec.decoders, inputs, strict=True)

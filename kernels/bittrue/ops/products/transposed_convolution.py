@@ -28,6 +28,7 @@ from bittrue.ops.products.weighted_sum import (
     finish_float32,
     output_channels,
 )
+from bittrue.ops.slicing import Slicing
 from bittrue.ops.window import TAP_OVERHEAD, Window, WindowAttributes
 from bittrue.registry import Task
 from bittrue.tensor import Array, Shape
@@ -120,6 +121,9 @@ class _Float32Transposed(ReferenceKernel):
         if isinstance(self._kernel, _HybridScatter):
             check_ordered_work(call, _products_per_tap(call))
         return super().resize(call)
+
+    def slicing(self, call: Call) -> Slicing | None:
+        return self._kernel.slicing(call)
 
     def compute(self, call: Call, *inputs: Array) -> Array:
         _, weights, image, *bias = inputs

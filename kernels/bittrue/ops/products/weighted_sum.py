@@ -3,6 +3,7 @@
 Each operator supplies its `sum_products`. The operands are the input, the weights and the bias.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Annotated, Literal, TypeAlias
@@ -18,6 +19,8 @@ from bittrue.errors import Unsupported
 from bittrue.ops.attributes import AnyCase, IntegerLimits, Multipliers
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Slot
+from bittrue.ops.products.slicing import slicing_of
+from bittrue.ops.slicing import Slicing
 from bittrue.tensor import Array
 
 SumProducts: TypeAlias = Callable[[Call, Array, Array], Array]
@@ -105,6 +108,10 @@ class WeightedSum(ReferenceKernel):
         self.input_limits = None if call.input.is_inner else rule.input_limits
         self.requantize = rule.derive(call)
 
+    def slicing(self, call: Call) -> Slicing | None:
+        is_by_channel = all(x.size == math.prod(x.shape[-1:]) for x in self.requantize.constants)
+        return slicing_of(call) if is_by_channel else None
+
     def compute(self, call: Call, *inputs: Array) -> Array:
         quantized = (
             inputs[0] if self.input_limits is None else np.clip(inputs[0], *self.input_limits)
@@ -128,6 +135,9 @@ class FloatWeightedSum(ReferenceKernel):
     def __init__(self, sum_products: SumProducts, call: Call, rule: FloatSum) -> None:
         check_bias(call, "float32")
         self._sum_products = sum_products
+
+    def slicing(self, call: Call) -> Slicing | None:
+        return slicing_of(call)
 
     def compute(self, call: Call, *inputs: Array) -> Array:
         values, weights = (each.astype(np.float64) for each in inputs[:2])

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -13,9 +15,10 @@ from bittrue.limits import MAX_RANK
 from bittrue.ops.attributes import Attributes, Integer, Real
 from bittrue.ops.examples import FLOAT32, FLOAT_MATRIX, Example, plain
 from bittrue.ops.index_operands import require_shape
-from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot, resolve_axis
+from bittrue.ops.slicing import BYTES_PER_ELEMENT, Box, Boxes, Sliced
 from bittrue.ops.window import TAP_OVERHEAD
+from bittrue.registry import Task
 from bittrue.sizes import is_fixed
 from bittrue.sizes.assumptions import derived
 from bittrue.tensor import Array, Shape
@@ -74,19 +77,33 @@ def _scaled(size: int, scale: float) -> int:
     return derived(scale, lambda known: int(np.float32(known) * np.float32(scale)), size)
 
 
-class Interpolate(ReferenceKernel):
-    def compute(self, call: Call, *inputs: Array) -> Array:
-        source, changed = inputs[0], _changed_axes(call)
-        neighbours = [
-            [(axis, *each) for each in taps(call.attributes, source.shape[axis], size, scale)]
-            for axis, (size, scale) in changed.items()
-        ]
+class Interpolate:
+    def __init__(self, call: Call, rule: Resample) -> None:
+        """The rule has no constants."""
+
+    def resize(self, call: Call) -> Task:
+        boxes = Boxes(call.output.shape)
+        # Along one long axis, the cubic weights of four neighbours outweigh the values.
+        working_bytes = 3 * BYTES_PER_ELEMENT * boxes.largest + 2 * call.input.nbytes
+        return Sliced(boxes, partial(self._compute, call), working_bytes)
+
+    def _compute(self, call: Call, box: Box, inputs: Sequence[Array]) -> Array:
+        changed, read, neighbours = _changed_axes(call), list(box), []
+        for axis, (size, scale) in changed.items():
+            found = taps(call.attributes, call.input.shape[axis], size, scale, box[axis])
+            first = min(positions.min() for positions, _ in found)
+            read[axis] = slice(first, max(positions.max() for positions, _ in found) + 1)
+            neighbours.append([(axis, positions - first, weights) for positions, weights in found])
+        source = np.asarray(inputs[0][tuple(read)])
         acc = np.zeros((), np.float32)
         for corner in itertools.product(*neighbours):
             values, weight = source, np.ones((), np.float32)
             # Axes that shrink go first, so that nothing in between outgrows both ends.
-            for axis, positions, weights in sorted(corner, key=lambda tap: changed[tap[0]][1]):
+            for axis, positions, _ in sorted(
+                corner, key=lambda tap: len(tap[1]) / source.shape[tap[0]]
+            ):
                 values = values.take(positions, axis)
+            for axis, _, weights in sorted(corner, key=lambda tap: changed[tap[0]][1]):
                 weight = weight * weights.reshape(-1, *[1] * (source.ndim - 1 - axis))
             if call.attributes.mode == "nearest":
                 return values

@@ -19,7 +19,8 @@ from bittrue.ops.attributes import IntegerLimits, Positive
 from bittrue.ops.examples import FLOAT32, IMAGE, Example, int8, plain
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
-from bittrue.ops.window import TAP_OVERHEAD, Window, WindowAttributes
+from bittrue.ops.slicing import Slicing
+from bittrue.ops.window import TAP_OVERHEAD, Window, WindowAttributes, by_pixels
 from bittrue.tensor import Array, Shape
 
 
@@ -31,7 +32,12 @@ def pool_window(call: Call) -> Window:
     return Window.over(call.input, call.attributes, call.attributes.filter_size)
 
 
-class Pooling(ReferenceKernel):
+class _ByPixels(ReferenceKernel):
+    def slicing(self, call: Call) -> Slicing | None:
+        return by_pixels(call, pool_window(call))
+
+
+class Pooling(_ByPixels):
     def __init__(self, call: Call, rule: Pool) -> None:
         averages = call.op == "AveragePool2D"
         self.fold: np.ufunc = np.add if averages else np.maximum
@@ -42,7 +48,7 @@ class Pooling(ReferenceKernel):
         return self.requantize(*_fold_windows(call, inputs[0], self.fold, np.int32(self.initial)))
 
 
-class Float32Pooling(ReferenceKernel):
+class Float32Pooling(_ByPixels):
     def __init__(self, call: Call, rule: Float32Pool) -> None:
         self._rule = rule
 
@@ -54,6 +60,8 @@ class Float32Pooling(ReferenceKernel):
 
 
 class DecodedPooling(ReferenceKernel):
+    """It is not sliced: a slice of one window would pass for a whole image, which rounds apart."""
+
     def __init__(self, call: Call, rule: DecodedAverage) -> None:
         self._rule, self.requantize = rule, rule.derive(call)
         self.scale, self.zero_point = np.asarray(call.input.scale), call.input.zero_points
@@ -78,7 +86,7 @@ class DecodedPooling(ReferenceKernel):
         return cells
 
 
-class OrderedPooling(ReferenceKernel):
+class OrderedPooling(_ByPixels):
     def __init__(self, call: Call, rule: OrderedAverage) -> None:
         self._codec = rule.derive(call)
 

@@ -1,6 +1,8 @@
 """ResizeBilinear and ResizeNearestNeighbor, on NHWC images."""
 
-import numpy as np
+from collections.abc import Sequence
+from functools import cache
+
 from pydantic import Field
 
 from bittrue.arithmetic.reduction.decoded import DecodedBilinear
@@ -12,12 +14,12 @@ from bittrue.ops.attributes import Attributes
 from bittrue.ops.examples import IMAGE, Example, int8, plain
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import INDEXES, Operator, Slot
+from bittrue.ops.slicing import BYTES_PER_ELEMENT, Box, Boxes, Sliced
+from bittrue.registry import Task
 from bittrue.tensor import Array, Shape
 
 # The runtime's positions have 10 fraction bits in an int32.
 _LONGEST_SIDE = 2**20
-# Blending takes several wide temporaries, so it goes through the output in bands of this size.
-_BAND_ELEMENTS = 2**16
 
 
 class ResizeAttributes(Attributes):
@@ -25,25 +27,27 @@ class ResizeAttributes(Attributes):
     half_pixel_centers: bool = Field(False, description="A pixel's center is at its index + 0.5")
 
 
-class ResizeBilinear(ReferenceKernel):
+class ResizeBilinear:
     def __init__(self, call: Call, rule: Bilinear) -> None:
         if call.attributes.align_corners and call.attributes.half_pixel_centers:
             raise InvalidInput("align_corners and half_pixel_centers are both set; choose one")
         self.rule = rule
 
-    def compute(self, call: Call, *inputs: Array) -> Array:
-        rule, image = self.rule, inputs[0]
-        rows, columns = rule.taps(call, 1), rule.taps(call, 2)
-        result = np.empty(call.output.shape, call.output.dtype)
-        band = max(_BAND_ELEMENTS // result[:, 0].size, 1)
-        for start in range(0, len(rows.first), band):
-            top, bottom, weight = (each[start : start + band, None] for each in rows)
+    def resize(self, call: Call) -> Task:
+        boxes, rule = Boxes(call.output.shape[:3], 4 * call.output.shape[3]), self.rule
+        axes = cache(lambda: (rule.taps(call, 1), rule.taps(call, 2)))
+
+        def compute(box: Box, inputs: Sequence[Array]) -> Array:
+            image, (rows, columns) = inputs[0][box[0]], axes()
+            top, bottom, weight = (each[box[1], None] for each in rows)
             left, right = (
                 rule.vertical(image[:, top, column], image[:, bottom, column], weight[..., None])
-                for column in (columns.first, columns.second)
+                for column in (columns.first[box[2]], columns.second[box[2]])
             )
-            result[:, start : start + band] = rule.horizontal(left, right, columns.weight[:, None])
-        return result
+            return rule.horizontal(left, right, columns.weight[box[2], None])
+
+        elements = 2 * boxes.largest * call.output.shape[3] + sum(call.output.shape[1:3])
+        return Sliced(boxes, compute, BYTES_PER_ELEMENT * elements)
 
 
 class DecodedResize(ResizeBilinear):
@@ -52,6 +56,9 @@ class DecodedResize(ResizeBilinear):
 
 
 class ResizeNearestNeighbor(ReferenceKernel):
+    def working_bytes(self, call: Call) -> int:
+        return 2 * call.output.nbytes + BYTES_PER_ELEMENT * sum(call.output.shape[1:3])
+
     def compute(self, call: Call, *inputs: Array) -> Array:
         return inputs[0][:, nearest_positions(call, 1)[:, None], nearest_positions(call, 2)]
 

@@ -1,0 +1,122 @@
+"""Declares large allocations before they are made, so that a server can refuse them in time.
+
+A server gives each job an account. On a thread with none, as in the library, nothing is counted.
+"""
+
+import math
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+import numpy as np
+
+from bittrue.tensor import Array, DType, Shape
+
+# Less than this is not worth counting.
+_SMALL_BYTES = 2**16
+# A thread keeps an arena of up to this size between jobs.
+_KEPT_ARENA_BYTES = 2**22
+
+
+class Account(Protocol):
+    """Any thread may call it. What is still taken when the job ends is given back then."""
+
+    def take(self, size: int, is_resident: bool = False) -> None:
+        """Raises an `Error` if there is no room."""
+
+    def give_back(self, size: int) -> None: ...
+
+
+class _ThreadState(threading.local):
+    account: Account | None = None
+    arena: Array | None = None
+    # Of the aligned part of the arena.
+    arena_size = -1
+    arena_address = 0
+
+
+thread_state = _ThreadState()
+# Large arenas that no job uses now. Reusing one saves faulting its pages in again.
+_spare_arenas: list[Array] = []
+_spares_lock = threading.Lock()
+
+
+@contextmanager
+def charged_to(account: Account | None) -> Iterator[None]:
+    before, thread_state.account = thread_state.account, account
+    try:
+        yield
+    finally:
+        thread_state.account = before
+
+
+def claim(size: int) -> None:
+    """For memory that the job may hold until it ends."""
+    if size >= _SMALL_BYTES and (account := thread_state.account):
+        account.take(size)
+
+
+@contextmanager
+def reserved(size: int) -> Iterator[None]:
+    """For temporaries that are gone when the block ends."""
+    if size < _SMALL_BYTES or not (account := thread_state.account):
+        yield
+        return
+    account.take(size)
+    try:
+        yield
+    finally:
+        account.give_back(size)
+
+
+def empty(shape: Shape, dtype: DType) -> Array:
+    """`np.empty`, counted for as long as the array lives."""
+    account = thread_state.account
+    if not account or (size := math.prod(shape) * dtype.itemsize) < _SMALL_BYTES:
+        return np.empty(shape, dtype)
+    account.take(size)
+    array = np.empty(shape, dtype)
+    weakref.finalize(array, account.give_back, size)
+    return array
+
+
+def new_arena(size: int) -> Array:
+    """Replaces the calling thread's arena with one of at least `size` bytes."""
+    release_arena()
+    with _spares_lock:
+        # One far too large would count against this job, and crowd out others.
+        fitting = [x for x in _spare_arenas if size <= len(x) <= 2 * size]
+        arena = min(fitting, key=len, default=None)
+        if size > _KEPT_ARENA_BYTES:
+            # A new arena replaces a spare one, so there are never more than were in use at once.
+            gone = min(_spare_arenas, key=len, default=None) if arena is None else arena
+            _spare_arenas[:] = [x for x in _spare_arenas if x is not gone]
+            del gone
+        else:
+            arena = None
+    if arena is None:
+        claim(size)
+        arena = np.zeros(size, np.uint8)
+    elif account := thread_state.account:
+        account.take(len(arena), is_resident=True)
+    thread_state.arena = arena
+    return arena
+
+
+def release_arena() -> None:
+    """Makes the calling thread's arena a spare one, if it is large. No kernel may be using it."""
+    if (arena := thread_state.arena) is not None and len(arena) > _KEPT_ARENA_BYTES:
+        thread_state.arena, thread_state.arena_size = None, -1
+        with _spares_lock:
+            _spare_arenas.append(arena)
+
+
+def spare_bytes() -> int:
+    return sum(map(len, _spare_arenas))
+
+
+def free_spare_arenas() -> None:
+    with _spares_lock:
+        _spare_arenas.clear()

@@ -1,0 +1,152 @@
+"""Every operator in the registry declares its memory before it takes it. Slices change no bit."""
+
+import itertools
+import signal
+import tracemalloc
+import zlib
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pytest
+
+from bittrue import Error, LimitExceeded, Tensor, TensorSpec
+from bittrue.api.run_op import run_prepared
+from bittrue.limits import Limits
+from bittrue.memory import charged_to
+from bittrue.ops import built_in_operators, slicing
+from bittrue.ops.examples import codes, int8, plain
+from bittrue.runtime.catalog import default_catalog
+from bittrue.runtime.thread_pool import WorkerPool
+from support.cases.extreme_cases import Request, ordinary_requests, stretched
+
+resource = pytest.importorskip("resource")
+
+MIB = 2**20
+POOL = WorkerPool(1)
+LIMITS = Limits(elements=2**19, work=2**26)
+# A server grants each job twice as much without asking.
+UNDECLARED = 4 * MIB
+
+
+class Meter:
+    """An account that refuses past 1 GiB, as a server would."""
+
+    held = peak = 0
+
+    def take(self, size, is_resident=False):
+        if self.held + size > 1024 * MIB:
+            raise LimitExceeded("no room")
+        self.held += size
+        self.peak = max(self.peak, self.held)
+
+    def give_back(self, size):
+        self.held -= size
+
+
+def measured(action):
+    """The bytes that it declared, and those that it took. A refusal counts too."""
+    tracemalloc.start()
+    try:
+        with charged_to(meter := Meter()), suppress(Error):
+            action()
+        return meter.peak, tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@contextmanager
+def capped(seconds):
+    """To 2 GiB more than the process has now, and to that much CPU time."""
+
+    def give_up(*_):
+        pytest.fail(f"it took over {seconds} s")
+
+    with open("/proc/self/statm") as file:  # noqa: PTH123
+        in_use = int(file.read().split()[5]) * resource.getpagesize()
+    limits, handler = (
+        resource.getrlimit(resource.RLIMIT_DATA),
+        signal.signal(signal.SIGPROF, give_up),
+    )
+    resource.setrlimit(resource.RLIMIT_DATA, (in_use + 2048 * MIB, limits[1]))
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, handler)
+        resource.setrlimit(resource.RLIMIT_DATA, limits)
+
+
+def run(request, limits):
+    return [each.data for each in run_prepared(request.prepare(limits), POOL)[0]]
+
+
+def requests_for(op, count):
+    rng = np.random.default_rng(zlib.crc32(op.encode()))
+    ordinary = list(ordinary_requests(op, rng))
+    chosen = [ordinary[n] for n in rng.permutation(len(ordinary))]
+    return itertools.islice(itertools.cycle(chosen), count(len(chosen))), rng
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", sorted(built_in_operators()))
+def test_extreme_requests_stay_within_their_estimate(op):
+    requests, rng = requests_for(op, lambda rules: min(max(rules, 4), 12))
+    for ordinary in requests:
+        with capped(seconds=60):
+            request = stretched(ordinary, rng, LIMITS, attempts=30)
+            declared, taken = measured(lambda: run(request, LIMITS))  # noqa: B023
+        assert taken <= 1.25 * declared + UNDECLARED, f"{request}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", sorted(built_in_operators()))
+def test_slices_give_the_bits_of_the_whole(op, monkeypatch):
+    limits = Limits(elements=2**12, work=2**22)
+    requests, rng = requests_for(op, lambda rules: rules * (1 if rules > 30 else 3))
+    for ordinary in requests:
+        monkeypatch.setattr(slicing, "SLICE_ELEMENTS", 2**40)
+        request = stretched(ordinary, rng, limits, attempts=8)
+        try:
+            step, whole = request.prepare(limits), run(request, limits)
+        except Error:
+            continue
+        monkeypatch.setattr(slicing, "SLICE_ELEMENTS", max(whole[0].size // rng.integers(1, 20), 1))
+        if step.kernel.resize(step.call).parts == 1:
+            continue
+        for ours, wanted in zip(run(request, limits), whole, strict=True):
+            if default_catalog().tolerance(step.key):
+                np.testing.assert_allclose(ours, wanted, rtol=1e-6, err_msg=f"{request}")
+            else:
+                assert ours.tobytes() == wanted.tobytes(), f"{request}"
+
+
+ONE = codes([[[[3]]]])
+FLOAT32 = TensorSpec("float32")
+TINY_REQUESTS = [
+    Request("Conv2D", [ONE, ONE], [int8()], {"padding": [[2000, 0], [2000, 0]]}, None),
+    Request(
+        "TransposeConv",
+        [plain([1, 2000, 2000, 1]), ONE, ONE],
+        [int8()],
+        {"strides": [2000] * 2},
+        None,
+    ),
+    Request("BatchMatMul", [codes([[1]] * 2000), codes([[1] * 2000])], [int8()], {}, None),
+    Request("FullyConnected", [codes([[1]] * 2000), codes([[1]] * 2000)], [int8()], {}, None),
+    Request(
+        "Interpolate",
+        [Tensor(np.arange(4, dtype=np.float32)), plain([3_000_000], "int64")],
+        [FLOAT32],
+        {"axes": [0], "mode": "cubic"},
+        None,
+    ),
+]
+
+
+@pytest.mark.parametrize("tiny", TINY_REQUESTS, ids=lambda request: request.op)
+def test_temporaries_do_not_grow_with_the_output(tiny):
+    results = []
+    declared, taken = measured(lambda: results.extend(run(tiny, Limits(2**26, 2**33))))
+    assert results[0].size >= 3_000_000
+    assert taken <= declared <= results[0].nbytes + 64 * MIB
