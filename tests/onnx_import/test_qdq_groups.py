@@ -92,7 +92,7 @@ def test_group(name, tmp_path):
     np.testing.assert_allclose(actual, inner_tensors(reference, feeds)[output], rtol=0, atol=1e-5)
 
     graph, _ = read_model(content)
-    sums = (node for node in graph.nodes if node.op in ("Conv2D", "MatMul"))
+    sums = (node for node in graph.nodes if node.op in ("Conv2D", "MatMul", "PackedMatMul"))
     in_float = sum(graph.tensors[node.outputs[0]].dtype == np.float32 for node in sums)
     float_ops = ("Conv", "FusedConv", "MatMul", "Gemm", "MatMulNBits")
     assert in_float == sum(node.op_type in float_ops for node in reference.graph.node)
@@ -105,10 +105,11 @@ def test_group_as_written(name):
     feeds = {"x": net.random(1, 4, 8, 8)}
     model = bittrue.load(source.SerializeToString(), "onnxruntime-unoptimized", "reference")
     trace, expected = model.trace(feeds), inner_tensors(source, feeds)
-    assert trace.keys() == expected.keys()
-    for key, values in expected.items():
+    packed = {node.input[1] for node in source.graph.node if node.op_type in ("MatMul", "Gemm")}
+    assert expected.keys() - packed <= trace.keys() <= expected.keys()
+    for key, values in trace.items():
         np.testing.assert_allclose(
-            trace[key], values, 0, 0 if oracle.USES_AVX2 else 1e-5, err_msg=key
+            values, expected[key], 0, 0 if oracle.USES_AVX2 else 1e-5, err_msg=key
         )
 
 

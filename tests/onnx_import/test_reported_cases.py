@@ -8,7 +8,7 @@ from support.public_models import shared
 
 CASES = (
     *("gemm-alpha", "matmul-add", "gemm-bias-scale", "double-pair", "resize-linear", "opset10"),
-    *("onnx-blocked", "fp16-scale", "fused-contrib"),
+    *("onnx-blocked", "fp16-scale", "fused-contrib", "matmul-nbits", "onnx-int4"),
 )
 
 

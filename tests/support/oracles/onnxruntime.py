@@ -18,6 +18,8 @@ DEFAULT = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
 # With AVX-512 the runtime has another softmax.
 _FEATURES = llvm.get_host_cpu_features()
 USES_AVX2 = bool(_FEATURES.get("avx2") and not _FEATURES.get("avx512f"))
+# With VNNI, the lanes of MatMulNBits hold other products.
+HAS_ONLY_AVX2 = USES_AVX2 and not _FEATURES.get("avxvnni")
 
 _WEIGHTS_AND_ZERO_POINT = {
     "QLinearConv": (3, 5),

@@ -10,7 +10,8 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from bittrue.errors import InvalidModel, Unsupported
 from bittrue.formats.onnx.local_functions import Function, Reference, inlined
-from bittrue.formats.onnx.source import Name, Port, Source, SourceNode, datatype
+from bittrue.formats.onnx.narrow import NARROW, UNPACK, Packed, note_narrow_results
+from bittrue.formats.onnx.source import MadeUp, Name, Port, Source, SourceNode, datatype
 from bittrue.limits import MODEL_LIMITS
 from bittrue.tensor import Array, DType, as_array
 
@@ -35,10 +36,11 @@ def parse(content: bytes, folder: Path | None) -> Source:
     graph, opset = model.graph, _opset(model)
     if graph.sparse_initializer:
         raise Unsupported("sparse initializers are not supported")
-    constants: dict[Name, Array] = {
-        _text(each.name): _tensor(each, folder) for each in graph.initializer
-    }
-    nodes, listed = [], [_node(each, n, opset, folder) for n, each in enumerate(graph.node)]
+    constants: dict[Name, Array] = {}
+    nodes: list[SourceNode] = []
+    for each in graph.initializer:
+        _keep(_text(each.name), _tensor(each, folder), opset, constants, nodes)
+    listed = [_node(each, n, opset, folder) for n, each in enumerate(graph.node)]
     functions = {
         _operator(each.domain, each.name, each.overload): _function(each, opset, folder)
         for each in model.functions
@@ -47,10 +49,27 @@ def parse(content: bytes, folder: Path | None) -> Source:
         if (value := _constant_of(node)) is None:
             nodes.append(node)
         else:
-            constants[node.outputs[0]] = value
+            _keep(node.outputs[0], value, opset, constants, nodes)
+    note_narrow_results(nodes)
     # Older files list their weights among the inputs.
-    inputs = [_port(each, "input") for each in graph.input if each.name not in constants]
+    known = {*constants, *(each.name for each in graph.initializer)}
+    inputs = [_port(each, "input") for each in graph.input if each.name not in known]
     return Source(nodes, constants, inputs, [_port(each, "output") for each in graph.output])
+
+
+def _keep(
+    name: Name,
+    value: Array | Packed,
+    opset: int,
+    constants: dict[Name, Array],
+    nodes: list[SourceNode],
+) -> None:
+    if isinstance(value, Packed):
+        constants[stored := MadeUp(name, "packed")] = value.data
+        attributes = {"type": value.type, "shape": list(value.shape)}
+        nodes.append(SourceNode(UNPACK, [stored], [name], attributes, opset))
+    else:
+        constants[name] = value
 
 
 def _opset(model: onnx.ModelProto) -> int:
@@ -113,9 +132,11 @@ def _attribute(proto: onnx.AttributeProto, folder: Path | None) -> Any:
     return None
 
 
-def _constant_of(node: SourceNode) -> Array | None:
+def _constant_of(node: SourceNode) -> Array | Packed | None:
     if node.op != "Constant" or len(node.outputs) != 1:
         return None
+    if isinstance(packed := node.attributes.get("value"), Packed):
+        return packed
     for name, dtype in _CONSTANT_FORMS.items():
         value = node.attributes.get(name)
         if isinstance(value, np.ndarray if dtype is None else int | float | list):
@@ -136,13 +157,14 @@ def _port(info: onnx.ValueInfoProto, side: str) -> Port:
     return Port(name, dtype, sizes if kind.HasField("shape") else None, names)
 
 
-def _tensor(proto: onnx.TensorProto, folder: Path | None) -> Array:
+def _tensor(proto: onnx.TensorProto, folder: Path | None) -> Array | Packed:
     label, shape = f"tensor {_text(proto.name)!r:.200}", tuple(proto.dims)
-    dtype = datatype(proto.data_type, label)
+    narrow = NARROW.get(proto.data_type)
+    dtype = narrow.holder if narrow else datatype(proto.data_type, label)
     if min(shape, default=0) < 0:
         raise InvalidModel(f"{label} has shape {list(shape)}; no size may be negative")
     MODEL_LIMITS.check_shape(label, shape)
-    size = math.prod(shape) * dtype.itemsize
+    size = -(-math.prod(shape) * (narrow.bits if narrow else 8 * dtype.itemsize) // 8)
     if proto.data_location == proto.EXTERNAL:
         where = {_text(each.key): _text(each.value) for each in proto.external_data}
         content = _external_bytes(label, where, size, folder)
@@ -151,9 +173,12 @@ def _tensor(proto: onnx.TensorProto, folder: Path | None) -> Array:
     else:
         content = _listed_bytes(proto, dtype)
     if len(content) != size:
+        kind = narrow.name if narrow else dtype
         raise InvalidModel(
-            f"{label} has {len(content):,} bytes; {dtype} of shape {list(shape)} needs {size:,}"
+            f"{label} has {len(content):,} bytes; {kind} of shape {list(shape)} needs {size:,}"
         )
+    if narrow:
+        return Packed(np.frombuffer(content, np.uint8), proto.data_type, shape)
     if dtype.kind == "b":
         return np.asarray(np.frombuffer(content, np.uint8).reshape(shape) != 0)
     return as_array(np.frombuffer(content, dtype.newbyteorder("<")).reshape(shape))

@@ -48,8 +48,8 @@ class MadeUp:
 
 
 Name = str | MadeUp
-# Operators that only rewrites make. The first rounds rows as MatMulNBits does before its product.
-ROUND_ROWS, RESIZE_CHANNELS_LAST = "bittrue.RoundRows", "bittrue.Resize"
+# An operator that only a rewrite makes.
+RESIZE_CHANNELS_LAST = "bittrue.Resize"
 
 
 @dataclass(eq=False)

@@ -8,6 +8,7 @@ import numpy as np
 from bittrue.arithmetic import qlinear, unquantized
 from bittrue.arithmetic.elementwise.float32_fma import Fma, FmaFunction, FmaSoftmax, erf, gelu, tanh
 from bittrue.arithmetic.products.matmul_fma import FmaProduct
+from bittrue.arithmetic.products.packed import PackedProduct
 from bittrue.arithmetic.products.vector_product import VectorProduct
 from bittrue.arithmetic.profiles.litert import LITERT
 from bittrue.arithmetic.reduction import float32_sums
@@ -124,6 +125,7 @@ _OWN: Table = {
     "Mean": _float32_sum(divides=True),
     "Softmax": unary(FmaSoftmax(tolerance=_FUNCTION), _FLOAT),
     "MatMul": binary(FmaProduct(tolerance=_SUM), _FLOAT),
+    "PackedMatMul": unary(PackedProduct(tolerance=_SUM), _FLOAT),
     "MatVec": binary(VectorProduct(tolerance=_SUM), _FLOAT),
     "ConvTranspose2D": binary(float32_sums.Float64Sum(tolerance=_SUM), _FLOAT),
     "Interpolate": unary(Resample(), (*BYTES, "int32")) | unary(Resample(tolerance=_SUM), _FLOAT),

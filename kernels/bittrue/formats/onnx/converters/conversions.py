@@ -7,6 +7,7 @@ from bittrue.formats.onnx.builder import Builder
 from bittrue.formats.onnx.converter import Converters, Inputs
 from bittrue.formats.onnx.converters.quantized import neutral_if_possible, scales_at
 from bittrue.formats.onnx.converters.shapes import unsqueezed
+from bittrue.formats.onnx.narrow import NARROW
 from bittrue.formats.onnx.source import SourceNode, datatype
 from bittrue.formats.onnx.values import Value
 from bittrue.tensor import DType, Quantization
@@ -14,7 +15,12 @@ from bittrue.tensor import DType, Quantization
 
 def _quantized_type(node: SourceNode, inputs: Inputs) -> DType:
     stated, zero_point = node.integer("output_dtype", 0), inputs.get(2)
-    dtype = zero_point.dtype if zero_point and not stated else datatype(stated or 2, "its output")
+    if stated in NARROW:
+        dtype = NARROW[stated].holder
+    else:
+        dtype = (
+            zero_point.dtype if zero_point and not stated else datatype(stated or 2, "its output")
+        )
     if zero_point and zero_point.dtype != dtype:
         raise InvalidInput(
             f"attribute 'output_dtype' is {dtype}, but the zero point is {zero_point.dtype}"
@@ -31,6 +37,16 @@ def _float_type(node: SourceNode, attribute: str, scale: Value) -> DType:
 
 
 def _quantize_linear(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    """Values of 2 or 4 bits are held in bytes."""
+    result = _quantize_unclamped(builder, node, inputs)
+    if not (narrow := NARROW.get(node.integer("output_dtype", 0))):
+        return result
+    values = builder.cast(builder.quantized(result, None), np.int32)
+    values = builder.elementwise("Maximum", values, narrow.lowest)
+    return builder.cast(builder.elementwise("Minimum", values, narrow.highest), narrow.holder)
+
+
+def _quantize_unclamped(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     """The division is in the type that `precision` names, or else in the scale's."""
     precision = _float_type(node, "precision", inputs[1])
 

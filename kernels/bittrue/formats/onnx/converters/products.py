@@ -1,19 +1,15 @@
 """Matrix products in float32, summed in ONNX Runtime's order."""
 
-import numpy as np
-
 from bittrue.arithmetic.products.matmul_fma import depth_block
 from bittrue.formats.onnx.builder import Builder
 from bittrue.formats.onnx.converter import Converters, Inputs
 from bittrue.formats.onnx.converters.indexing import sliced_along
 from bittrue.formats.onnx.converters.shapes import squeezed, unsqueezed
-from bittrue.formats.onnx.source import ROUND_ROWS, SourceNode
+from bittrue.formats.onnx.source import SourceNode
 from bittrue.formats.onnx.values import Value
 
 # Deeper products are not cut into nodes, and may then differ in their last bit.
 _MOST_BLOCKS = 64
-# MatMulNBits gives each run of this many values a scale.
-_ROUNDED_TOGETHER = 32
 
 
 def _matmul(builder: Builder, node: SourceNode, a: Value, b: Value) -> Value:
@@ -84,26 +80,8 @@ def _fused_matmul(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     return product(builder, node, a, b, node.real("alpha", 1.0))
 
 
-def _round_rows(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    """To int8 and back, with each run's largest magnitude as 127."""
-    apply, value, depth = builder.elementwise, inputs[0], node.integer("depth")
-    runs = -(-depth // _ROUNDED_TOGETHER)
-    margins = np.zeros((value.rank, 2), np.int64)
-    margins[-1, 1] = runs * _ROUNDED_TOGETHER - depth
-    padded = builder.emit("Pad", value, margins) if margins.any() else value
-    leading = builder.sizes(value, range(value.rank - 1))
-    shape = builder.emit("Concatenation", leading, [runs, _ROUNDED_TOGETHER])
-    blocks = builder.emit("Reshape", padded, shape)
-    largest = builder.emit("ReduceMax", apply("Abs", blocks), [value.rank], keep_dims=True)
-    gain = apply("Div", 127, apply("Maximum", largest, 1e-36))
-    rounded = apply("Mul", apply("Round", apply("Mul", blocks, gain)), apply("Div", largest, 127))
-    rows = builder.emit("Reshape", rounded, builder.sizes(padded))
-    return sliced_along(builder, rows, -1, 0, depth) if margins.any() else rows
-
-
 CONVERTERS: Converters = {
     "MatMul": lambda b, node, x: _matmul(b, node, x[0], x[1]),
     "Gemm": _gemm,
     "com.microsoft.FusedMatMul": _fused_matmul,
-    ROUND_ROWS: _round_rows,
 }

@@ -4,11 +4,25 @@ from functools import partial
 
 import numpy as np
 
-from bittrue.formats.onnx.rewrites import cleanup, functions, layout, pairs, products, qdq
+from bittrue.formats.onnx.rewrites import (
+    cleanup,
+    functions,
+    layout,
+    pairs,
+    products,
+    qdq,
+    weight_only,
+)
 from bittrue.formats.onnx.rewrites.wiring import DEQUANTIZE, Probe, rewrite
 from bittrue.formats.onnx.source import Name, Source
 
-_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeMatMul")
+_QUANTIZERS = (
+    "QuantizeLinear",
+    "DequantizeLinear",
+    "QuantizeMatMul",
+    "MatMulNBits",
+    "PackedMatMul",
+)
 
 
 def optimize(source: Source, probe: Probe) -> None:
@@ -25,7 +39,8 @@ def optimize(source: Source, probe: Probe) -> None:
         if any(node.op == DEQUANTIZE for node in source.nodes):
             pairs.normalize_pairs(source)
             qdq.fuse_groups(source)
-            rewrite(source, products.weight_only_matmul)
+            rewrite(source, weight_only.n_bits)
+        rewrite(source, weight_only.n_bits_bias)
         rewrite(source, partial(functions.rms_norm, probe))
         # The runtime must know every size but the batch.
         if not any(-1 in (port.sizes or ())[1:] for port in source.inputs):
@@ -43,8 +58,9 @@ def _is_quantized(source: Source) -> bool:
 
 def note_kernels(source: Source, is_optimized: bool) -> None:
     """Tells each node what the runtime's choice of its kernel depends on."""
-    constants: set[Name] = {"", *source.constants}
     is_quantized = _is_quantized(source)
+    rewrite(source, weight_only.unfused)
+    constants: set[Name] = {"", *source.constants}
     for node in source.nodes:
         node.is_in_quantized_graph = is_quantized
         node.has_packed_weights = node.input(1) in constants and (is_optimized or node.op != "Conv")

@@ -4,19 +4,17 @@ import numpy as np
 
 from bittrue.formats.onnx.rewrites.patterns import find
 from bittrue.formats.onnx.rewrites.wiring import Probe, Wiring
-from bittrue.formats.onnx.source import ROUND_ROWS, MadeUp, Name, SourceNode
+from bittrue.formats.onnx.source import MadeUp, Name, SourceNode
 from bittrue.sizes import is_fixed, same_shape
 
 
 def matmul_add(probe: Probe, wiring: Wiring, node: SourceNode) -> list[SourceNode] | None:
     """MatMul and Add become a Gemm, between two Reshapes if the rows have several fixed axes."""
     for match in find(wiring, node, ("Add", ("MatMul", "a", "b"), "c")):
-        weights = wiring.weights(match["b"])
-        if weights is None or weights.ndim != 2:
+        weights, data = wiring.shape_of_constant(match["b"]), wiring.constants.get(match["b"])
+        if weights is None or len(weights) != 2 or (data is not None and data.dtype != np.float32):
             continue
-        if weights.dtype != np.float32 and not wiring.dequantizer(match["b"]):
-            continue
-        rows, bias, (depth, columns) = probe(match["a"]), probe(match["c"]), weights.shape
+        rows, bias, (depth, columns) = probe(match["a"]), probe(match["c"]), weights
         if not rows or not bias:
             continue
         gemm = node.turned_into("Gemm", [match["a"], match["b"], match["c"]])
@@ -60,25 +58,3 @@ def scaled_matmul(wiring: Wiring, node: SourceNode) -> SourceNode | None:
         return None
     inputs = [each[0] if each else x for each, x in zip(before, product.inputs, strict=True)]
     return node.turned_into("com.microsoft.FusedMatMul", inputs, alpha=float(np.prod(factors)))
-
-
-def weight_only_matmul(wiring: Wiring, node: SourceNode) -> list[SourceNode] | None:
-    """With 8-bit weights and float32 rows, the runtime's MatMulNBits quantizes the rows too."""
-    if node.op not in ("MatMul", "Gemm") or not (stored := wiring.dequantizer(node.input(1))):
-        return None
-    weights, scales = (wiring.weights(stored.input(0)), wiring.constants[stored.input(1)])
-    if weights is None or weights.ndim != 2 or wiring.uses(node.inputs[1]) > 1:
-        return None
-    dtype = wiring.quantized_type(stored)
-    is_per_column = scales.shape == weights.shape[1:] and stored.integer("axis", 1) == 1
-    if dtype is None or dtype.itemsize != 1 or not (is_per_column or scales.ndim == 0):
-        return None
-    rows = wiring.dequantizer(node.input(0))
-    if rows and (row_type := wiring.quantized_type(rows)) is not None and row_type.itemsize == 1:
-        return None
-    plain = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
-    if any(node.attributes.get(name, value) != value for name, value in plain.items()):
-        return None
-    rounding = node.turned_into(ROUND_ROWS, [node.inputs[0]], depth=weights.shape[0])
-    rounding.outputs = [MadeUp(node.outputs[0], "rows")]
-    return [rounding, node.turned_into(node.op, [*rounding.outputs, *node.inputs[1:]])]

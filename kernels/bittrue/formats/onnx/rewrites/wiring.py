@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from bittrue.formats.onnx.narrow import UNPACK
 from bittrue.formats.onnx.source import Name, Source, SourceNode
 from bittrue.tensor import Array, DType, Shape
 
@@ -64,6 +65,14 @@ class Wiring:
         for op in (DEQUANTIZE, QUANTIZE):
             name = node.input(0) if (node := self.writer(name, op)) else name
         return self.constants.get(name)
+
+    def shape_of_constant(self, name: Name) -> Shape | None:
+        """Also of one that is dequantized, or has a narrow type."""
+        for op in (DEQUANTIZE, QUANTIZE):
+            name = node.input(0) if (node := self.writer(name, op)) else name
+        if narrow := self.writer(name, UNPACK):
+            return tuple(narrow.integers("shape"))
+        return self.constants[name].shape if name in self.constants else None
 
     def quantized_type(self, node: SourceNode) -> DType | None:
         for name in (node.input(2), node.input(0) if node.op == DEQUANTIZE else ""):
