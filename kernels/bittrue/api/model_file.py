@@ -4,7 +4,7 @@ from pathlib import Path
 
 from bittrue.errors import Unsupported
 from bittrue.formats import read_model
-from bittrue.formats.tflite.signatures import find_signature, spell_signatures
+from bittrue.formats.signature import find_signature, spell_signatures
 from bittrue.runtime.executor import Executor
 from bittrue.runtime.planning.step import Selection
 from bittrue.runtime.thread_pool import WorkerPool

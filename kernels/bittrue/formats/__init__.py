@@ -7,11 +7,12 @@ from pathlib import Path
 from bittrue.errors import InvalidModel
 from bittrue.formats.mindspore.reader import is_mindspore, read_mindspore
 from bittrue.formats.mnn.reader import is_mnn, read_mnn
+from bittrue.formats.signature import Signature, find_signature
 from bittrue.formats.tflite.armnn_graph import with_armnn_variant
 from bittrue.formats.tflite.dialects import CIRCLE, TFLITE, Tflite
 from bittrue.formats.tflite.labels import PackedLabels, read_labels
 from bittrue.formats.tflite.reader import read_tflite
-from bittrue.formats.tflite.signatures import Signature, find_signature, read_signatures
+from bittrue.formats.tflite.signatures import read_signatures
 from bittrue.graph import Graph
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from bittrue import Error, InvalidInput, InvalidModel, LimitExceeded
 from bittrue.api.model_file import ModelFile
 from bittrue.api.selection import select
-from bittrue.formats.tflite.signatures import find_signature
+from bittrue.formats.signature import find_signature
 from bittrue.runtime.executor import Executor
 from bittrue.runtime.lru_cache import LruCache
 from bittrue.runtime.planning.step import Selection

@@ -7,12 +7,13 @@ import tflite
 
 from bittrue.errors import InvalidModel, LimitExceeded, Unsupported
 from bittrue.formats.flatbuffer import Access, checked_offsets, item
+from bittrue.formats.signature import Signature
 from bittrue.formats.tflite import schema
 from bittrue.formats.tflite.circle_builtins import CIRCLE_BUILTINS
 from bittrue.formats.tflite.custom import read_custom_options
 from bittrue.formats.tflite.dialects import TFLITE, Tflite
 from bittrue.formats.tflite.intermediates import read_intermediates
-from bittrue.formats.tflite.signatures import Signature, read_signatures
+from bittrue.formats.tflite.signatures import read_signatures
 from bittrue.formats.tflite.subgraph import Subgraph
 from bittrue.formats.tflite.tensors import Tensors, read_tensors
 from bittrue.formats.tflite.variables import made_pure
