@@ -25,7 +25,7 @@ from bittrue.runtime.thread_pool import available_cpus
 from bittrue.tensor import Array
 from bittrue_service.repository.layout import DEMO, find_models
 from chart import draw_chart
-from loading import load_seconds
+from loading import load_seconds, size_targets
 from peak import Peak, multiply_adds
 from peers import PEERS, Engine, exact_answers, random_inputs
 from resnet import resnet18
@@ -207,7 +207,7 @@ def main(scratch: Path) -> int:
         targets += (
             scaling_targets(files[MOBILENET], options.seconds) if available_cpus() > 1 else []
         )
-        targets += loading_targets(files[MOBILENET])
+        targets += loading_targets(files[MOBILENET]) + ([] if options.only else size_targets())
     if options.mnn:
         ratios = beside_mnn.mnn_speed_ups(options.mnn, options.seconds)
         targets += [Target(f"`{x}` against MNN", ratios[x], beside_mnn.TARGET) for x in ratios]

@@ -8,6 +8,7 @@ from bittrue.api.model_file import ModelFile
 from bittrue.api.selection import select
 from bittrue.errors import InvalidInput, InvalidModel
 from bittrue.runtime.thread_pool import WorkerPool
+from bittrue.spill import read_spilled
 
 
 def load(
@@ -39,7 +40,7 @@ def read_source(source: str | os.PathLike[str] | bytes) -> bytes:
     if not isinstance(source, str | os.PathLike):
         raise InvalidInput(f"a model is a path or bytes, not {type(source).__name__}")
     try:
-        return Path(source).expanduser().read_bytes()
+        return read_spilled(Path(source).expanduser())
     except (OSError, ValueError, RuntimeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InvalidModel(f"cannot read {os.fspath(source)!r:.300}: {reason}") from None

@@ -14,6 +14,7 @@ from bittrue.formats.tflite.labels import PackedLabels, read_labels
 from bittrue.formats.tflite.reader import read_tflite
 from bittrue.formats.tflite.signatures import read_signatures
 from bittrue.graph import Graph
+from bittrue.spill import release
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ FORMATS = (
     ),
 )
 SUFFIXES = tuple(suffix for each in FORMATS for suffix in each.suffixes)
+_GIT_LFS = b"version https://git-lfs"
 
 
 def read_model(
@@ -86,10 +88,12 @@ def read_model(
             chosen = None
             if signature is not None:
                 chosen = find_signature(each.signatures(content), signature)
-            return each.read(content, folder, chosen), each
-    if content.startswith(b"version https://git-lfs"):
+            graph = each.read(content, folder, chosen)
+            release(content, *graph.constants.values())
+            return graph, each
+    if content[: len(_GIT_LFS)] == _GIT_LFS:
         raise InvalidModel("this is a Git LFS pointer, not the model; run 'git lfs pull'")
     raise InvalidModel(
         f"not a {' or '.join(SUFFIXES)} file: it has {len(content):,} bytes, "
-        f"and begins with {content[:8]!r}"
+        f"and begins with {bytes(content[:8])!r}"
     )

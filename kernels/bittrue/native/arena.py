@@ -23,6 +23,23 @@ def aligned_bytes(size: int) -> Array:
     return block[start : start + size]
 
 
+def aligned(content: bytearray | memoryview) -> Array:
+    """A bytearray is shifted within its own memory. Other writable memory stays, if it can."""
+    size = len(content)
+    if isinstance(content, bytearray):
+        content += bytes(ALIGNMENT)
+        block = np.frombuffer(content, np.uint8)
+        start = -address(block) % ALIGNMENT
+        ctypes.memmove(address(block) + start, address(block), size)
+        return block[start : start + size]
+    given = np.frombuffer(content, np.uint8)
+    if given.flags.writeable and not address(given) % ALIGNMENT:
+        return given
+    copy = aligned_bytes(size)
+    copy[:] = given
+    return copy
+
+
 def _address_reader() -> Callable[[Array], int]:
     """numpy's C interface has an array's address right after the object's header. Reading it there
     takes a fifth of the time of asking for it."""

@@ -15,6 +15,7 @@ from bittrue.native.kernel import generate
 from bittrue.native.routine import Routine, Source, compiled, shared_constants
 from bittrue.sizes.dim import active
 from bittrue.sizes.evaluation import json_reader, json_writer
+from bittrue.spill import release
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ def compile_graph(
                     with prefixed("" if unit.members else unit.label):
                         source = generate(unit.write, unit.isa, unit.reference, unit.call)
                     generated[twin] = source
+                    release(*(x.data for node in unit.nodes for x in by_node[node].call.inputs))
             except Error as error:
                 if unit.members:
                     yield from sources(unit.members)
@@ -97,6 +99,7 @@ def _digest(unit: Unit) -> bytes:
         digest.update(repr((form, scales.size, sizes)).encode() + scales.tobytes())
         if has_data:
             digest.update(np.ascontiguousarray(x.constant).reshape(-1).view(np.uint8).data)
+            release(x.data)
     return digest.digest()
 
 

@@ -5,6 +5,7 @@ to. A file is a digest, a count of sections, their sizes, and then the sections.
 """
 
 import hashlib
+import io
 import logging
 import os
 import re
@@ -19,6 +20,8 @@ from pathlib import Path
 
 import llvmlite
 import numpy as np
+
+from bittrue.native.arena import aligned_bytes
 
 _MAX_BYTES = 2**30
 _MAX_FILES = 4096
@@ -36,19 +39,26 @@ def read(key: str) -> list[memoryview] | None:
             status = os.fstat(file.fileno())
             if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
                 return None
-            content = memoryview(file.read(_MAX_BYTES))
+            sections = _sections(file, name, status.st_size)
             with suppress(OSError):
                 os.utime(file.fileno())
-        body = content[_DIGEST_SIZE:]
-        if content[:_DIGEST_SIZE] != _digest(name, [body]):
-            return None
-        (count,) = struct.unpack_from("<Q", body)
-        sections, start = [], 8 + 8 * count
-        for size in struct.unpack_from(f"<{count}Q", body, 8):
-            sections.append(body[start : start + size])
-            start += size
         return sections
     return None
+
+
+def _sections(file: io.BufferedReader, name: str, length: int) -> list[memoryview] | None:
+    """Each has aligned memory of its own, so that packed weights are used where they are read."""
+    digest, head = file.read(_DIGEST_SIZE), file.read(8)
+    if (count := int.from_bytes(head, "little")) > length // 8 or length > _MAX_BYTES:
+        return None
+    table = file.read(8 * count)
+    sizes = [int.from_bytes(table[at : at + 8], "little") for at in range(0, len(table), 8)]
+    if file.tell() + sum(sizes) != length:
+        return None
+    sections = [aligned_bytes(size).data for size in sizes]
+    for section in sections:
+        file.readinto(section)
+    return sections if digest == _digest(name, [head, table, *sections]) else None
 
 
 def write(key: str, sections: Sequence[bytes | memoryview]) -> None:

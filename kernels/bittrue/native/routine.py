@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from weakref import WeakValueDictionary
 
-import numpy as np
-
 from bittrue.call import Call
-from bittrue.native.arena import aligned_bytes
+from bittrue.native.arena import aligned
 from bittrue.native.builder import Builder
 from bittrue.native.builder.function import MAX_SCRATCH_BYTES
+from bittrue.native.host import host
 from bittrue.native.isa import Isa
 from bittrue.native.jit import MachineCode, compile_object
 from bittrue.sizes import minimum
@@ -104,8 +103,8 @@ _LOAD = """%{name}.place = getelementptr ptr, ptr %operands, i64 {position}
 def module_text(sources: Sequence[Source]) -> str:
     declarations = sorted(set().union(*(each.declarations for each in sources)))
     functions = {each.routine.name: each.text for each in sources}.values()
-    attributes = 'attributes #0 = { nounwind "prefer-vector-width"="512" }'
-    return "\n".join([*declarations, *functions, attributes])
+    attributes = f'nounwind "prefer-vector-width"="512" "tune-cpu"="{host().tuning}"'
+    return "\n".join([*declarations, *functions, f"attributes #0 = {{ {attributes} }}"])
 
 
 def compiled(sources: Iterable[Source], isa: Isa) -> MachineCode:
@@ -139,12 +138,13 @@ def _begun(compiler: ThreadPoolExecutor, job: Callable[[], bytes]) -> Callable[[
         return job
 
 
-def shared_constants(content: bytes | bytearray | memoryview) -> Array:
-    """An aligned copy. The plans of one model mostly pack its weights alike, and keep them once."""
+def shared_constants(content: bytearray | memoryview) -> Array:
+    """Aligned and resident. It takes writable `content` over, so that no second copy is needed.
+
+    The plans of one model mostly pack its weights alike, and keep them once.
+    """
     digest = hashlib.sha256(content).digest()
     constants = _shared_constants.get(digest)
     if constants is None:
-        constants = aligned_bytes(len(content))
-        constants[:] = np.frombuffer(content, np.uint8)
-        _shared_constants[digest] = constants
+        constants = _shared_constants[digest] = aligned(content)
     return constants

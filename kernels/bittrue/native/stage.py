@@ -16,9 +16,10 @@ from bittrue.native.kernel import lowerings
 from bittrue.native.linking import Argument, Fixed, InArena, Invocation, Linked, Place, Sized
 from bittrue.native.memory_planner import Lifetime
 from bittrue.native.program import Program
-from bittrue.native.routine import Routine
+from bittrue.native.routine import Routine, shared_constants
 from bittrue.sizes import is_fixed
 from bittrue.sizes.evaluation import value_of
+from bittrue.spill import is_spilled, release
 from bittrue.tensor import Array, as_array
 
 
@@ -78,7 +79,7 @@ class NativeStage:
 
     def _known(self, operand: Operand) -> Place:
         if operand.data is not None:
-            return Fixed(as_array(operand.data))
+            return Fixed(_resident(as_array(operand.data)))
         return self._sized(
             lambda x: [operand.with_sizes(partial(value_of, symbols=x)).constant], 1
         )[0]
@@ -99,6 +100,15 @@ class _SizedStage:
         allocate(values, self.outputs, samples)
         arrays, program = [values[index] for index in self.arguments], self.program
         return program.run_shared(arrays, workers) if samples == 1 else program.run(arrays, samples)
+
+
+def _resident(values: Array) -> Array:
+    """What a kernel reads in every run must not wait for the disk."""
+    if not is_spilled(values):
+        return values
+    kept = shared_constants(values.reshape(-1).view(np.uint8).data)
+    release(values)
+    return kept
 
 
 def _table_of_symbols(symbols: Sequence[Any]) -> list[Array]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from bittrue import Error, InvalidInput, InvalidModel, TensorSpec
 from bittrue.conformance.layout import Layout
 from bittrue.runtime.thread_pool import WorkerPool
+from bittrue.spill import read_spilled
 from bittrue_service.diagnosis.meaning import fitting_labels, meanings
 from bittrue_service.diagnosis.reports import graph_report
 from bittrue_service.embeddings.encoder import TextEncoder
@@ -37,7 +38,7 @@ def from_disk(source: Source, overrides: Overrides, pool: WorkerPool) -> ServedM
     if source.problem:
         raise InvalidModel(source.problem)
     try:
-        content = source.file.read_bytes()
+        content = read_spilled(source.file)
     except OSError as error:
         raise InvalidModel(f"cannot read {source.file.name!r}: {error.strerror}") from None
     config = _config(source).model_copy(update=overrides.config)

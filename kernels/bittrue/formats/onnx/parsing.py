@@ -13,6 +13,7 @@ from bittrue.formats.onnx.local_functions import Function, Reference, inlined
 from bittrue.formats.onnx.narrow import NARROW, UNPACK, Packed, note_narrow_results
 from bittrue.formats.onnx.source import MadeUp, Name, Port, Source, SourceNode, datatype
 from bittrue.limits import MODEL_LIMITS
+from bittrue.spill import release, spilled
 from bittrue.tensor import Array, DType, as_array
 
 OPSETS = range(7, 30)
@@ -33,6 +34,7 @@ def parse(content: bytes, folder: Path | None) -> Source:
         raise InvalidModel(
             f"the ONNX file is damaged or cut short: its {len(content):,} bytes do not decode"
         ) from None
+    release(content)
     graph, opset = model.graph, _opset(model)
     if graph.sparse_initializer:
         raise Unsupported("sparse initializers are not supported")
@@ -181,7 +183,8 @@ def _tensor(proto: onnx.TensorProto, folder: Path | None) -> Array | Packed:
         return Packed(np.frombuffer(content, np.uint8), proto.data_type, shape)
     if dtype.kind == "b":
         return np.asarray(np.frombuffer(content, np.uint8).reshape(shape) != 0)
-    return as_array(np.frombuffer(content, dtype.newbyteorder("<")).reshape(shape))
+    values = as_array(np.frombuffer(content, dtype.newbyteorder("<")).reshape(shape))
+    return values if folder is None else spilled(values)
 
 
 def _listed_bytes(proto: onnx.TensorProto, dtype: DType) -> bytes:

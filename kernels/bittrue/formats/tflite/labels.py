@@ -1,6 +1,5 @@
 """Label files in the zip archive that TFLite's metadata tools append to a model."""
 
-import io
 import zipfile
 import zlib
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import tflite
 from bittrue.errors import InvalidModel, LimitExceeded
 from bittrue.formats.flatbuffer import TEXT, Access, checked_offsets, item
 from bittrue.formats.tflite.tensors import stored_bytes
+from bittrue.spill import ContentFile
 
 _MAX_BYTES = 2**24
 # From metadata_schema.fbs: ModelMetadata, SubGraphMetadata, TensorMetadata and AssociatedFile.
@@ -31,10 +31,10 @@ class PackedLabels(NamedTuple):
 
 def read_labels(content: bytes) -> list[PackedLabels]:
     """Those that the metadata assigns to outputs, or else the only text file named as labels."""
-    if not zipfile.is_zipfile(io.BytesIO(content)):
+    if not zipfile.is_zipfile(ContentFile(content)):
         return []
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        with zipfile.ZipFile(ContentFile(content)) as archive:
             names = set(archive.namelist())
             chosen = [each for each in _assigned(content) if each[0] in names] or _guessed(names)
             if sum(archive.getinfo(name).file_size for name, _ in chosen) > _MAX_BYTES:

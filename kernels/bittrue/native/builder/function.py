@@ -66,7 +66,8 @@ class Builder:
 
     def constant(self, values: Array) -> Buffer:
         start = aligned_size(len(self.constants))
-        self.constants += bytes(start - len(self.constants)) + values.tobytes()
+        self.constants += bytes(start - len(self.constants))
+        self.constants += np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
         return self._region("%constants", start, values.dtype, values.size)
 
     def table(self, example: Array, size: int) -> Buffer:
