@@ -59,9 +59,11 @@ def target_machine(isa: Isa) -> Any:
 
 def target_name(isa: Isa) -> str:
     """Code may be run again wherever this is the same."""
-    return f"{host().triple} {host().cpu} {_features(isa)} {type(isa).__qualname__}"
+    return f"{host().triple} {host().tuning} {_features(isa)} {type(isa).__qualname__}"
 
 
 def _features(isa: Isa) -> str:
-    known = (f"{'+' if present else '-'}{name}" for name, present in host().features.items())
-    return ",".join([*known, *(f"-{name}" for name in isa.avoids)])
+    """Enabling a feature enables those that it builds on, so the denials come last."""
+    features = host().features
+    denied = [*(name for name in features if not features[name]), *isa.avoids]
+    return ",".join([*(f"+{x}" for x in features if features[x]), *(f"-{x}" for x in denied)])

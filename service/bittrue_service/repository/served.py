@@ -45,7 +45,7 @@ class ServedModel:
         self,
         name: str,
         version: str,
-        content: bytes | memoryview,
+        content: bytes,
         config: ModelConfig,
         labels: tuple[str, ...],
         pool: WorkerPool,
