@@ -1,4 +1,5 @@
 import itertools
+import random
 import threading
 from concurrent.futures import CancelledError
 from dataclasses import replace
@@ -78,3 +79,16 @@ def test_buffers_that_live_together_never_overlap(entries):
 
 def test_a_chain_needs_only_two_buffers():
     assert laid_out({step: Lifetime(640, step, step + 1) for step in range(30)})[1] == 1280
+
+
+def test_many_live_buffers_each_rest_on_few():
+    rng = random.Random(0)
+    lives = {n: Lifetime(rng.randrange(9000), n, n + rng.randrange(300)) for n in range(600)}
+    assert sum(map(len, plan_arena(lives).values())) <= 3 * len(lives)
+    offsets, size = laid_out(lives)
+    needed = 0
+    for moment in range(0, 900, 3):
+        alive = [(offsets[n], x.size) for n, x in lives.items() if x.first <= moment <= x.last]
+        assert all(a + length <= b for (a, length), (b, _) in itertools.pairwise(sorted(alive)))
+        needed = max(needed, sum(length for _, length in alive))
+    assert size < 1.25 * needed
