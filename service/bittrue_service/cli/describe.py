@@ -6,6 +6,7 @@ from typing import Annotated
 from bittrue_service.cli.command import Report
 from bittrue_service.cli.target import Choice, ModelName, Server, heading, opened, option
 from bittrue_service.cli.terminal import Screen, counted, quantization_of, type_of
+from bittrue_service.diagnosis.slow_nodes import on_reference_kernels
 from bittrue_service.wire import Json
 
 
@@ -47,6 +48,8 @@ def _draw(graph: Json, screen: Screen) -> None:
     screen.table(headings, map(row, nodes))
     kinds = ", ".join(f"{n} {op}" for op, n in Counter(x["op"] for x in nodes).most_common())
     screen.say(f"{counted(len(nodes), 'node')}: {kinds}")
+    if slow := on_reference_kernels((x["index"], x["op"], x["backend"]) for x in nodes):
+        screen.say(f"On reference kernels, which are slower: {slow}")
     if graph["signatures"]:
         screen.say(f"Other signatures, for --signature: {', '.join(graph['signatures'])}")
 

@@ -14,6 +14,7 @@ from bittrue import Error, InvalidInput, InvalidModel
 from bittrue.formats import SUFFIXES
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue_service.allocator import return_freed_memory
+from bittrue_service.diagnosis.slow_nodes import on_reference_kernels
 from bittrue_service.errors import NotFound, Unavailable
 from bittrue_service.repository.layout import DEMO, Source, find_models
 from bittrue_service.repository.loading import from_disk, from_upload
@@ -232,5 +233,8 @@ def _attempt(name: str, version: str, load: Callable[[], ServedModel]) -> Entry:
         _log.exception("model failed to load", extra={"fields": fields})
         return Entry(name, version, refusal=InvalidModel, reason=f"internal error: {error!r}")
     seconds = round(time.perf_counter() - started, 3)
+    nodes, backends = served.default.graph.nodes, served.default.node_backends
+    if slow := on_reference_kernels((n, nodes[n].op, backends[n]) for n in backends):
+        fields["on_reference_kernels"] = slow
     _log.info("model loaded", extra={"fields": {**fields, "seconds": seconds}})
     return Entry(name, version, served)
