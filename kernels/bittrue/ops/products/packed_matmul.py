@@ -95,9 +95,9 @@ def _shape(call: Call) -> Shape:
 
 def _work(call: Call) -> int:
     """numpy has no FMA, and takes several passes for one."""
-    depth = call.inputs[1].shape[1] * (8 // call.attributes.bits)
+    depth: int = call.inputs[1].shape[1] * (8 // call.attributes.bits)
     steps = depth * TAP_OVERHEAD // (1 if 0 < call.attributes.depth_block < 8 else 4)
-    return int((4 * call.output.size + call.output.shape[-1]) * depth + steps)
+    return (4 * call.output.size + call.output.shape[-1]) * depth + steps
 
 
 OPERATORS = (
