@@ -48,6 +48,25 @@ LAYERS = {
     "1d conv": ((1, 70, 30), lambda n, x: n.Conv(x, computed(n, 4, 70, 5), auto_pad="SAME_LOWER")),
     "depthwise": ((1, 6, 9, 9), lambda n, x: n.Conv(x, computed(n, 6, 1, 3, 5), group=6)),
     "one cell": ((2, 29, 1, 1), lambda n, x: n.Conv(x, computed(n, 7, 29, 1, 1))),
+    "packed": ((1, 20, 6, 7), lambda n, x: n.Conv(x, n.random(9, 20, 3, 3), n.random(9))),
+    "packed, thin": ((2, 3, 9, 9), lambda n, x: n.Conv(x, n.random(8, 3, 3, 3), pads=[1] * 4)),
+    "packed, deep": ((1, 256, 3, 3), lambda n, x: n.Conv(x, n.random(5, 256, 2, 2))),
+    "packed, pointwise": ((1, 300, 4, 3), lambda n, x: n.Conv(x, n.random(17, 300, 1, 1))),
+    "packed, groups": ((1, 32, 5, 5), lambda n, x: n.Conv(x, n.random(16, 16, 3, 3), group=2)),
+    "packed, depthwise": ((1, 12, 9, 9), lambda n, x: n.Conv(x, n.random(12, 1, 3, 3), group=12)),
+    "odd channels": ((1, 19, 9, 9), lambda n, x: n.Conv(x, n.random(4, 19, 3, 3))),
+    "one filter": ((1, 3, 9, 9), lambda n, x: n.Conv(x, computed(n, 1, 3, 3, 3))),
+    "transposed": (
+        (1, 20, 4, 5),
+        lambda n, x: n.ConvTranspose(
+            x,
+            n.random(20, 6, 3, 4),
+            n.random(6),
+            strides=[2, 2],
+            pads=[1, 0, 0, 2],
+            output_padding=[1, 0],
+        ),
+    ),
     "deep gemm": ((3, 300), lambda n, x: n.Gemm(x, computed(n, 70, 300), n.random(70), transB=1)),
     "scaled gemm": (
         (3, 300),
@@ -80,5 +99,5 @@ def test_normalization(name, width):
 @pytest.mark.parametrize("name", LAYERS)
 def test_layer(name):
     net, (shape, layer) = Net(), LAYERS[name]
-    backend = "auto" if name in ("depthwise", "one cell") else "native"
+    backend = "auto" if name in ("deep gemm", "one cell") else "native"
     assert_same_bits(net.model(layer(net, net.input("x", shape))), ["reference", backend])

@@ -8,12 +8,13 @@ import pytest
 import bittrue
 from bittrue import Tensor
 from bittrue.formats.tflite.writer import write_tflite
-from support.case import Case, assert_close, assert_every_engine_gives, assert_same, spec, tensor
+from support.case import Case, assert_every_engine_gives, assert_same, spec, tensor
 from support.cases.product_cases import DTYPES, make
+from support.harness.guard_pages import guard_pages  # noqa: F401
 from support.oracles import litert
 
 FORMS = [(op, dtype) for op, dtypes in DTYPES.items() for dtype in dtypes]
-INTEGER_FORMS = [form for form in FORMS if form[1] not in ("hybrid", "float32")]
+NATIVE_FORMS = [form for form in FORMS if form != ("TransposeConv", "hybrid")]
 
 
 @pytest.mark.parametrize(("op", "dtype"), FORMS)
@@ -23,16 +24,32 @@ def test_models_give_litert_results(op, dtype):
         model = case.model()
         expected = litert.run(model, case.feeds)["output"]
         actual = bittrue.load(model, backend="reference").run(case.feeds)["output"]
-        if dtype == "float32":
-            assert_close(actual, expected, 1e-5, case)
-        else:
-            assert_same(actual, expected, case)
+        assert_same(actual, expected, case)
 
 
-@pytest.mark.parametrize(("op", "dtype"), INTEGER_FORMS)
+@pytest.mark.parametrize(("op", "dtype"), NATIVE_FORMS)
 def test_every_engine_gives_litert_results(op, dtype):
-    case = make(op, 20, dtype, **({"groups": 3} if op == "Conv2D" else {}))
+    case = native_case(op, 20, dtype, **({"groups": 3} if op == "Conv2D" else {}))
     assert_every_engine_gives(case, litert.run_case(case))
+
+
+def native_case(op, seed, dtype, **fixed):
+    """A hybrid BatchMatMul is native with one constant matrix, and rows that lie whole."""
+    if (op, dtype) != ("BatchMatMul", "hybrid"):
+        return make(op, seed, dtype, **fixed)
+    cases = (make(op, seed + 100 * n, dtype, batches=((3,), ())) for n in range(20))
+    return next(case for case in cases if not case.attributes["adj_x"])
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"), [x for x in NATIVE_FORMS if x[1] in ("hybrid", "float32")]
+)
+@pytest.mark.usefixtures("guard_pages")
+@pytest.mark.slow
+def test_every_engine_gives_the_floats_of_litert(op, dtype):
+    for seed in range(8):
+        case = native_case(op, seed, dtype)
+        assert_every_engine_gives(case, litert.run_case(case))
 
 
 @pytest.mark.parametrize("op", ["Conv2D", "FullyConnected"])

@@ -37,7 +37,8 @@ def quantized_activation_limits(
 
 def limited(value: Array, low: Any, high: Any) -> Array:
     """Comparisons let NaN and -0.0 through, where a maximum might not."""
-    return np.where(value < low, low, np.where(value > high, high, value))
+    raised = np.where(value < low, low, value)
+    return np.where(raised > high, high, raised)
 
 
 def even_quantized_limits(call: Call) -> tuple[int, int]:

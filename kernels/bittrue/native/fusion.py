@@ -14,21 +14,36 @@ from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.elementwise.loop import Link, write_chain
 from bittrue.native.kernels.products.attention import Layer, write_attention
-from bittrue.native.kernels.products.depthwise import write_depthwise
+from bittrue.native.kernels.products.depthwise import convolve_depthwise
+from bittrue.native.kernels.products.gemm import layers as gemm
+from bittrue.native.kernels.products.gemm.sink import Tail
 from bittrue.ops.elementwise.base import ElementwiseKernel
 from bittrue.ops.movement.pad import Pad, margins, quantized_zero
 from bittrue.ops.movement.reshape import Reshape
-from bittrue.ops.products.convolution import Convolution, DepthwiseConvolution
+from bittrue.ops.products.convolution import (
+    Convolution,
+    DepthwiseConvolution,
+    HybridConvolution,
+    HybridDepthwise,
+)
+from bittrue.ops.products.float_sum import FloatConvolution, FloatDepthwise
 from bittrue.ops.products.matmul_f32 import MatMul
+from bittrue.ops.products.weighted_sum import WeightedSum
+from bittrue.ops.qlinear.convolution import IntegerConvolution
 from bittrue.ops.reduction.softmax import Float32Softmax
 from bittrue.ops.window import convolution_window
-from bittrue.sizes import estimate, maximum, provably, same_shape
+from bittrue.sizes import estimate, is_fixed, maximum, provably, same_shape
 
 _LONGEST_CHAIN = 16
 _LONGEST_CHAIN_OF_SCORES = 4
 # Smaller tensors stay in the second-level cache anyway, and layers apart can share their code.
 _MIN_LINE_BUFFER_BYTES = 384 * 1024
 _MAX_LINE_BUFFER_WEIGHTS = 16 * 1024
+
+# A hybrid layer is in neither: it needs its whole input, as it stands, to find the range.
+_CONVOLUTIONS = Convolution | FloatConvolution
+_DEPTHWISE = DepthwiseConvolution | FloatDepthwise
+_TAKE_A_TAIL = _CONVOLUTIONS | _DEPTHWISE | HybridConvolution | HybridDepthwise | IntegerConvolution
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +57,12 @@ class Unit:
     profile: str
     isa: Isa
     reference: Any
-    write: Callable[[Builder, Isa, Any, Call], None]
+    write: Callable[..., None]
     label: str
     # What it was fused from, to fall back on.
     members: tuple["Unit", ...] = ()
+    # Elementwise nodes that a convolution's results go through. It is then the first member.
+    tail: Tail | None = None
 
     @classmethod
     def of(cls, step: Step, isa: Isa, lowering: Lowering) -> "Unit":
@@ -59,7 +76,7 @@ class Unit:
 
 def fuse(units: Sequence[Unit], needed: Set[int]) -> list[Unit]:
     """A merged unit takes the place of its last node."""
-    for merge in (_padded, _chained, _with_producer, _attention):
+    for merge in (_padded, _chained, _with_tail, _with_producer, _attention):
         makers = {tensor: unit for unit in units for tensor in unit.outputs}
         reads = Counter(tensor for unit in units for tensor in unit.inputs)
         reads.update(needed)
@@ -77,7 +94,7 @@ def fuse(units: Sequence[Unit], needed: Set[int]) -> list[Unit]:
 def _padded(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | None:
     """A Pad with the zero point becomes padding of the convolution that reads it."""
     kernel, call = unit.reference, unit.call
-    if not isinstance(kernel, Convolution | DepthwiseConvolution) or reads[unit.inputs[0]] > 1:
+    if not isinstance(kernel, _CONVOLUTIONS | _DEPTHWISE) or reads[unit.inputs[0]] > 1:
         return None
     pad = makers.get(unit.inputs[0])
     if pad is None or not isinstance(pad.reference, Pad) or provably(pad.call.input.size == 0):
@@ -85,12 +102,12 @@ def _padded(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | 
     value = pad.call.find("value")
     code = value.data if value else quantized_zero(pad.call.output)
     batch, *sides, depth = margins(pad.call)
-    if (
-        code is None
-        or code != kernel.input_zero_point
-        or not all(provably(x == 0) for x in batch + depth)
-        or kernel.input_limits
-    ):
+    zero, limits = (
+        (kernel.input_zero_point, kernel.input_limits)
+        if isinstance(kernel, WeightedSum)
+        else (0, None)
+    )
+    if code is None or code != zero or limits or not all(provably(x == 0) for x in batch + depth):
         return None
     window = convolution_window(call)
     padding = [
@@ -169,12 +186,55 @@ def _merged_chain(chain: Sequence[Unit]) -> Unit:
     )
 
 
+def _with_tail(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | None:
+    """Elementwise nodes take a convolution's results while those are in registers."""
+    members = unit.members or (unit,)
+    if not all(
+        isinstance(x.reference, ElementwiseKernel) and not x.reference.check for x in members
+    ):
+        return None
+    chain = _merged_chain(members)
+    candidates = [
+        maker
+        for tensor in chain.inputs
+        if (maker := makers.get(tensor))
+        and isinstance(maker.reference, _TAKE_A_TAIL)
+        and reads[tensor] == unit.inputs.count(tensor)
+        and chain.inputs.count(tensor) == 1
+        and same_shape(maker.call.output.shape, unit.call.output.shape)
+    ]
+    if not candidates:
+        return None
+    maker = max(candidates, key=lambda each: each.nodes)
+    inputs, operands, positions = list(maker.inputs), list(maker.call.inputs), list[int | None]()
+    for tensor, operand in zip(chain.inputs, chain.call.inputs, strict=True):
+        positions.append(None if tensor in maker.outputs else len(inputs))
+        if tensor not in maker.outputs:
+            inputs.append(tensor)
+            operands.append(operand)
+    tail = Tail(chain.reference, chain.call, positions)
+
+    def write(b: Builder, isa: Isa, kernel: Any, _call: Call) -> None:
+        maker.write(b, isa, kernel, maker.call, tail)
+
+    return replace(
+        maker,
+        nodes=tuple(sorted(maker.nodes + unit.nodes)),
+        inputs=tuple(inputs),
+        outputs=unit.outputs,
+        call=replace(maker.call, inputs=tuple(operands), outputs=unit.call.outputs),
+        write=write,
+        members=(maker, unit),
+        tail=tail,
+    )
+
+
 def _with_producer(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | None:
     """A large tensor between a convolution and a depthwise one shrinks to a line buffer of rows."""
-    if not isinstance(unit.reference, DepthwiseConvolution) or reads[unit.inputs[0]] > 1:
+    if not isinstance(unit.reference, _DEPTHWISE) or reads[unit.inputs[0]] > 1:
         return None
     maker, between = makers.get(unit.inputs[0]), unit.call.input
-    if maker is None or not isinstance(maker.reference, Convolution):
+    if maker is None or not isinstance(maker.reference, _CONVOLUTIONS):
         return None
     window, own = convolution_window(maker.call), convolution_window(unit.call).rows
     # Row by row, a convolution loses Winograd's method, and reads its weights for each row.
@@ -185,15 +245,31 @@ def _with_producer(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> 
         between.shape[1]
     ):
         return None
-    if len({maker.call.input.dtype, between.dtype, unit.call.output.dtype}) > 1:
+    # The line buffer numbers its pixels anew, so an operand of the whole size would not line up.
+    if any(x.size > between.shape[3] for x in maker.call.inputs[2:] if is_fixed(x.size)):
+        return None
+    if not is_fixed(*(x.size for x in maker.call.inputs[1:])):
         return None
 
-    def write(b: Builder, isa: Isa, kernel: Any, _call: Call) -> None:
-        write_depthwise(b, isa, kernel, unit.call, (maker.reference, maker.call))
+    def layer(b: Builder, isa: Isa, of: Unit, shift: int) -> gemm.Layer:
+        if of.tail is None:
+            return gemm.layer_of(b, isa, of.reference, of.call)
+        positions = [None if x is None else x + shift for x in of.tail.positions]
+        tail = replace(of.tail, positions=positions)
+        return gemm.layer_of(b, isa, of.reference, of.members[0].call, tail)
 
-    call = replace(unit.call, inputs=maker.call.inputs)
-    merged = replace(unit, inputs=maker.inputs, call=call, write=write, members=(maker, unit))
-    return replace(merged, nodes=maker.nodes + unit.nodes)
+    def write(b: Builder, isa: Isa, _kernel: Any, _call: Call) -> None:
+        depthwise = layer(b, isa, unit, len(maker.inputs) - 1)
+        convolve_depthwise(depthwise, depthwise.weights[0], layer(b, isa, maker, 0))
+
+    return replace(
+        unit,
+        nodes=tuple(sorted(maker.nodes + unit.nodes)),
+        inputs=maker.inputs + unit.inputs[1:],
+        call=replace(unit.call, inputs=maker.call.inputs + unit.call.inputs[1:]),
+        write=write,
+        members=(maker, unit),
+    )
 
 
 def _attention(last: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | None:

@@ -30,8 +30,8 @@ def nearest(function: Callable[..., Array]) -> Callable[..., Array]:
 def _scaled_erfc() -> list[float]:
     """`erfc(x) * e^(x^2)` as a polynomial in `(x - 3) / (x + 3)`, highest power first."""
 
-    def exact(at: Array) -> list[float]:
-        return [math.erfc(x) * math.exp(x * x) for x in 3 * (1 + at) / (1 - at)]
+    def exact(at: Array) -> Array:
+        return np.array([math.erfc(x) * math.exp(x * x) for x in 3 * (1 + at) / (1 - at)])
 
     fitted = Chebyshev.interpolate(exact, 19, [-1, (_ERFC_REACH - 3) / (_ERFC_REACH + 3)])
     return list(fitted.convert(kind=Polynomial).coef[::-1].tolist())

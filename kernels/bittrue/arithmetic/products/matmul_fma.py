@@ -78,14 +78,22 @@ def _steps(matrices: Array, block: int, padding: float) -> Array:
 
 
 def _chains(left: Array, right: Array) -> Array:
-    """Rounding to float64 first does no harm unless it lands on a tie, which is rare."""
     acc = np.zeros(np.broadcast_shapes(left.shape, right.shape)[1:], np.float32)
     for first, second in zip(left, right, strict=True):
-        wide = first * second
-        wide += acc
-        before, acc = acc, wide.astype(np.float32)
-        doubtful = wide.view(np.int64) & _BELOW_A_TIE == 0
-        if doubtful.any() and (doubtful := doubtful & (acc != wide)).any():
-            operands = np.broadcast_arrays(first, second, before)
-            acc[doubtful] = fused_multiply_add(*(each[doubtful] for each in operands))
+        acc = chain_step(first, second, acc)
+    return acc
+
+
+def chain_step(first: Array, second: Array, before: Array) -> Array:
+    """A quick FMA, of factors that are held as float64.
+
+    Rounding to float64 first does no harm unless it lands on a tie, which is rare.
+    """
+    wide = first * second
+    wide += before
+    acc: Array = wide.astype(np.float32)
+    doubtful = wide.view(np.int64) & _BELOW_A_TIE == 0
+    if doubtful.any() and (doubtful := doubtful & (acc != wide)).any():
+        operands = np.broadcast_arrays(first, second, before)
+        acc[doubtful] = fused_multiply_add(*(each[doubtful] for each in operands))
     return acc

@@ -1,4 +1,4 @@
-"""Weighted sums beyond 8 bits: int16 activations, and float32."""
+"""Weighted sums of int16 activations."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bittrue.arithmetic import fixed_point
-from bittrue.arithmetic.activation import FLOAT_LIMITS
 from bittrue.arithmetic.rescale import split_flushing
 from bittrue.arithmetic.rounding import shift_right_upward
-from bittrue.arithmetic.rules import Accumulate, Formula, Rule
+from bittrue.arithmetic.rules import Accumulate, Formula
 from bittrue.call import Call
 from bittrue.errors import Unsupported
 from bittrue.tensor import Array
@@ -19,22 +18,8 @@ _SHORT_MULTIPLIER_BITS = 15
 
 
 @dataclass(frozen=True)
-class FloatSum(Rule):
-    """A weighted sum of float32 values, in no particular order."""
-
-
-@dataclass(frozen=True)
 class PlacedSum(Accumulate):
     """Its formula has a constant for each element of the output, not only for each channel."""
-
-
-def activated(call: Call, values: Array) -> Array:
-    """A fused activation on floats. With none, TFLite's convolutions still stop at FLT_MAX."""
-    low, high = np.array(FLOAT_LIMITS[call.activation], np.float32)
-    if call.op != "BatchMatMul":
-        largest = np.finfo(np.float32).max
-        low, high = max(low, -largest), min(high, largest)
-    return np.where(values < low, low, np.where(values > high, high, values))
 
 
 def short_rounding(value: Array, multiplier: Array, right: Array) -> Array:

@@ -22,7 +22,7 @@ from bittrue.arithmetic.rounding import (
     shift_right_upward,
     to_integer,
 )
-from bittrue.arithmetic.rows import RowFunction, ordered_sum
+from bittrue.arithmetic.rows import RowFunction, Rowwise, ordered_sum
 from bittrue.arithmetic.rules import Formula, Integers, SoftmaxSteps, TabulatedSoftmax
 from bittrue.call import Call
 from bittrue.errors import InvalidInput, Unsupported
@@ -174,10 +174,21 @@ def softmax_of_floats(call: Call) -> RowFunction:
     beta = np.float32(call.attributes.beta)
 
     def softmax(rows: Array) -> Array:
-        terms = exponential.in_float32(below_largest(rows) * beta)
+        terms = float_term(below_largest(rows), beta)
         return terms / ordered_sum(terms)
 
     return softmax
+
+
+def float_term(below: Array, beta: np.float32) -> Array:
+    return exponential.in_float32(below * beta)
+
+
+@dataclass(frozen=True)
+class OrderedSoftmax(Rowwise):
+    """Of float32, by the C library's exponential, with each row summed from first to last."""
+
+    derive: Callable[[Call], RowFunction] = softmax_of_floats
 
 
 def below_largest(rows: Array) -> Array:

@@ -180,8 +180,15 @@ class Builder:
             code.statement(f"br label %{end}\n{end}:")
 
     def fill(self, target: Buffer, value: Any) -> None:
+        one = (
+            value.astype(target.dtype) if isinstance(value, Vec) else self.full(value, target.dtype)
+        )
         for offset, lanes in self.vectors(target.size, 64 // target.dtype.itemsize):
-            target.store(offset, self.full(value, target.dtype, lanes))
+            target.store(offset, one.repeated(lanes))
+
+    def barrier(self) -> None:
+        """No instruction, but LLVM moves no load across it. Loads hoisted far cost registers."""
+        self.code.statement('fence syncscope("singlethread") seq_cst')
 
     def within(self, position: Position, count: int) -> str:
         """The condition `0 <= position < count`."""
@@ -219,6 +226,11 @@ class Builder:
         self.code.require(high - low)
         clamped = traced(np.clip, value.astype(np.int64), low, high)
         return Index.of(self.code, self.code.value(f"extractelement {clamped}, i32 0"), low, high)
+
+    def tabled_index(self, table: Buffer, entry: Position, high: int) -> Position:
+        """From a table of int64 that the kernel itself has made, with entries from 0 to `high`."""
+        name = self.code.value(f"extractelement {table.load(entry)}, i32 0")
+        return Index.of(self.code, name, 0, high)
 
     def _any(self, condition: str | Vec) -> str:
         if isinstance(condition, str):

@@ -108,7 +108,8 @@ class Vec(NDArrayOperatorsMixin):
         if self.dtype == _BOOL:
             return self.astype(np.uint8).view(dtype)
         new = np.dtype(dtype)
-        if new.itemsize == self.dtype.itemsize and {new.kind, self.dtype.kind} <= {"i", "u"}:
+        are_integers = {new.kind, self.dtype.kind} <= {"i", "u"}
+        if new == self.dtype or (new.itemsize == self.dtype.itemsize and are_integers):
             return self.astype(new)
         lanes = self.lanes * self.dtype.itemsize // new.itemsize
         return self._emit(f"bitcast {self} to {vector_type(new, lanes)}", new, lanes)

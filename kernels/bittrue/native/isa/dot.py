@@ -21,8 +21,8 @@ def within_int8(weights: Array) -> Array:
 class Dot:
     """A dot product in every 32-bit lane, over the `depth` values that the lane takes in a step.
 
-    `accumulate(total, values, weights)` takes int32 vectors, and wraps on overflow. With several
-    `words` in a step, the last two are that many vectors joined.
+    `accumulate(total, values, weights)` takes the last two as the bits of int32 vectors. With
+    several `words` in a step, they are that many vectors joined. An int32 total wraps.
     """
 
     value_type: DType
@@ -34,6 +34,8 @@ class Dot:
     words: int = 1
     # As much of some int16 weights, [..., depth], as one step multiplies exactly with any values.
     share: Callable[[Array], Array] = _whole
+    # Independent accumulators that it needs, if more than the instruction set's other products.
+    in_flight: int = 0
 
     @property
     def depth(self) -> int:

@@ -42,6 +42,18 @@ class Isa:
             np.dtype(np.int16), np.dtype(np.int16), self.add_pair_products, temporaries=1, cost=2
         )
 
+    def float_dot(self, is_fused: bool) -> Dot:
+        def accumulate(acc: Vec, *factors: Vec) -> Vec:
+            first, second = (each.view(np.float32) for each in factors)
+            total: Vec = (
+                self.fused_multiply_add(first, second, acc) if is_fused else acc + first * second
+            )
+            return total
+
+        floats = np.dtype(np.float32)
+        # Two additions start in a cycle, and each takes four.
+        return Dot(floats, floats, accumulate, temporaries=int(not is_fused), cost=1, in_flight=9)
+
     def add_pair_products(self, acc: Vec, values: Vec, weights: Vec) -> Vec:
         products = values.view(np.int16).astype(np.int32) * weights.view(np.int16).astype(np.int32)
         even, odd = (products.take(range(first, products.lanes, 2)) for first in (0, 1))

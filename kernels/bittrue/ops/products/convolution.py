@@ -7,14 +7,21 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from bittrue.arithmetic.products.float_sum import FloatSum
 from bittrue.arithmetic.products.hybrid import HybridSum
 from bittrue.arithmetic.products.saturating_pairs import SaturatingPairs
-from bittrue.arithmetic.products.weighted_sum import FloatSum
 from bittrue.arithmetic.rules import Accumulate, OrderedSum, Rule
 from bittrue.call import Call
 from bittrue.ops.attributes import Activated, IntegerLimits, Multipliers, Positive
 from bittrue.ops.examples import BIAS, FILTER, IMAGE, MATRIX, Example, codes, int8
 from bittrue.ops.operator import Operator, Slot
+from bittrue.ops.products.float_sum import (
+    FloatConvolution,
+    FloatDepthwise,
+    FloatFullyConnected,
+    FloatWeightedSum,
+    overhead_of_terms,
+)
 from bittrue.ops.products.ordered_sum import (
     OrderedConvolution,
     OrderedDepthwiseConvolution,
@@ -27,7 +34,6 @@ from bittrue.ops.products.weighted_sum import (
     BIAS_SLOT,
     WEIGHTS,
     BiasTyped,
-    FloatWeightedSum,
     HybridWeightedSum,
     SumProducts,
     WeightedSum,
@@ -41,6 +47,9 @@ from bittrue.tensor import Array, Shape
 
 class _Dilated(WindowAttributes):
     dilations: tuple[Positive, Positive] = Field((1, 1), description="[height, width]")
+    unfolded: bool = Field(
+        False, description="Float32 sums take ONNX Runtime's order for filters that are no constant"
+    )
 
 
 class ConvolutionAttributes(BiasTyped, _Dilated):
@@ -103,6 +112,24 @@ class FullyConnected(WeightedSum):
         return _connect(call, values, weights)
 
 
+class HybridConvolution(HybridWeightedSum):
+    def sum_products(self, call: Call, values: Array, weights: Array) -> Array:
+        return _convolve(call, values, weights)
+
+
+class HybridDepthwise(HybridWeightedSum):
+    def sum_products(self, call: Call, values: Array, weights: Array) -> Array:
+        return _convolve_depthwise(call, values, weights)
+
+
+class HybridFullyConnected(HybridWeightedSum):
+    def row_length(self, call: Call) -> int:
+        return call.inputs[1].shape[1]
+
+    def sum_products(self, call: Call, values: Array, weights: Array) -> Array:
+        return _connect(call, values, weights)
+
+
 def _convolution_shape(call: Call) -> Shape:
     channels = output_channels(call, 0, ("output channels", "height", "width", "input channels"))
     window = convolution_window(call)
@@ -149,18 +176,22 @@ def _convolution_work(call: Call) -> int:
     depth = call.inputs[1].shape[3] if call.op == "Conv2D" else 1
     # A pass over the output costs as much as a matrix product of about this depth.
     per_tap = call.output.size * max(depth, 16)
-    return convolution_window(call).useful_taps * (per_tap + TAP_OVERHEAD)
+    return convolution_window(call).useful_taps * (per_tap + TAP_OVERHEAD) + overhead_of_terms(call)
 
 
 def _kernels(
-    sum_products: SumProducts, integer: type[WeightedSum], ordered: type[OrderedWeightedSum]
+    sum_products: SumProducts,
+    integer: type[WeightedSum],
+    ordered: type[OrderedWeightedSum],
+    float32: type[FloatWeightedSum],
+    hybrid: type[HybridWeightedSum],
 ) -> dict[type[Rule], Callable[[Call, Any], Kernel]]:
     return {
         Accumulate: integer,
         SaturatingPairs: partial(SaturatingSum, sum_products),
         OrderedSum: ordered,
-        FloatSum: partial(FloatWeightedSum, sum_products),
-        HybridSum: partial(HybridWeightedSum, sum_products),
+        FloatSum: float32,
+        HybridSum: hybrid,
     }
 
 
@@ -172,7 +203,7 @@ OPERATORS = (
         _INPUTS,
         Slot("output", like_input=True),
         _convolution_shape,
-        _kernels(_convolve, Convolution, OrderedConvolution),
+        _kernels(_convolve, Convolution, OrderedConvolution, FloatConvolution, HybridConvolution),
         ConvolutionAttributes,
         keyed_inputs=2,
         work=_convolution_work,
@@ -182,7 +213,13 @@ OPERATORS = (
         _INPUTS,
         Slot("output", like_input=True),
         _depthwise_shape,
-        _kernels(_convolve_depthwise, DepthwiseConvolution, OrderedDepthwiseConvolution),
+        _kernels(
+            _convolve_depthwise,
+            DepthwiseConvolution,
+            OrderedDepthwiseConvolution,
+            FloatDepthwise,
+            HybridDepthwise,
+        ),
         DepthwiseAttributes,
         keyed_inputs=2,
         work=_convolution_work,
@@ -192,10 +229,16 @@ OPERATORS = (
         _INPUTS,
         Slot("output"),
         _fully_connected_shape,
-        _kernels(_connect, FullyConnected, OrderedFullyConnected),
+        _kernels(
+            _connect,
+            FullyConnected,
+            OrderedFullyConnected,
+            FloatFullyConnected,
+            HybridFullyConnected,
+        ),
         FullyConnectedAttributes,
         keyed_inputs=2,
-        work=lambda call: call.output.size * call.inputs[1].shape[1],
+        work=lambda call: call.output.size * call.inputs[1].shape[1] + overhead_of_terms(call),
     ),
 )
 

@@ -1,14 +1,13 @@
 """BatchMatMul: products of matrices, whose leading axes broadcast."""
 
-import math
 from functools import partial
 
 import numpy as np
 from pydantic import Field
 
+from bittrue.arithmetic.products.float_sum import FloatSum
 from bittrue.arithmetic.products.hybrid import HybridSum
 from bittrue.arithmetic.products.saturating_pairs import SaturatingPairs
-from bittrue.arithmetic.products.weighted_sum import FloatSum
 from bittrue.arithmetic.rules import Accumulate
 from bittrue.call import Call
 from bittrue.errors import Unsupported
@@ -16,9 +15,9 @@ from bittrue.ops.attributes import IntegerLimits, Multipliers
 from bittrue.ops.elementwise.base import broadcast_sizes
 from bittrue.ops.examples import MATRIX, Example, int8
 from bittrue.ops.operator import Operator, Slot
+from bittrue.ops.products.float_sum import FloatWeightedSum, Terms, matrix_terms, overhead_of_terms
 from bittrue.ops.products.saturating import SaturatingSum
 from bittrue.ops.products.weighted_sum import (
-    FloatWeightedSum,
     HybridWeightedSum,
     WeightedSum,
     check_scale_axis,
@@ -54,29 +53,45 @@ class MatrixProduct(WeightedSum):
         return _multiply(call, values, weights)
 
 
-class _HybridMatrixProduct(HybridWeightedSum):
-    def __init__(self, call: Call, rule: HybridSum) -> None:
-        super().__init__(_multiply, call, rule)
+class FloatMatrixProduct(FloatWeightedSum):
+    def terms(self, call: Call, values: Array, weights: Array) -> Terms:
+        x, y = map(_swapped_if, (call.attributes.adj_x, call.attributes.adj_y), (values, weights))
+        return matrix_terms(call.output.shape, x, y)
+
+
+class HybridMatrixProduct(HybridWeightedSum):
+    def row_length(self, call: Call) -> int:
+        return depth_of(call)
 
     def resize(self, call: Call) -> Task:
+        self.check_batches(call)
+        return super().resize(call)
+
+    def check_batches(self, call: Call) -> None:
         for operand in call.inputs[: 1 + call.attributes.asymmetric_quantize_inputs]:
-            if math.prod(operand.shape[:-2]) > max(operand.shape[:-2], default=1):
+            if sum(bool(size > 1) for size in operand.shape[:-2] if operand.shape[3:]) > 1:
                 raise Unsupported(
                     f"{operand.label} has shape {list(operand.shape)}; with float32 x and int8 y "
                     "the runtime mixes up the matrices unless only one leading axis is above 1"
                 )
-        return super().resize(call)
 
     def compute(self, call: Call, *inputs: Array) -> Array:
         x, y = map(_swapped_if, (call.attributes.adj_x, call.attributes.adj_y), inputs)
         quantized, scales, zero_points = self.steps.quantize(x)
-        raw = (
-            (quantized.astype(np.float64) @ y.astype(np.float64)).astype(np.int64).astype(np.int32)
-        )
+        raw = self.sum_products(call, quantized.astype(np.float64), y.astype(np.float64))
+        wrapped, sums = raw.astype(np.int64).astype(np.int32), y.sum(-2, np.int32, keepdims=True)
+        return self.finish(call, wrapped, scales, zero_points, sums, self.weight_scales)
+
+    def finish(
+        self, call: Call, raw: Array, scale: Array, zero_point: Array, sums: Array, *others: Array
+    ) -> Array:
         # The zero point's share comes off in float32.
-        sums = y.sum(-2, np.int32, keepdims=True).astype(np.float32)
-        acc = raw.astype(np.float32) - sums * zero_points.astype(np.float32)
-        return self.steps.to_float32(acc, scales, self.weight_scales)
+        share = sums.astype(np.float32) * zero_point.astype(np.float32)
+        return self.rescale(call, raw.astype(np.float32) - share, scale, *others)
+
+    def sum_products(self, call: Call, values: Array, weights: Array) -> Array:
+        product: Array = values @ weights
+        return product
 
 
 def _shape(call: Call) -> Shape:
@@ -112,12 +127,12 @@ OPERATORS = (
         {
             Accumulate: MatrixProduct,
             SaturatingPairs: partial(SaturatingSum, _multiply),
-            FloatSum: partial(FloatWeightedSum, _multiply),
-            HybridSum: _HybridMatrixProduct,
+            FloatSum: FloatMatrixProduct,
+            HybridSum: HybridMatrixProduct,
         },
         BatchMatMulAttributes,
         keyed_inputs=2,
-        work=lambda call: call.output.size * max(depth_of(call), 1),
+        work=lambda call: call.output.size * max(depth_of(call), 1) + overhead_of_terms(call),
         mixes_samples=_mixes_samples,
     ),
 )

@@ -1,15 +1,13 @@
 """TransposeConv: each input pixel adds a weighted window to the output."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 from pydantic import Field
 
+from bittrue.arithmetic.products.float_sum import FloatSum, activated
 from bittrue.arithmetic.products.hybrid import HybridSum
-from bittrue.arithmetic.products.weighted_sum import FloatSum, PlacedSum
+from bittrue.arithmetic.products.weighted_sum import PlacedSum
 from bittrue.arithmetic.rules import Accumulate
 from bittrue.call import Call
 from bittrue.errors import Unsupported
@@ -17,18 +15,22 @@ from bittrue.ops.attributes import Positive
 from bittrue.ops.examples import BIAS, FILTER, IMAGE, Example, int8, plain
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
+from bittrue.ops.products.float_sum import (
+    FloatWeightedSum,
+    Terms,
+    overhead_of_terms,
+    windowed_terms,
+)
 from bittrue.ops.products.ordered_sum import check_ordered_work
 from bittrue.ops.products.weighted_sum import (
     BIAS_SLOT,
     WEIGHTS,
     BiasTyped,
-    FloatWeightedSum,
-    HybridWeightedSum,
     WeightedSum,
-    finish_float32,
+    check_bias,
     output_channels,
+    weight_zero_point,
 )
-from bittrue.ops.slicing import Slicing
 from bittrue.ops.window import TAP_OVERHEAD, Window, WindowAttributes
 from bittrue.registry import Task
 from bittrue.tensor import Array, Shape
@@ -93,41 +95,47 @@ class _PlacedTransposed(TransposedConvolution):
         return TransposedConvolution(call, self._rule).resize(call)
 
 
-class _HybridScatter(HybridWeightedSum):
+class _HybridTransposed(ReferenceKernel):
     """Each product is scaled on its own, and added in the order of the input's elements."""
 
+    def __init__(self, call: Call, rule: HybridSum) -> None:
+        _check_output_shape(call, takes_stored_shape=False)
+        check_bias(call := input_first(call), "float32")
+        weight_zero_point(call, may_have_one=False)
+        self._steps, self._weight_scales = rule.derive(call), call.inputs[1].scales.reshape(-1)
+
+    def resize(self, call: Call) -> Task:
+        check_ordered_work(call, _products_per_tap(call))
+        return super().resize(call)
+
     def compute(self, call: Call, *inputs: Array) -> Array:
-        image, weights = inputs[:2]
-        quantized, scales, zero_points = self.steps.quantize(image.reshape(len(image), -1))
+        _, weights, image, *bias = inputs
+        quantized, scales, zero_points = self._steps.quantize(image.reshape(len(image), -1))
         values = (quantized - zero_points).astype(np.float32).reshape(image.shape)
         acc = np.zeros(call.output.shape, np.float32)
         for row, column, read, written in reversed(list(transposed_window(call).overlaps())):
             for channel in range(image.shape[3]):
                 products = values[read][..., channel, None] * weights[:, row, column, channel]
-                acc[written] += self.steps.to_float32(
-                    products, scales[:, None, None], self.weight_scales
+                acc[written] += self._steps.to_float32(
+                    products, scales[:, None, None], self._weight_scales
                 )
-        return finish_float32(call, acc, inputs)
+        return activated(call, acc + bias[0].reshape(-1) if bias else acc)
 
 
-class _Float32Transposed(ReferenceKernel):
-    """Hands the operands to a kernel with a float32 output, in the order that it takes."""
+class FloatTransposed(FloatWeightedSum):
+    input_position = _INPUT_POSITION
 
-    def __init__(self, kernel: Callable[..., ReferenceKernel], call: Call, rule: Any) -> None:
+    def __init__(self, call: Call, rule: FloatSum) -> None:
         _check_output_shape(call, takes_stored_shape=False)
-        self._kernel = kernel(_scatter, input_first(call), rule)
-
-    def resize(self, call: Call) -> Task:
-        if isinstance(self._kernel, _HybridScatter):
-            check_ordered_work(call, _products_per_tap(call))
-        return super().resize(call)
-
-    def slicing(self, call: Call) -> Slicing | None:
-        return self._kernel.slicing(call)
+        super().__init__(input_first(call), rule)
 
     def compute(self, call: Call, *inputs: Array) -> Array:
         _, weights, image, *bias = inputs
-        return np.asarray(self._kernel.compute(input_first(call), image, weights, *bias))
+        return super().compute(input_first(call), image, weights, *bias)
+
+    def terms(self, call: Call, values: Array, weights: Array) -> Terms:
+        filters = weights.transpose(1, 2, 3, 0)[:, :, :, None]
+        return windowed_terms(call, transposed_window(call), values, filters, is_transposed=True)
 
 
 def _shape(call: Call) -> Shape:
@@ -164,7 +172,8 @@ def _products_per_tap(call: Call) -> int:
 
 def _work(call: Call) -> int:
     per_tap = _products_per_tap(call) * max(call.inputs[1].shape[3], 16)
-    return call.output.size + transposed_window(call).useful_taps * (per_tap + TAP_OVERHEAD)
+    fixed = call.output.size + overhead_of_terms(call)
+    return fixed + transposed_window(call).useful_taps * (per_tap + TAP_OVERHEAD)
 
 
 OPERATORS = (
@@ -176,8 +185,8 @@ OPERATORS = (
         {
             Accumulate: TransposedConvolution,
             PlacedSum: _PlacedTransposed,
-            FloatSum: partial(_Float32Transposed, FloatWeightedSum),
-            HybridSum: partial(_Float32Transposed, _HybridScatter),
+            FloatSum: FloatTransposed,
+            HybridSum: _HybridTransposed,
         },
         TransposedAttributes,
         keyed_inputs=3,

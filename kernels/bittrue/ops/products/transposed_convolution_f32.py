@@ -5,13 +5,18 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from bittrue.arithmetic.reduction.float32_sums import Float64Sum
+from bittrue.arithmetic.products.float_sum import FloatSum
 from bittrue.call import Call
 from bittrue.ops.attributes import Attributes, Integer, Positive
 from bittrue.ops.examples import FLOAT32, IMAGE, Example, plain
 from bittrue.ops.index_operands import require_shape
-from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
+from bittrue.ops.products.float_sum import (
+    FloatWeightedSum,
+    Terms,
+    overhead_of_terms,
+    windowed_terms,
+)
 from bittrue.ops.window import TAP_OVERHEAD, Axis, Window
 from bittrue.tensor import Array, Shape
 
@@ -25,21 +30,16 @@ class ConvTransposeAttributes(Attributes):
     )
 
 
-class ConvTranspose(ReferenceKernel):
+class ConvTranspose(FloatWeightedSum):
     """Writes where a convolution from the output to the input would read."""
 
-    def compute(self, call: Call, *inputs: Array) -> Array:
-        groups, acc = call.attributes.groups, np.zeros(call.output.shape, np.float64)
-        image, weights = (each.astype(np.float64) for each in inputs[:2])
-        weights = weights.reshape(groups, -1, *weights.shape[1:])
-        for row, column, read, written in _reverse_window(call).overlaps():
-            pixels = image[read].reshape(-1, *weights.shape[:2]).swapaxes(0, 1)
-            products = pixels @ weights[:, :, row, column]
-            acc[written] += products.swapaxes(0, 1).reshape(acc[written].shape)
-        return acc + inputs[2] if inputs[2:] else acc
+    def terms(self, call: Call, values: Array, weights: Array) -> Terms:
+        by_group = weights.reshape(call.attributes.groups, -1, *weights.shape[1:])
+        filters = by_group.transpose(2, 3, 1, 0, 4)
+        return windowed_terms(call, reverse_window(call), values, filters, is_transposed=True)
 
 
-def _reverse_window(call: Call) -> Window:
+def reverse_window(call: Call) -> Window:
     given, axes = call.attributes, []
     for index, (before, after) in enumerate(given.crops):
         size, taps = (each.shape[1 + index] for each in call.inputs[:2])
@@ -57,7 +57,7 @@ def _spread_shape(call: Call) -> Shape:
             f"has shape {list(weights.shape)}, which does not take {image.shape[3]} channels "
             f"in {groups} groups"
         )
-    window, channels = _reverse_window(call), weights.shape[3] * groups
+    window, channels = reverse_window(call), weights.shape[3] * groups
     if any(size < 1 for size in (window.rows.size, window.columns.size, *image.shape[1:3])):
         raise image.invalid(f"has shape {list(image.shape)}, of which the crops leave nothing")
     if bias := call.find("bias"):
@@ -67,7 +67,7 @@ def _spread_shape(call: Call) -> Shape:
 
 def _spread_work(call: Call) -> int:
     per_tap = call.input.size * max(call.inputs[1].shape[3], 16) + TAP_OVERHEAD
-    return _reverse_window(call).useful_taps * per_tap + call.output.size
+    return reverse_window(call).useful_taps * per_tap + call.output.size + overhead_of_terms(call)
 
 
 _FLOAT32 = ("float32",)
@@ -78,7 +78,7 @@ OPERATORS = (
         (Slot("input", _FLOAT32), Slot("weights", _FLOAT32), Slot("bias", _FLOAT32, optional=True)),
         Slot("output", _FLOAT32),
         _spread_shape,
-        {Float64Sum: ConvTranspose},
+        {FloatSum: ConvTranspose},
         ConvTransposeAttributes,
         keyed_inputs=2,
         work=_spread_work,

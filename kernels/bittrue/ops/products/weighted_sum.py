@@ -11,8 +11,8 @@ from typing import Annotated, Literal, TypeAlias
 import numpy as np
 from pydantic import Field
 
+from bittrue.arithmetic.products.float_sum import activated
 from bittrue.arithmetic.products.hybrid import HybridSum
-from bittrue.arithmetic.products.weighted_sum import FloatSum, activated
 from bittrue.arithmetic.rules import Accumulate
 from bittrue.call import Call
 from bittrue.errors import Unsupported
@@ -129,44 +129,41 @@ class WeightedSum(ReferenceKernel):
     def sum_products(self, call: Call, values: Array, weights: Array) -> Array: ...
 
 
-class FloatWeightedSum(ReferenceKernel):
-    """Sums in float64 and rounds once."""
-
-    def __init__(self, sum_products: SumProducts, call: Call, rule: FloatSum) -> None:
-        check_bias(call, "float32")
-        self._sum_products = sum_products
-
-    def slicing(self, call: Call) -> Slicing | None:
-        return slicing_of(call)
-
-    def compute(self, call: Call, *inputs: Array) -> Array:
-        values, weights = (each.astype(np.float64) for each in inputs[:2])
-        return finish_float32(call, self._sum_products(call, values, weights), inputs)
-
-
 class HybridWeightedSum(ReferenceKernel):
     """Each image, or each row of a matrix, is quantized on its own."""
 
-    def __init__(self, sum_products: SumProducts, call: Call, rule: HybridSum) -> None:
+    def __init__(self, call: Call, rule: HybridSum) -> None:
         check_bias(call, "float32")
         weight_zero_point(call, may_have_one=False)
-        self._sum_products, self.steps = sum_products, rule.derive(call)
-        self.weight_scales = call.inputs[1].scales.reshape(-1)
+        self.steps, self.weight_scales = rule.derive(call), call.inputs[1].scales.reshape(-1)
+
+    def row_length(self, call: Call) -> int:
+        """How many values are quantized together."""
+        return math.prod(call.input.shape[1:])
 
     def compute(self, call: Call, *inputs: Array) -> Array:
         values, weights = inputs[:2]
-        rows = values.size // weights.shape[1] if call.op == "FullyConnected" else len(values)
-        quantized, scales, zero_points = self.steps.quantize(values.reshape(rows, -1))
-        centered = (quantized - zero_points).astype(np.float64).reshape(values.shape)
-        acc = self._sum_products(call, centered, weights.astype(np.float64))
-        wrapped = acc.astype(np.int64).astype(np.int32).reshape(rows, -1, acc.shape[-1])
-        value = self.steps.to_float32(
-            wrapped.astype(np.float32), scales[:, None], self.weight_scales
+        quantized, scales, zero_points = self.steps.quantize(
+            values.reshape(-1, self.row_length(call))
         )
-        return finish_float32(call, value.reshape(acc.shape), inputs)
+        centered = (quantized - zero_points).astype(np.float64).reshape(values.shape)
+        acc = self.sum_products(call, centered, weights.astype(np.float64))
+        wrapped = acc.astype(np.int64).astype(np.int32).reshape(len(scales), -1, acc.shape[-1])
+        bias = (each.reshape(-1) for each in inputs[2:])
+        result = self.rescale(call, wrapped, scales[:, None], self.weight_scales, *bias)
+        return result.reshape(acc.shape)
 
+    def finish(
+        self, call: Call, raw: Array, scale: Array, zero_point: Array, sums: Array, *others: Array
+    ) -> Array:
+        """From the products of values that still have their zero point, and the weights' sums."""
+        return self.rescale(call, raw - sums * zero_point, scale, *others)
 
-def finish_float32(call: Call, acc: Array, inputs: tuple[Array, ...]) -> Array:
-    """Adds the bias, and applies the activation."""
-    biased = acc + inputs[2].reshape(-1) if len(inputs) > 2 else acc
-    return activated(call, biased.astype(np.float32))
+    def rescale(
+        self, call: Call, acc: Array, scale: Array, weight_scales: Array, *bias: Array
+    ) -> Array:
+        value = self.steps.to_float32(acc.astype(np.float32), scale, weight_scales)
+        return activated(call, value + bias[0] if bias else value)
+
+    @abstractmethod
+    def sum_products(self, call: Call, values: Array, weights: Array) -> Array: ...

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
+from bittrue.arithmetic.products.saturating_pairs import SaturatingPairs
 from bittrue.arithmetic.qlinear import DecodedAverage
 from bittrue.arithmetic.rules import BYTES, Accumulate, Reduce
 from bittrue.call import Call, Operand
@@ -16,6 +18,7 @@ from bittrue.ops.examples import Example, plain
 from bittrue.ops.operator import Slot
 from bittrue.ops.products import convolution
 from bittrue.ops.qlinear.adapter import (
+    Adapter,
     Translation,
     adapted,
     coded,
@@ -140,6 +143,11 @@ def _convolve(call: Call) -> Translation:
     return _in_own_layout(call, Translation(operator, inputs, coded(call, "y"), attributes))
 
 
+class IntegerConvolution(Adapter):
+    def __init__(self, call: Call, rule: Accumulate) -> None:
+        super().__init__(_convolve, call, rule)
+
+
 def _without_margins(call: Call, image: Operand, taps: Shape) -> Operand:
     """Where a pool's windows fall short of the image, SAME takes the spare cells off both ends."""
     auto_pad, kept = call.attributes.auto_pad, [slice(None)]
@@ -180,13 +188,16 @@ OPERATORS = (
         Accumulate,
         QLinearConvAttributes,
     ),
-    adapted(
-        "ConvInteger",
-        (Slot("x", BYTES), Slot("w", BYTES), zero_point_slot("x"), zero_point_slot("w")),
-        Slot("y", ("int32",)),
-        _convolve,
-        Accumulate,
-        QLinearConvAttributes,
+    replace(
+        adapted(
+            "ConvInteger",
+            (Slot("x", BYTES), Slot("w", BYTES), zero_point_slot("x"), zero_point_slot("w")),
+            Slot("y", ("int32",)),
+            _convolve,
+            Accumulate,
+            QLinearConvAttributes,
+        ),
+        kernels={Accumulate: IntegerConvolution, SaturatingPairs: partial(Adapter, _convolve)},
     ),
     adapted("QLinearAveragePool", *UNARY, _average, DecodedAverage, QLinearAveragePoolAttributes),
     adapted("QLinearGlobalAveragePool", *UNARY, _global_average, Reduce, LayoutAttributes),

@@ -50,13 +50,15 @@ class Pooling(_ByPixels):
 
 class Float32Pooling(_ByPixels):
     def __init__(self, call: Call, rule: Float32Pool) -> None:
-        self._rule = rule
+        self.rule, largest = rule, np.finfo(np.float32).max
+        self._limits = np.clip(FLOAT_LIMITS[call.activation], -largest, largest).tolist()
 
     def compute(self, call: Call, *inputs: Array) -> Array:
-        rule, largest = self._rule, np.finfo(np.float32).max
-        folded, cells = _fold_windows(call, inputs[0], rule.fold, np.float32(rule.initial))
-        low, high = np.clip(FLOAT_LIMITS[call.activation], -largest, largest).tolist()
-        return limited(rule.finish(folded, cells.astype(np.float32)), low, high)
+        rule = self.rule
+        return self.finish(*_fold_windows(call, inputs[0], rule.fold, np.float32(rule.initial)))
+
+    def finish(self, folded: Array, cells: Array) -> Array:
+        return limited(self.rule.finish(folded, cells.astype(np.float32)), *self._limits)
 
 
 class DecodedPooling(ReferenceKernel):

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from bittrue.arithmetic.elementwise import float32_fma
 from bittrue.arithmetic.elementwise.float32_fma import FmaSoftmax
+from bittrue.arithmetic.reduction.softmax import OrderedSoftmax
 from bittrue.arithmetic.rows import RowFunction, Rowwise
 from bittrue.arithmetic.rules import SoftmaxSteps, TabulatedSoftmax
 from bittrue.call import Call
@@ -52,6 +53,10 @@ class Softmax(ReferenceKernel):
         return steps.normalize(steps.exponentials[distance], *steps.reciprocal(acc))
 
 
+class SoftmaxInOrder(AlongRows):
+    """Unlike other functions of rows, it has a native kernel."""
+
+
 class Float32Softmax:
     def __init__(self, call: Call, rule: FmaSoftmax) -> None:
         """The rule has no constants."""
@@ -85,7 +90,12 @@ OPERATORS = (
         (Slot("input"),),
         Slot("output"),
         shape_of_rows,
-        {TabulatedSoftmax: Softmax, FmaSoftmax: Float32Softmax, Rowwise: AlongRows},
+        {
+            TabulatedSoftmax: Softmax,
+            FmaSoftmax: Float32Softmax,
+            OrderedSoftmax: SoftmaxInOrder,
+            Rowwise: AlongRows,
+        },
         SoftmaxAttributes,
         mixes_samples=is_one_row,
     ),

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bittrue.arithmetic import fixed_point
+from bittrue.arithmetic.products.float_sum import FloatSum
 from bittrue.arithmetic.products.hybrid import (
     HybridSteps,
     HybridSum,
@@ -13,7 +14,7 @@ from bittrue.arithmetic.products.hybrid import (
     scaled_twice,
     symmetric,
 )
-from bittrue.arithmetic.products.weighted_sum import FloatSum, int16_sum, short_rounded
+from bittrue.arithmetic.products.weighted_sum import int16_sum, short_rounded
 from bittrue.arithmetic.rescale import double_rounded, float64_rounded
 from bittrue.arithmetic.rules import (
     INT8_BINARY,

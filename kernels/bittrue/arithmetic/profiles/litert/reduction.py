@@ -50,7 +50,7 @@ RULES: Table = {
     "Softmax": {
         **{(of, "int16"): softmax.FIXED_POINT_SOFTMAX for of in BYTES},
         _INT16: softmax.int16_softmax(double_rounded),
-        _FLOAT32: Rowwise(softmax.softmax_of_floats, tolerance=_LIBRARY_TOLERANCE),
+        _FLOAT32: softmax.OrderedSoftmax(tolerance=_LIBRARY_TOLERANCE),
     },
     "LogSoftmax": {
         **unary(Rowwise(fixed_point_log_softmax)),

@@ -7,6 +7,7 @@ import numpy as np
 
 from bittrue.arithmetic import qlinear, unquantized
 from bittrue.arithmetic.elementwise.float32_fma import Fma, FmaFunction, FmaSoftmax, erf, gelu, tanh
+from bittrue.arithmetic.products import float_sum
 from bittrue.arithmetic.products.matmul_fma import FmaProduct
 from bittrue.arithmetic.products.packed import PackedProduct
 from bittrue.arithmetic.products.vector_product import VectorProduct
@@ -28,6 +29,7 @@ from bittrue.arithmetic.rules import (
     merged,
     unary,
 )
+from bittrue.call import Call
 from bittrue.tensor import Array
 
 _FLOAT, _INTEGERS = ("float32",), ("int32", "int64")
@@ -42,7 +44,7 @@ _AS_LITERT = (
 )
 _FUNCTIONS = ("Exp", "Log", "Sin", "Cos", "Atan2", "Elu", "HardSwish")
 _SUMS = (
-    *("Conv2D", "DepthwiseConv2D", "AveragePool2D", "LogSoftmax"),
+    *("AveragePool2D", "LogSoftmax"),
     *("LocalResponseNormalization", "ReduceProd", "Cumsum"),
 )
 
@@ -82,6 +84,10 @@ def _float32_sum(divides: bool) -> dict[Datatypes, Rule]:
     return unary(
         float32_sums.Float32Reduction(in_lanes=True, divides=divides, tolerance=_SUM), _FLOAT
     )
+
+
+def _convolution(order: Callable[[Call], float_sum.Order]) -> dict[Datatypes, Rule]:
+    return binary(float_sum.FloatSum(order, keeps_infinities=True, tolerance=_SUM), _FLOAT)
 
 
 _BORROWED: Table = {
@@ -127,7 +133,9 @@ _OWN: Table = {
     "MatMul": binary(FmaProduct(tolerance=_SUM), _FLOAT),
     "PackedMatMul": unary(PackedProduct(tolerance=_SUM), _FLOAT),
     "MatVec": binary(VectorProduct(tolerance=_SUM), _FLOAT),
-    "ConvTranspose2D": binary(float32_sums.Float64Sum(tolerance=_SUM), _FLOAT),
+    "Conv2D": _convolution(float_sum.onnxruntime_order),
+    "DepthwiseConv2D": _convolution(float_sum.onnxruntime_order),
+    "ConvTranspose2D": _convolution(float_sum.onnxruntime_transposed_order),
     "Interpolate": unary(Resample(), (*BYTES, "int32")) | unary(Resample(tolerance=_SUM), _FLOAT),
 }
 

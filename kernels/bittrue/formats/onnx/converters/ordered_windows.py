@@ -55,15 +55,24 @@ def _shifted(
     return [sliced_along(builder, value, axis, x, x - last or None, stride) for x in starts]
 
 
-def _convolution(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    """The filters times a matrix with a column for each window.
+def _has_one_window(node: SourceNode, value: Value, taps: list[int]) -> bool:
+    """The matrix is then one column, whose product has an order of its own."""
+    reach = windows.reach_of((1, *taps)[-2:], windows.per_axis(node, "dilations", value.rank))
+    padding, strides = (
+        windows.padding_of(node, value, reach),
+        windows.per_axis(node, "strides", value.rank),
+    )
+    axes = zip((1, *value.shape[2:])[-2:], padding, reach, strides, strict=True)
+    return all(provably(size + sum(ends) - span < stride) for size, ends, span, stride in axes)
 
-    A default session has other kernels for constant weights, whose order is not followed.
-    """
+
+def _convolution(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    """The runtime unfolds the windows into a matrix, unless it has packed filters for an image."""
     value, weights, bias = inputs[0], inputs[1], inputs.get(2)
     groups, (filters, depth, *taps) = node.integer("group", 1), weights.shape
-    if node.has_packed_weights or not _can_unfold(node, value, taps):
-        return windows.convolved(builder, node, (value, weights, bias))
+    unfolded = value.rank == 3 or not node.has_packed_weights
+    if not (unfolded and _can_unfold(node, value, taps) and _has_one_window(node, value, taps)):
+        return windows.convolved(builder, node, (value, weights, bias), unfolded=unfolded)
     windows.check_channels(value.shape[1], groups, depth)
     cells = _padded(builder, node, builder.plain(value), taps)
     for axis in range(-1, -len(taps) - 1, -1):
@@ -74,8 +83,7 @@ def _convolution(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     shape = builder.emit("Concatenation", batch, [groups, terms], count)
     columns = builder.emit("Reshape", cells, shape)
     rows = builder.emit("Reshape", weights, [groups, filters // groups, terms])
-    is_vector = filters == groups or provably(columns.shape[-1] == 1)
-    sums = builder.emit("MatVec" if is_vector else "MatMul", rows, columns)
+    sums = builder.emit("MatVec", rows, columns)
     result = builder.emit("Reshape", sums, builder.emit("Concatenation", batch, [filters], sides))
     if not bias:
         return result

@@ -10,7 +10,7 @@ import numpy as np
 
 from bittrue.errors import InvalidInput, Unsupported
 from bittrue.formats.onnx.builder import Builder
-from bittrue.formats.onnx.converter import Converter, Converters, Inputs
+from bittrue.formats.onnx.converter import Converters, Inputs
 from bittrue.formats.onnx.converters.elementwise import where
 from bittrue.formats.onnx.converters.indexing import joined
 from bittrue.formats.onnx.converters.reductions import along_rows, reduced
@@ -26,12 +26,14 @@ _RENAMED = {"transA": "trans_a", "transB": "trans_b"}
 _APPLIED = ("saturate", "precision", "output_dtype")
 
 
-def _as_it_is(builder: Builder, node: SourceNode, inputs: Inputs, *dtypes: DType) -> list[Value]:
+def _as_it_is(
+    builder: Builder, node: SourceNode, inputs: Inputs, *dtypes: DType, **more: bool
+) -> list[Value]:
     op, outputs = node.op.rpartition(".")[2], [TensorSpec(dtype) for dtype in dtypes]
     known = built_in_operators()[op].attributes.model_fields.keys() - _APPLIED
     names = {_RENAMED.get(name, name): name for name in node.attributes}
     attributes = {new: node.attributes[old] for new, old in names.items() if new in known}
-    return builder.emit_many(op, inputs.values, outputs, **attributes)
+    return builder.emit_many(op, inputs.values, outputs, **attributes | more)
 
 
 def neutral_if_possible(
@@ -127,8 +129,7 @@ def scaled_product(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
 
 def _dynamic_product(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     """DynamicQuantizeMatMul: float32 rows, the weights with their parameters, and a bias."""
-    specs = [TensorSpec(each) for each in ("uint8", "float32", "uint8")]
-    a, scale, zero_point = builder.emit_many("DynamicQuantizeLinear", [inputs[0]], specs)
+    a, scale, zero_point = _dynamic_quantize(builder, node, inputs)
     operands = [a, inputs[1], scale, inputs[2], zero_point, inputs.get(3), inputs.get(4)]
     return scaled_product(builder, node, Inputs(operands))
 
@@ -183,8 +184,17 @@ def _where(builder: Builder, _node: SourceNode, inputs: Inputs) -> Value:
     return where(builder, inputs[0], a, b)
 
 
-def _giving(*dtypes: str) -> Converter:
-    return lambda builder, node, inputs: _as_it_is(builder, node, inputs, *map(np.dtype, dtypes))
+def _dynamic_quantize(builder: Builder, _node: SourceNode, inputs: Inputs) -> list[Value]:
+    specs, value = [TensorSpec(each) for each in ("uint8", "float32", "uint8")], inputs[0]
+    quantized, *parameters = builder.emit_many("DynamicQuantizeLinear", [value.as_stored], specs)
+    return [quantized.standing_for(value.order), *parameters]
+
+
+def _integer_convolution(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    order = channels_last(inputs[0].rank)
+    operands = Inputs([builder.arranged(inputs[0], order), *inputs.values[1:]])
+    (sums,) = _as_it_is(builder, node, operands, np.dtype(np.int32), channels_last=True)
+    return sums.standing_for(order)
 
 
 _MICROSOFT = {
@@ -207,8 +217,8 @@ CONVERTERS: Converters = {
     "QLinearMatMul": neutral_if_possible(
         lambda b, _node, x: _dense(b, x, x[3], None, 6), _type_of(7)
     ),
-    "DynamicQuantizeLinear": _giving("uint8", "float32", "uint8"),
+    "DynamicQuantizeLinear": _dynamic_quantize,
     "MatMulInteger": _integer_product,
-    "ConvInteger": _giving("int32"),
+    "ConvInteger": _integer_convolution,
     **{f"com.microsoft.{op}": converter for op, converter in _MICROSOFT.items()},
 }

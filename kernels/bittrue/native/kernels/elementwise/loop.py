@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 from bittrue.arithmetic.rules import BYTES, Formula
 from bittrue.call import Call
@@ -27,6 +28,8 @@ from bittrue.tensor import Array, Shape
 
 _PART_ELEMENTS = 2**12
 
+_Source = TypeVar("_Source")
+
 
 @dataclass(frozen=True)
 class Link:
@@ -39,16 +42,24 @@ class Link:
 
 def write_elementwise(b: Builder, isa: Isa, kernel: ElementwiseKernel, call: Call) -> None:
     link = Link(kernel, call, range(len(call.inputs)))
-    _write_links(b, isa, [link], call.output.shape, kernel.input_shapes(call))
+    inputs = [(b.input(n), shape) for n, shape in enumerate(kernel.input_shapes(call))]
+    _write_loops(b, isa, *_form_of_links(b, isa, [link], inputs), call.output.shape)
 
 
 def write_chain(b: Builder, isa: Isa, links: Sequence[Link], call: Call) -> None:
+    sources = list(map(b.input, range(len(call.inputs))))
+    _write_loops(b, isa, *chain_form(b, isa, links, call, sources), call.output.shape)
+
+
+def chain_form(
+    b: Builder, isa: Isa, links: Sequence[Link], call: Call, sources: Sequence[_Source]
+) -> tuple[Form, list[tuple[_Source | Buffer, Shape]]]:
+    """The chain as one function, with what it takes of the `sources` and of its own constants."""
+    inputs = [(source, x.shape) for source, x in zip(sources, call.inputs, strict=True)]
     varying = [n for n, each in enumerate(call.inputs) if each.data is None or each.size > 1]
     if form := _form_of_whole(b, isa, links, call, varying):
-        shapes = [call.inputs[n].shape for n in varying]
-        _write_loops(b, isa, form, list(map(b.input, varying)), shapes, call.output.shape)
-    else:
-        _write_links(b, isa, links, call.output.shape, [each.shape for each in call.inputs])
+        return form, [inputs[n] for n in varying]
+    return _form_of_links(b, isa, links, inputs)
 
 
 def _form_of_whole(
@@ -83,11 +94,11 @@ def _form_of_whole(
     return form if form and form.is_vector else None
 
 
-def _write_links(
-    b: Builder, isa: Isa, links: Sequence[Link], shape: Shape, input_shapes: Sequence[Shape]
-) -> None:
-    sources: list[Buffer] = [b.input(position) for position in range(len(input_shapes))]
-    shapes, steps = list(input_shapes), []
+def _form_of_links(
+    b: Builder, isa: Isa, links: Sequence[Link], inputs: Sequence[tuple[_Source, Shape]]
+) -> tuple[Form, list[tuple[_Source | Buffer, Shape]]]:
+    sources: list[tuple[_Source | Buffer, Shape]] = list(inputs)
+    steps = []
     for link in links:
         formula, first_constant = link.kernel.formula, len(sources)
         if (form := byte_form(b, isa, formula, link.call)) is None:
@@ -97,27 +108,27 @@ def _write_links(
                 else {}
             )
             form = Form(partial(traced, partial(formula.function, **fused)))
-            sources += map(b.constant, formula.constants)
-            shapes += [each.shape for each in formula.constants]
+            sources += [(b.constant(each), each.shape) for each in formula.constants]
         steps.append((link, form, slice(first_constant, len(sources))))
     is_vector = all(form.is_vector for _, form, _ in steps)
     if links[1:] and not is_vector:
         raise Unsupported("a table that takes one value at a time would slow the whole chain")
 
     def in_turn(*loaded: Vec) -> Vec:
-        values = list(loaded[: len(input_shapes)])
+        values = list(loaded[: len(inputs)])
         for link, form, constants in steps:
             operands = _checked(b, link, [values[number] for number in link.operands])
             result = form.function(*operands, *loaded[constants])
             values.append(result.astype(link.call.output.dtype))
         return values[-1]
 
-    _write_loops(b, isa, Form(in_turn, is_vector), sources, shapes, shape)
+    return Form(in_turn, is_vector), sources
 
 
 def _write_loops(
-    b: Builder, isa: Isa, form: Form, sources: list[Buffer], shapes: Sequence[Shape], shape: Shape
+    b: Builder, isa: Isa, form: Form, operands: Sequence[tuple[Buffer, Shape]], shape: Shape
 ) -> None:
+    sources, shapes = [x for x, _ in operands], [x for _, x in operands]
     loops = dimensions(shape, *(strides_of(each, shape) for each in (*shapes, shape)))
     # A vector of bytes is four of the 32-bit lanes in which most formulas work.
     width = 4 * isa.lanes // max(source.dtype.itemsize for source in sources)

@@ -8,7 +8,7 @@ only in where the zeros are.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,13 +17,14 @@ from bittrue.errors import Unsupported
 from bittrue.native.builder import Buffer, Builder, Position, Vec, least
 from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernel import Lowering
-from bittrue.native.kernels.products.gemm.accumulator import Accumulator, may_overflow
+from bittrue.native.kernels.products.gemm.accumulator import Accumulator
 from bittrue.native.kernels.products.gemm.channels import Block, Channels
-from bittrue.native.kernels.products.gemm.epilogue import Epilogue, Sums, centered_weights
-from bittrue.native.kernels.products.gemm.input_rows import Row, Rows
+from bittrue.native.kernels.products.gemm.input_rows import Rows
+from bittrue.native.kernels.products.gemm.layers import FloatLayer, Layer, Row, layer_of
+from bittrue.native.kernels.products.gemm.sink import Tail
 from bittrue.native.kernels.products.line_buffer import LineBuffer
-from bittrue.ops.products.convolution import Convolution, DepthwiseConvolution
-from bittrue.ops.products.weighted_sum import WeightedSum
+from bittrue.ops.products.convolution import DepthwiseConvolution, HybridDepthwise
+from bittrue.ops.products.float_sum import FloatDepthwise
 from bittrue.ops.window import Axis, Window, convolution_window
 from bittrue.sizes import ceil_div, estimate, is_fixed, maximum, minimum
 from bittrue.tensor import Array
@@ -74,35 +75,49 @@ class _Band:
 
 
 def write_depthwise(
-    b: Builder,
-    isa: Isa,
-    kernel: DepthwiseConvolution,
-    call: Call,
-    producer: tuple[Convolution, Call] | None = None,
+    b: Builder, isa: Isa, kernel: Any, call: Call, tail: Tail | None = None
 ) -> None:
-    """With a `producer`, its input is that convolution's output, computed as it is needed."""
-    window, weights = convolution_window(call), centered_weights(kernel, call)[0]
+    layer = layer_of(b, isa, kernel, call, tail)
+    convolve_depthwise(layer, layer.weights[0])
+
+
+def convolve_depthwise(layer: Layer, weights: Array, producer: Layer | None = None) -> None:
+    """The weights are [row][column][channel].
+
+    With a `producer`, the input is that convolution's output, computed as it is needed.
+    """
+    b, isa, call, order = layer.b, layer.isa, layer.call, layer.order
+    window = convolution_window(call)
     rows, columns, count = window.rows, window.columns, weights.shape[2]
     if rows.taps > _TALLEST_FILTER:
         raise Unsupported(f"the native kernel takes filters of at most {_TALLEST_FILTER} rows")
-    dot, filters = isa.dot_for(call.input.dtype, weights), weights.reshape(-1, count).T
+    dot = isa.float_dot(order.is_fused) if order else isa.dot_for(layer.value_type, weights)
+    filters = weights.reshape(-1, count).T
     heights = range(1, max(min(estimate(rows.outputs), 2), 1) + 1)
     band = min((_Band.of(rows, h, dot.depth) for h in heights), key=lambda x: x.cost(window))
     bands = ceil_div(rows.outputs, band.height)
-    channels = Channels(count, isa.lanes, vectors=dot.depth)
-    sums = Sums.of(filters, kernel, call, dot)
-    epilogue = Epilogue(b, isa, kernel, channels, sums)
+    channels = Channels(count, isa.lanes, max(dot.depth, 2), is_interleaved=not order)
+    epilogue = layer.epilogue(filters, dot, channels, b.output)
     packed = [
         [(group, b.constant(_pack(weights, taps, dot, channels))) for group, taps in terms]
         for terms in band.terms
     ]
-    lines = LineBuffer(b, isa, *producer, rows.span(band.height)) if producer else None
-    stager = _Stager(b, dot, kernel, call, channels, band, lines)
+    lines = LineBuffer(producer, rows.span(band.height)) if producer else None
+    stager = _Stager(layer, dot, channels, band, lines)
     unroll = columns.taps if columns.taps <= _WIDEST_UNROLLED_FILTER else 1
-    carries = may_overflow(kernel, filters)
+    chunks = layer.chunks(filters)
+    is_chained = isinstance(layer, FloatLayer) and layer.is_chained(filters.shape[1])
+    if is_chained and filters.shape[1] > _TALLEST_FILTER:
+        raise Unsupported(f"the native kernel chains at most {_TALLEST_FILTER} taps")
+
+    def carries(term: int, tap: Position) -> bool:
+        if order and is_chained and isinstance(tap, int):
+            return order.ends_chain(term * columns.taps + tap, filters.shape[1])
+        return chunks is not None
 
     def multiply(
         accs: list[Accumulator],
+        term: int,
         group: int,
         packed: Buffer,
         left: Position,
@@ -110,13 +125,13 @@ def write_depthwise(
         vector: int,
     ) -> None:
         """One group of rows, for one vector of channels in each pixel of a tile."""
-        for tap in b.unrolled(columns.taps, unroll):
+        for tap in range(columns.taps) if is_chained else b.unrolled(columns.taps, unroll):
             lane = tap * (packed.size // columns.taps) + block.start + vector * isa.lanes
             weight = packed.load(lane, isa.lanes)
             for pixel, acc in enumerate(accs):
                 column = (left + pixel) * columns.stride + tap * columns.dilation
                 acc.value = dot.accumulate(acc.value, stager.load(group, column, vector), weight)
-                if carries:
+                if carries(term, tap):
                     acc.carry()
 
     for part, blocks in channels.parts(b, call.input.shape[0] * bands, by_block=not lines):
@@ -132,8 +147,9 @@ def write_depthwise(
                 for row, terms in _rows_inside(b, packed, rows.outputs):
                     accs = epilogue.start(block, pixels)
                     for vector in range(block.vectors):
-                        for term in terms:
-                            multiply([each[vector] for each in accs], *term, left, block, vector)
+                        own = [each[vector] for each in accs]
+                        for term, (group, filter_row) in enumerate(terms):
+                            multiply(own, term, group, filter_row, left, block, vector)
                     first = (image * rows.outputs + top + row) * columns.outputs + left
                     epilogue.finish(accs, block, first)
 
@@ -164,31 +180,25 @@ class _Stager:
     """Holds one block's interleaved rows as [group][column][lane], with the padding columns."""
 
     def __init__(
-        self,
-        b: Builder,
-        dot: Dot,
-        kernel: WeightedSum,
-        call: Call,
-        channels: Channels,
-        band: _Band,
-        lines: LineBuffer | None,
+        self, layer: Layer, dot: Dot, channels: Channels, band: _Band, lines: LineBuffer | None
     ) -> None:
+        b, call, self._layer = layer.b, layer.call, layer
         self._b, self._dot, self._channels, self._band = b, dot, channels, band
         self._window, depth = convolution_window(call), call.input.shape[3]
         self._multiplier = channels.count // depth
         columns = self._window.columns
         self._rows = Rows(
-            b, kernel, self._window.rows, columns.size * depth, lines.row if lines else None
+            layer, self._window.rows, columns.size * depth, lines.row if lines else None
         )
         self._width = columns.span(columns.outputs)
         self._block_lanes = max(channels.widths) * channels.lanes
         self._staged = b.scratch(np.int32, len(band.groups) * self._width * self._block_lanes)
-        if columns.is_padded:
-            encoded_zero = kernel.input_zero_point + dot.offset(call.input.dtype)
-            b.fill(self._staged.view(dot.value_type), encoded_zero)
+        self._fill_padding()
 
     def sources(self, image: Position, top: Position) -> list[list[Row]]:
         """The input rows of each group, with one value for each output channel."""
+        for _ in self._layer.begin(image):
+            self._fill_padding()
         first = top * self._window.rows.stride - self._window.rows.before
         return [[self._row(image, first + row) for row in group] for group in self._band.groups]
 
@@ -204,6 +214,11 @@ class _Stager:
     def load(self, group: int, column: Position, vector: int) -> Vec:
         return self._staged.load(self._offset(group, column, vector), self._channels.lanes)
 
+    def _fill_padding(self) -> None:
+        if self._window.columns.is_padded:
+            encoded_zero = self._layer.zero + self._dot.offset(self._layer.value_type)
+            self._b.fill(self._staged.view(self._dot.value_type), encoded_zero)
+
     def _offset(self, group: int, column: Position, vector: int) -> Position:
         return (group * self._width + column) * self._block_lanes + vector * self._channels.lanes
 
@@ -211,16 +226,19 @@ class _Stager:
         b, row, multiplier = self._b, self._rows.at(image, number), self._multiplier
         if multiplier == 1:
             return row
-        repeated = b.scratch(row.codes.dtype, row.codes.size * multiplier)
-        for index in b.loop(row.codes.size):
+        repeated = b.scratch(self._layer.value_type, row.stored.size * multiplier)
+        for index in b.loop(row.stored.size):
             for offset, lanes in b.vectors(multiplier, 32):
                 repeated.store(index * multiplier + offset, row.load(index, 1).repeated(lanes))
-        return Row(repeated, None)
+        return Row(repeated)
 
     def _interleave(self, quantized: list[Vec], vectors: int) -> list[Vec]:
         """Zips rows in pairs until a lane is 32 bits wide. Spare lanes and rows hold anything."""
         lanes = vectors * self._channels.lanes
         whole = [row.take([min(n, row.lanes) for n in range(lanes)]) for row in quantized]
+        if self._dot.depth == 1:
+            parts = np.arange(lanes).reshape(vectors, -1).tolist()
+            return [whole[0].take(each).view(np.int32) for each in parts]
         rows = [[self._dot.encode(row)] for row in whole]
         rows += rows[-1:] * (self._dot.depth - len(rows))
         while len(rows) > 1:
@@ -247,4 +265,7 @@ def _zip_lanes(low: Vec, high: Vec, register_bytes: int) -> list[Vec]:
     return [low.take(half.tolist(), high).view(wide) for half in pairs]
 
 
-LOWERINGS = (Lowering(DepthwiseConvolution, write_depthwise),)
+LOWERINGS = tuple(
+    Lowering(kernel, write_depthwise)
+    for kernel in (DepthwiseConvolution, FloatDepthwise, HybridDepthwise)
+)

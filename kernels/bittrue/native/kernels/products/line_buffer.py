@@ -5,23 +5,21 @@ They live in a line buffer of a few rows, which stays in cache where the whole t
 
 import numpy as np
 
-from bittrue.call import Call
-from bittrue.native.builder import Buffer, Builder, Position, Variable, greatest, least, traced
-from bittrue.native.isa import Isa
-from bittrue.native.kernels.products.gemm.epilogue import centered_weights
+from bittrue.native.builder import Buffer, Position, Variable, greatest, least, traced
+from bittrue.native.kernels.products.gemm.layers import Layer
 from bittrue.native.kernels.products.gemm.loops import DirectConvolution
 from bittrue.native.kernels.products.gemm.pack_input import Geometry
-from bittrue.ops.products.convolution import Convolution
 from bittrue.ops.window import convolution_window
 
 
 class LineBuffer:
     """Rows are counted on from one image to the next."""
 
-    def __init__(self, b: Builder, isa: Isa, kernel: Convolution, call: Call, length: int) -> None:
+    def __init__(self, layer: Layer, length: int) -> None:
+        b, call = layer.b, layer.call
         images, self._height, self._width, channels = call.output.shape
         self._b, self._length, self._size = b, length, self._width * channels
-        self._rows = b.scratch(call.output.dtype, length * self._size)
+        self._rows = b.scratch(layer.sink.stored_type, length * self._size)
         self._count, self._computed = images * self._height, Variable(b.full(0, np.int32))
         depth, window = call.input.shape[3], convolution_window(call)
         groups = depth // call.inputs[1].shape[3]
@@ -33,10 +31,7 @@ class LineBuffer:
             )
         else:
             geometry, band_rows = Geometry(images, window, depth, groups), 1
-        weights = centered_weights(kernel, call)
-        self._convolution = DirectConvolution(
-            b, isa, kernel, call, geometry, weights, self._rows, band_rows=band_rows
-        )
+        self._convolution = DirectConvolution(layer, geometry, layer.weights, self._rows, band_rows)
 
     def fill(self, image: Position, top: Position) -> None:
         """Makes sure of the rows from `top` on. From call to call, they may only move on."""

@@ -18,29 +18,47 @@ from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.common.strided import matrix_number
 from bittrue.native.kernels.products.gemm.accumulator import Chunks
 from bittrue.native.kernels.products.gemm.channels import Block, Channels
-from bittrue.native.kernels.products.gemm.epilogue import Epilogue, Sums, centered_weights
+from bittrue.native.kernels.products.gemm.epilogue import Ends, Epilogue, Sums
+from bittrue.native.kernels.products.gemm.layers import Layer, layer_of
 from bittrue.native.kernels.products.gemm.loops import Bands, DirectConvolution
 from bittrue.native.kernels.products.gemm.pack_input import Geometry
-from bittrue.ops.products.matmul import MatrixProduct, depth_of
+from bittrue.native.kernels.products.gemm.sink import Sink
+from bittrue.native.kernels.products.gemm.walks import RunByRun
+from bittrue.ops.products.matmul import HybridMatrixProduct, MatrixProduct, depth_of
 from bittrue.sizes import ceil_div, is_fixed, provably
 from bittrue.sizes.dim import range_of
 
 
-def write_matrix_product(
-    b: Builder, isa: Isa, kernel: MatrixProduct, call: Call, zero_point: Vec | None = None
-) -> None:
-    """`zero_point` is that of x, if it is known only at run time and y is a constant matrix."""
-    (x, y), depth, columns = call.inputs, depth_of(call), call.output.shape[-1]
-    if provably(depth == 0):
-        raise Unsupported(f"the native kernel takes no empty operand, which {x.label} is")
-    if y.data is None or math.prod(y.shape[:-2]) > 1 or call.attributes.adj_x:
-        assert zero_point is None
-        (_write_with_packing if is_fixed(columns) else _write_by_panels)(b, isa, kernel, call)
-        return
-    matrix = centered_weights(kernel, call).reshape(y.shape[-2:])
-    geometry = Geometry.column(1, x.size // depth, depth)
+def write_matrix_product(b: Builder, isa: Isa, kernel: MatrixProduct, call: Call) -> None:
+    if provably(depth_of(call) == 0):
+        raise Unsupported(f"the native kernel takes no empty operand, which {call.input.label} is")
+    if has_constant_matrix(call):
+        multiply_by_constant(layer_of(b, isa, kernel, call))
+    elif is_fixed(call.output.shape[-1]):
+        _write_with_packing(b, isa, kernel, call)
+    else:
+        _write_by_panels(b, isa, kernel, call)
+
+
+def _write_hybrid(b: Builder, isa: Isa, kernel: HybridMatrixProduct, call: Call) -> None:
+    if not has_constant_matrix(call):
+        raise Unsupported(f"the native kernel needs {call.inputs[1].label} to be a constant matrix")
+    kernel.check_batches(call)
+    multiply_by_constant(layer_of(b, isa, kernel, call))
+
+
+def has_constant_matrix(call: Call) -> bool:
+    y = call.inputs[1]
+    is_matrix = y.data is not None and y.size > 0 and math.prod(y.shape[:-2]) == 1
+    return is_matrix and not call.attributes.adj_x
+
+
+def multiply_by_constant(layer: Layer) -> None:
+    call, depth = layer.call, depth_of(layer.call)
+    matrix = layer.weights.reshape(layer.weights.shape[-2:])
     weights = matrix if call.attributes.adj_y else np.ascontiguousarray(matrix.T)
-    DirectConvolution(b, isa, kernel, call, geometry, weights, b.output, zero_point).compute_all()
+    geometry = Geometry.column(1, call.input.size // depth, depth)
+    DirectConvolution(layer, geometry, weights, layer.b.output).compute_all()
 
 
 def _write_by_panels(b: Builder, isa: Isa, kernel: MatrixProduct, call: Call) -> None:
@@ -77,12 +95,14 @@ def _write_with_packing(b: Builder, isa: Isa, kernel: MatrixProduct, call: Call)
     if kernel.accumulator_type == np.int64:
         reach = max(abs(end - zero_point) for end in call.inputs[1].type_range)
         chunks = Chunks.for_weights_up_to(reach)
-    bands = Bands(b, isa, dot, Geometry.column(math.prod(batches), rows, depth), columns, chunks)
+    geometry, sink = Geometry.column(math.prod(batches), rows, depth), Sink(b, isa, call, None)
+    walk = RunByRun(b, geometry, dot, chunks)
+    bands = Bands(b, isa, dot, geometry, columns, walk, chunks, sink.dtype)
     nothing, widths = np.zeros(1, np.int64), (np.ptp(each.type_range) for each in call.inputs)
     reach = range_of(depth)[1] * math.prod(2 * int(each) for each in widths)
-    epilogue = Epilogue(
-        b, isa, kernel, bands.channels, Sums(nothing, nothing, nothing + min(reach, 2**32))
-    )
+    sums = Sums(nothing, nothing, nothing + min(reach, 2**32))
+    ends = Ends(*sums.requantized(b, isa, kernel, bands.channels, sink.dtype))
+    epilogue = Epilogue(b, isa, bands.channels, ends, sink, b.output)
     weights = _PackedColumns(b, call, bands.channels, zero_point)
     staged = b.scratch(np.int16, bands.height * depth + 1)
 
@@ -158,4 +178,7 @@ class _PackedColumns:
         self._packed.store(step * len(order), packed if count == 2 else packed & 0xFFFF)
 
 
-LOWERINGS = (Lowering(MatrixProduct, write_matrix_product),)
+LOWERINGS = (
+    Lowering(MatrixProduct, write_matrix_product),
+    Lowering(HybridMatrixProduct, _write_hybrid),
+)

@@ -1,21 +1,27 @@
-"""MatMul of float32: tiles of chains of FMAs, which stay in registers."""
+"""Products of float32 matrices. A constant one is a filter, and others are read as they lie."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from bittrue.arithmetic.products.float_sum import FloatSum, Order
 from bittrue.arithmetic.products.matmul_fma import depth_block
 from bittrue.call import Call
 from bittrue.native.builder import Buffer, Builder, Position, Variable, least
-from bittrue.native.isa import Isa
+from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernel import Lowering
-from bittrue.native.kernels.common.strided import matrix_number
+from bittrue.native.kernels.common.strided import is_one, matrix_number
+from bittrue.native.kernels.products.gemm.layers import layer_of
+from bittrue.native.kernels.products.matmul import has_constant_matrix, multiply_by_constant
 from bittrue.ops.elementwise.base import broadcast_sizes
+from bittrue.ops.products.matmul import BatchMatMulAttributes, FloatMatrixProduct
 from bittrue.ops.products.matmul_f32 import MatMul, matrix_shapes
 from bittrue.sizes import ceil_div, is_fixed, minimum, provably
+from bittrue.tensor import Shape
 
 # Two multiply-adds start in a cycle, and each takes four.
 _CHAINS_IN_FLIGHT = 8
@@ -45,9 +51,16 @@ class _Matrix:
     values: Buffer
     start: Position
     stride: int
+    column_stride: int = 1
+
+    @classmethod
+    def of(cls, values: Buffer, number: Position, shape: Shape, is_swapped: bool) -> "_Matrix":
+        """One of an operand's matrices, which has that shape once it is swapped."""
+        rows, columns = shape[-2:]
+        return cls(values, number * (rows * columns), *((1, rows) if is_swapped else (columns, 1)))
 
     def at(self, row: Position, column: Position) -> Position:
-        return self.start + row * self.stride + column
+        return self.start + row * self.stride + column * self.column_stride
 
     def from_(self, row: Position, column: Position) -> "_Matrix":
         return replace(self, start=self.at(row, column))
@@ -69,19 +82,50 @@ def _best_tile(isa: Isa, rows: int, columns: int) -> _Tile:
 
 
 def write_matmul_f32(b: Builder, isa: Isa, _kernel: MatMul, call: Call) -> None:
-    a, weights = matrix_shapes(call)
+    right = call.inputs[1]
+    order = Order(is_fused=True, chain=depth_block(right.shape))
+    if right.data is None or len(right.shape) != 2 or not right.size:
+        _multiply(b, isa, call, order, matrix_shapes(call), (False, False))
+        return
+    call = replace(call, op="BatchMatMul", attributes=BatchMatMulAttributes.model_construct())
+    kernel = FloatMatrixProduct(call, FloatSum(lambda _call: order))
+    multiply_by_constant(layer_of(b, isa, kernel, call))
+
+
+def write_batch_matmul(b: Builder, isa: Isa, kernel: FloatMatrixProduct, call: Call) -> None:
+    if has_constant_matrix(call):
+        multiply_by_constant(layer_of(b, isa, kernel, call))
+        return
+    swaps = call.attributes.adj_x, call.attributes.adj_y
+    x, y = (
+        (*each.shape[:-2], *each.shape[-2:][:: -1 if is_swapped else 1])
+        for each, is_swapped in zip(call.inputs, swaps, strict=True)
+    )
+    _multiply(b, isa, call, kernel.rule.order(call), (x, y), swaps)
+
+
+def _multiply(
+    b: Builder,
+    isa: Isa,
+    call: Call,
+    order: Order,
+    shapes: tuple[Shape, Shape],
+    swaps: tuple[bool, bool],
+) -> None:
+    a, weights = shapes
     (rows, depth), columns = a[-2:], weights[-1]
     if provably(depth == 0):
         b.fill(b.output, 0)
         return
-    batch, block = broadcast_sizes(a[:-2], weights[:-2]) or (), depth_block(call.inputs[1].shape)
+    batch = broadcast_sizes(a[:-2], weights[:-2]) or ()
+    write_tile = partial(_write_tile, b, isa.float_dot(order.is_fused), depth, order.chain or depth)
     tile = _best_tile(isa, *(x if is_fixed(x) else _LONG_SIDE for x in (rows, columns)))
     heights = [tile.rows] if is_fixed(rows) else sorted({tile.rows, min(tile.rows, 2), 1})[::-1]
     widths = [tile.columns] if is_fixed(columns) else sorted({tile.columns, isa.lanes, 4, 1})[::-1]
     # A large right matrix is taken a panel of columns at a time, and the panel made contiguous.
     many_rows = not provably(rows <= 2 * tile.rows)
     is_large = is_fixed(depth, columns) and depth * columns > _CACHED_VALUES
-    by_panels = is_large and many_rows and columns > tile.columns
+    by_panels = swaps[1] or (is_large and many_rows and columns > tile.columns)
     by_columns = by_panels or not many_rows
     shared, size = (columns, tile.columns) if by_columns else (rows, tile.rows)
     tiles = ceil_div(shared, size)
@@ -92,18 +136,20 @@ def write_matmul_f32(b: Builder, isa: Isa, _kernel: MatMul, call: Call) -> None:
 
     for part in b.parts(math.prod(batch) * tiles):
         matrix, index = divmod(part, tiles)
-        left = _Matrix(b.input(0), matrix_number(matrix, batch, a) * (rows * depth), depth)
-        right = _Matrix(
-            b.input(1), matrix_number(matrix, batch, weights) * (depth * columns), columns
+        left, right = (
+            _Matrix.of(b.input(n), matrix_number(matrix, batch, shapes[n]), shapes[n], swaps[n])
+            for n in (0, 1)
         )
         product = _Matrix(b.output, matrix * (rows * columns), columns)
         for start, length in _share(b, index, shared, widths if by_columns else heights):
             if by_columns:
                 source = right.from_(0, start)
-                source = _copied(b, tile, depth, source, panel) if by_panels else source
+                source = (
+                    _copied(b, shaped(1, length), depth, source, panel) if by_panels else source
+                )
                 for row, height in b.covering(rows, heights):
                     operands = left.from_(row, 0), source, product.from_(row, start)
-                    _write_tile(b, isa, shaped(height, length), depth, block, *operands)
+                    write_tile(shaped(height, length), *operands)
             else:
                 for column, width in b.covering(columns, widths):
                     operands = (
@@ -111,7 +157,7 @@ def write_matmul_f32(b: Builder, isa: Isa, _kernel: MatMul, call: Call) -> None:
                         right.from_(0, column),
                         product.from_(start, column),
                     )
-                    _write_tile(b, isa, shaped(length, width), depth, block, *operands)
+                    write_tile(shaped(length, width), *operands)
 
 
 def _share(
@@ -124,19 +170,22 @@ def _share(
 
 
 def _copied(b: Builder, tile: _Tile, depth: int, source: _Matrix, target: _Matrix) -> _Matrix:
+    offsets, lanes = tile.offsets, tile.lanes
+    if not is_one(source.column_stride):
+        offsets, lanes = list(range(tile.columns)), 1
     for step in b.loop(depth):
-        for offset in tile.offsets:
-            values = source.values.load(source.at(step, offset), tile.lanes)
+        for offset in offsets:
+            values = source.values.load(source.at(step, offset), lanes)
             target.values.store(target.at(step, offset), values)
     return target
 
 
 def _write_tile(
     b: Builder,
-    isa: Isa,
-    tile: _Tile,
+    dot: Dot,
     depth: int,
     block: int,
+    tile: _Tile,
     left: _Matrix,
     right: _Matrix,
     product: _Matrix,
@@ -149,7 +198,7 @@ def _write_tile(
         start = number * block
         steps = b.loop(least(start + block, depth), start, usually=minimum(block, depth))
         for step in steps:
-            _advance(isa, tile, chains, left.from_(0, step), right.from_(step, 0))
+            _advance(dot, tile, chains, left.from_(0, step), right.from_(step, 0))
         for place, acc in accs.items():
             acc.value += chains[place].value
     for place, acc in accs.items():
@@ -157,7 +206,7 @@ def _write_tile(
 
 
 def _advance(
-    isa: Isa, tile: _Tile, chains: dict[tuple[int, int], Variable], left: _Matrix, right: _Matrix
+    dot: Dot, tile: _Tile, chains: dict[tuple[int, int], Variable], left: _Matrix, right: _Matrix
 ) -> None:
     """One step of every chain: a column of `left` times a row of `right`."""
     vectors = {x: right.values.load(right.at(0, x), tile.lanes) for x in tile.offsets}
@@ -165,7 +214,7 @@ def _advance(
         value = left.values.load(left.at(row, 0)).repeated(tile.lanes)
         for offset, vector in vectors.items():
             chain = chains[row, offset]
-            chain.value = isa.fused_multiply_add(value, vector, chain.value)
+            chain.value = dot.accumulate(chain.value, value, vector)
 
 
-LOWERINGS = (Lowering(MatMul, write_matmul_f32),)
+LOWERINGS = (Lowering(MatMul, write_matmul_f32), Lowering(FloatMatrixProduct, write_batch_matmul))

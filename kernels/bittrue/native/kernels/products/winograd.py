@@ -10,20 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from bittrue.call import Call
-from bittrue.native.builder import Buffer, Builder, Position, Vec, least
-from bittrue.native.isa import Isa
+from bittrue.native.builder import Buffer, Position, Vec, least
 from bittrue.native.kernels.products.gemm.accumulator import Accumulator
 from bittrue.native.kernels.products.gemm.channels import Block
-from bittrue.native.kernels.products.gemm.epilogue import Epilogue, Sums
+from bittrue.native.kernels.products.gemm.layers import Layer
 from bittrue.native.kernels.products.gemm.loops import multiply_step
 from bittrue.native.kernels.products.gemm.pack_input import Geometry, Stager
 from bittrue.native.kernels.products.gemm.pack_weights import PackedWeights
 from bittrue.native.kernels.products.gemm.tiling import choose_tiling, tiles_of
-from bittrue.ops.products.weighted_sum import WeightedSum
 from bittrue.ops.window import Window
 from bittrue.sizes import ceil_div, estimate, maximum, minimum, provably
-from bittrue.tensor import Array
 
 _PLACES = 16
 # Instructions for the two transforms: of a vector of outputs, and of a patch's vector of inputs.
@@ -50,12 +46,12 @@ def _both_ways(transform: Callable[[Sequence[Any]], list[Any]], square: Any) -> 
     return [list(row) for row in zip(*columns, strict=True)]
 
 
-def winograd_cost(isa: Isa, call: Call, geometry: Geometry, weights: Array) -> float | None:
+def winograd_cost(layer: Layer, geometry: Geometry) -> float | None:
     """The instructions for one vector of outputs, or None if the method does not apply."""
-    axes = geometry.window.rows, geometry.window.columns
+    isa, weights, axes = layer.isa, layer.weights, (geometry.window.rows, geometry.window.columns)
     if any((x.taps, x.stride, x.dilation) != (3, 1, 1) or provably(x.outputs < 2) for x in axes):
         return None
-    if call.input.dtype.itemsize > 1 or geometry.groups > 1 or geometry.depth % 2:
+    if layer.value_type.itemsize > 1 or geometry.groups > 1 or geometry.depth % 2:
         return None
     if 4 * 255 * np.abs(weights).sum((1, 2, 3), np.int64).max() >= 2**31:
         return None
@@ -69,15 +65,8 @@ def winograd_cost(isa: Isa, call: Call, geometry: Geometry, weights: Array) -> f
 class WinogradConvolution:
     """A band is some rows of patches. The last patch of a row or column steps back to fit."""
 
-    def __init__(
-        self,
-        b: Builder,
-        isa: Isa,
-        kernel: WeightedSum,
-        call: Call,
-        geometry: Geometry,
-        weights: Array,
-    ) -> None:
+    def __init__(self, layer: Layer, geometry: Geometry) -> None:
+        b, isa, weights = layer.b, layer.isa, layer.weights
         self._b, self._isa, self._dot = b, isa, isa.pair_dot()
         self._outputs = geometry.window.rows.outputs, geometry.window.columns.outputs
         # A free size may leave one row or column. Its patch is computed whole, and half is kept.
@@ -95,12 +84,13 @@ class WinogradConvolution:
             bytes_per_row=self._across * depth * _PLACES,
             weight_bytes=count * depth * 2 * _PLACES,
             evenly_spaced=True,
+            is_interleaved=layer.sink.dtype.itemsize == 1,
         )
         self._height = minimum(2 * tiling.band_rows, rows.outputs)
         self._patches = tiling.band_rows * self._across
-        sums = Sums.of(weights.reshape(count, -1), kernel, call, self._dot)
-        self._epilogue = Epilogue(b, isa, kernel, tiling.channels, sums)
-        self._stager = Stager(b, isa, self._dot, kernel, geometry, self._height)
+        by_channel = weights.reshape(count, -1)
+        self._epilogue = layer.epilogue(by_channel, self._dot, tiling.channels, b.output)
+        self._stager = Stager(layer, self._dot, geometry, self._height)
         filters = np.array(_both_ways(_of_filter, weights.transpose(1, 2, 0, 3)))
         runs = filters.reshape(_PLACES, count, depth).swapaxes(0, 1)
         self._weights = PackedWeights(b, runs, [(0, 0)] * _PLACES, 0, self._dot, tiling.channels)
@@ -116,8 +106,7 @@ class WinogradConvolution:
         for part, blocks in self._tiling.channels.parts(b, self._geometry.images * bands):
             image, band = divmod(part, bands)
             top = least(band * self._height, window.rows.outputs - self._height)
-            self._stager.stage(image, top)
-            self._transform_patches(self._stager.staged)
+            self._transform_patches(self._stager.stage(image, top))
             for block in blocks:
                 for place in b.loop(_PLACES):
                     self._multiply(block, place)

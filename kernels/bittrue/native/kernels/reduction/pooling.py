@@ -11,7 +11,7 @@ from bittrue.call import Call
 from bittrue.native.builder import Builder, Position, Variable, greatest, least, traced
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
-from bittrue.ops.reduction.pooling import DecodedPooling, Pooling, pool_window
+from bittrue.ops.reduction.pooling import DecodedPooling, Float32Pooling, Pooling, pool_window
 from bittrue.ops.window import Axis
 from bittrue.sizes import at_least, provably
 
@@ -23,6 +23,11 @@ def write_pooling(b: Builder, isa: Isa, kernel: Pooling, call: Call) -> None:
     dtype = call.input.dtype if kernel.fold is np.maximum else np.dtype(np.int32)
     initial = max(kernel.initial, np.iinfo(dtype).min)
     _fold_windows(b, isa, call, dtype.type(initial), kernel.fold, kernel.requantize)
+
+
+def write_float_pooling(b: Builder, isa: Isa, kernel: Float32Pooling, call: Call) -> None:
+    rule = kernel.rule
+    _fold_windows(b, isa, call, np.float32(rule.initial), rule.fold, Formula(kernel.finish))
 
 
 def write_decoded_pooling(b: Builder, isa: Isa, kernel: DecodedPooling, call: Call) -> None:
@@ -82,4 +87,8 @@ def _inside(axis: Axis, output: Position) -> tuple[Position, Position]:
     return greatest(start, 0), least(start + axis.taps, axis.size)
 
 
-LOWERINGS = (Lowering(Pooling, write_pooling), Lowering(DecodedPooling, write_decoded_pooling))
+LOWERINGS = (
+    Lowering(Pooling, write_pooling),
+    Lowering(Float32Pooling, write_float_pooling),
+    Lowering(DecodedPooling, write_decoded_pooling),
+)

@@ -1,4 +1,4 @@
-"""Accumulators. The dot product adds in 32 bits, so a 64-bit sum is taken in chunks."""
+"""Accumulators. A 64-bit sum is taken in chunks of 32 bits, and a float32 one in its chains."""
 
 from dataclasses import dataclass
 
@@ -14,17 +14,20 @@ _LARGEST_BYTE = 255
 
 
 class Accumulator(Variable):
-    """`value` is the int32 that products are added to. It begins with `start`, or holds only the
-    current chunk if that is an int64."""
+    """`value` is what products are added to. It begins with `start`, or holds only the current
+    chunk if that is an int64 or the sum `is_chained`."""
 
-    def __init__(self, start: Vec) -> None:
-        self._carried = Variable(start) if start.dtype == np.int64 else None
-        super().__init__(Vec.full(start.code, 0, np.int32, start.lanes) if self._carried else start)
+    def __init__(self, start: Vec, is_chained: bool = False) -> None:
+        is_wide = start.dtype == np.int64
+        self._carried = Variable(start) if is_wide or is_chained else None
+        zero = Vec.full(start.code, 0, np.int32 if is_wide else start.dtype, start.lanes)
+        super().__init__(zero if self._carried else start)
 
     def carry(self, shift: int = 0) -> None:
         """Ends a chunk, which counts `2^shift` times."""
         assert self._carried is not None
-        self._carried.value += self.value.astype(np.int64) << shift
+        chunk = self.value.astype(self._carried.value.dtype)
+        self._carried.value += chunk << shift if shift else chunk
         self.value = traced(np.zeros_like, self.value)
 
     @property

@@ -1,8 +1,9 @@
-"""The two ends of a weighted sum: where its accumulators start, and how they become quantized
-values."""
+"""The two ends of a weighted sum: where its accumulators start, and how they become results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 
@@ -13,12 +14,22 @@ from bittrue.native.builder import Buffer, Builder, Position, Vec, concatenate, 
 from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernels.products.gemm.accumulator import Accumulator
 from bittrue.native.kernels.products.gemm.channels import Block, Channels
+from bittrue.native.kernels.products.gemm.sink import Sink
 from bittrue.ops.products.weighted_sum import WeightedSum
-from bittrue.tensor import Array
+from bittrue.tensor import Array, DType
 
 
-def centered_weights(kernel: WeightedSum, call: Call) -> Array:
-    return call.inputs[1].constant.astype(np.int16) - kernel.weight_zero_point
+class Rescale(Protocol):
+    """From a pixel's vector of sums to its results, which may still need `limits`."""
+
+    @property
+    def limits(self) -> tuple[int, int] | None: ...
+
+    @property
+    def order(self) -> Sequence[int]:
+        """The order in which it leaves each four lanes."""
+
+    def __call__(self, acc: Vec, block: Block, vector: int, pixel: Position) -> Vec: ...
 
 
 @dataclass(frozen=True)
@@ -28,18 +39,9 @@ class Sums:
     start: Array
     bias: Array
     reach: Array
-    # A zero point that is known only at run time, and the sums of the weights that it multiplies.
-    correction: tuple[Vec, Array] | None = None
 
     @classmethod
-    def of(
-        cls,
-        filters: Array,
-        kernel: WeightedSum,
-        call: Call,
-        dot: Dot,
-        zero_point: Vec | None = None,
-    ) -> "Sums":
+    def of(cls, filters: Array, kernel: WeightedSum, call: Call, dot: Dot) -> "Sums":
         """`filters` has one channel's weights in each row."""
         accs, bias = filters.sum(1, np.int64), np.zeros(len(filters), np.int64)
         if len(call.inputs) > 2:
@@ -49,40 +51,45 @@ class Sums:
         low, high = call.input.type_range
         widest = high - low + abs(kernel.input_zero_point)
         reach = np.abs(filters).view(np.uint16).sum(1, np.int64) * widest
-        return cls(
-            bias - encoded_zero * accs,
-            bias,
-            reach,
-            None if zero_point is None else (zero_point, accs),
-        )
+        return cls(bias - encoded_zero * accs, bias, reach)
 
-
-class Epilogue:
-    """Quantized values go to `output`, which is the operator's own unless another is given."""
-
-    def __init__(
-        self,
-        b: Builder,
-        isa: Isa,
-        kernel: WeightedSum,
-        channels: Channels,
-        sums: Sums,
-        output: Buffer | None = None,
-    ) -> None:
-        self._isa, self._channels, self._output = isa, channels, output or b.output
+    def requantized(
+        self, b: Builder, isa: Isa, kernel: WeightedSum, channels: Channels, dtype: DType
+    ) -> tuple[Array, Rescale]:
+        """The accumulators' starts, and the quickest rescale that goes with them."""
         quick = None
         if kernel.accumulator_type == np.int32:
             quick = as_high_product(
-                kernel.requantize, sums.bias - sums.reach, sums.bias + sums.reach
+                kernel.requantize, self.bias - self.reach, self.bias + self.reach
             )
-        self._rescale = (
-            _High(b, isa, quick, channels) if quick else _Traced(b, kernel.requantize, channels)
+        start = self.start + quick.lift if quick and quick.left is None else self.start
+        rescale = (
+            _High(b, isa, quick, channels)
+            if quick
+            else Traced(b, kernel.requantize, channels, dtype)
         )
-        start = sums.start + quick.lift if quick and quick.left is None else sums.start
-        self._start = b.constant(channels.arrange(start.astype(kernel.accumulator_type)))
+        return start.astype(kernel.accumulator_type), rescale
+
+
+@dataclass(frozen=True)
+class Ends:
+    start: Array
+    rescale: Rescale
+    # A zero point that is known only at run time, and the sums of the weights that it multiplies.
+    correction: tuple[Vec, Array] | None = None
+    is_chained: bool = False
+
+
+class Epilogue:
+    def __init__(
+        self, b: Builder, isa: Isa, channels: Channels, ends: Ends, sink: Sink, output: Buffer
+    ) -> None:
+        self._isa, self._channels, self._sink, self._output = isa, channels, sink, output
+        self._rescale, self._is_chained = ends.rescale, ends.is_chained
+        self._start = b.constant(channels.arrange(ends.start))
         self._correction = None
-        if sums.correction:
-            zero_point, accs = sums.correction
+        if ends.correction:
+            zero_point, accs = ends.correction
             self._correction = zero_point, b.constant(channels.arrange(accs.astype(np.int32)))
 
     def start(self, block: Block, pixels: int) -> list[list[Accumulator]]:
@@ -92,41 +99,42 @@ class Epilogue:
             zero_point, accs = self._correction
             for vector in range(block.vectors):
                 starts[vector] -= zero_point * self._channels.load(accs, block, vector)
-        return [[Accumulator(each) for each in starts] for _ in range(pixels)]
+        return [[Accumulator(each, self._is_chained) for each in starts] for _ in range(pixels)]
 
     def finish(
         self, accs: Sequence[Sequence[Accumulator]], block: Block, first_pixel: Position
     ) -> None:
-        """Stores the quantized values of consecutive output pixels."""
+        """Stores the results of consecutive output pixels."""
         count, groups = self._channels.count, self._channels.groups
-        is_bytes, width = self._output.dtype.itemsize == 1, block.vectors * self._isa.lanes
+        is_bytes, width = self._sink.dtype.itemsize == 1, block.vectors * self._isa.lanes
+        store = partial(self._sink.store, self._output)
         at_once = 4 // block.vectors if is_bytes else 1
         for first in range(0, len(accs), at_once):
             pixels = accs[first : first + at_once]
             rescaled = [
-                self._rescale(acc.result, block, vector)
-                for pixel in pixels
+                self._rescale(acc.result, block, vector, first_pixel + number)
+                for number, pixel in enumerate(pixels, first)
                 for vector, acc in enumerate(pixel)
             ]
             quantized = self._pack(rescaled, block.vectors) if is_bytes else self._join(rescaled)
             offset = ((first_pixel + first) * groups + block.group) * count + block.start
             if width == block.channels == count * groups:
-                self._output.store(offset, quantized.take(range(len(pixels) * width)))
+                store(offset, block.start, quantized.take(range(len(pixels) * width)))
                 continue
             for pixel in range(len(pixels)):
                 own = quantized.take(range(pixel * width, pixel * width + block.channels))
-                self._output.store(offset + pixel * groups * count, own)
+                store(offset + pixel * groups * count, block.group * count + block.start, own)
 
     def _join(self, rescaled: list[Vec]) -> Vec:
-        """One pixel's quantized values of more than a byte, in channel order."""
+        """One pixel's results of more than a byte, in channel order."""
         if limits := self._rescale.limits:
             rescaled = [traced(np.clip, each, *limits) for each in rescaled]
         lanes = np.argsort(_by_fours(self._channels.order(len(rescaled)), self._rescale.order))
-        return concatenate(rescaled).astype(self._output.dtype).take(lanes.tolist())
+        return concatenate(rescaled).astype(self._sink.dtype).take(lanes.tolist())
 
     def _pack(self, rescaled: list[Vec], vectors: int) -> Vec:
         """Bytes, pixel after pixel, each in channel order."""
-        dtype = self._output.dtype
+        dtype = self._sink.dtype
         quantized = self._isa.pack((rescaled * 4)[:4], dtype)
         quantized = quantized.take(
             np.argsort(_by_fours(np.arange(quantized.lanes), self._rescale.order)).tolist()
@@ -144,20 +152,27 @@ def _by_fours(lanes: Array, order: Sequence[int]) -> Array:
     return lanes.reshape(-1, 4)[:, order].reshape(-1)
 
 
-class _Traced:
-    """Any rule, by running its formula on vectors."""
+class Traced:
+    """Any rule, by running its formula on vectors. `of_pixel` gives its operands after the sum."""
 
     limits = None
     order = (0, 1, 2, 3)
 
-    def __init__(self, b: Builder, formula: Formula, channels: Channels) -> None:
-        self._function, self._channels = formula.function, channels
-        self._dtype = np.float32 if b.output.dtype == np.float32 else np.int32
+    def __init__(
+        self,
+        b: Builder,
+        formula: Formula,
+        channels: Channels,
+        dtype: DType,
+        of_pixel: Callable[[Position], Sequence[Vec]] = lambda _pixel: (),
+    ) -> None:
+        self._function, self._channels, self._of_pixel = formula.function, channels, of_pixel
+        self._dtype = np.float32 if dtype == np.float32 else np.int32
         self._constants = [b.constant(channels.arrange(each)) for each in formula.constants]
 
-    def __call__(self, acc: Vec, block: Block, vector: int) -> Vec:
+    def __call__(self, acc: Vec, block: Block, vector: int, pixel: Position) -> Vec:
         constants = [self._channels.load(each, block, vector) for each in self._constants]
-        quantized: Vec = traced(self._function, acc, *constants)
+        quantized: Vec = traced(self._function, acc, *self._of_pixel(pixel), *constants)
         return quantized.astype(self._dtype)
 
 
@@ -176,7 +191,7 @@ class _High:
         late = [] if rule.left is None else [rule.left, rule.lift.astype(np.int32)]
         self._left_and_lift = [b.constant(channels.arrange(each)) for each in late]
 
-    def __call__(self, acc: Vec, block: Block, vector: int) -> Vec:
+    def __call__(self, acc: Vec, block: Block, vector: int, pixel: Position) -> Vec:
         if self._left_and_lift:
             left, lift = (self._channels.load(x, block, vector) for x in self._left_and_lift)
             acc = (acc << left) + lift

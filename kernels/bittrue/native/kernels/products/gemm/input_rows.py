@@ -1,68 +1,38 @@
 """The rows of a convolution's input, the padding rows among them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
-import numpy as np
-
-from bittrue.native.builder import Buffer, Builder, Position, Vec, greatest, least, traced
-from bittrue.ops.products.weighted_sum import WeightedSum
+from bittrue.native.builder import Buffer, Position, greatest, least
+from bittrue.native.kernels.products.gemm.layers import Layer, Row
 from bittrue.ops.window import Axis
 
 
-@dataclass(frozen=True)
-class Row:
-    """`limits` holds the lowest and highest quantized value, for a profile that clamps its
-    inputs."""
-
-    codes: Buffer
-    limits: Buffer | None
-
-    def load(self, offset: Position, lanes: int) -> Vec:
-        quantized = self.codes.load(offset, lanes)
-        if self.limits:
-            quantized = traced(np.clip, quantized, self.limits.load(0), self.limits.load(1))
-        return quantized
-
-
 class Rows:
-    """A row outside the image holds the zero point, which no limit applies to.
+    """A row outside the image holds the zero point.
 
     `source` gives single rows by their number, if they are not read from the input.
     """
 
     def __init__(
         self,
-        b: Builder,
-        kernel: WeightedSum,
+        layer: Layer,
         axis: Axis,
         row_size: int,
         source: Callable[[Position], Buffer] | None = None,
     ) -> None:
-        self._b, self._axis, self._size, self._source = b, axis, row_size, source
-        self._input = b.input(kernel.input_position)
-        dtype = self._input.dtype
-        self._limits = self._no_limits = None
-        if kernel.input_limits is not None:
-            self._limits = b.constant(np.array(kernel.input_limits, dtype))
-            self._no_limits = b.constant(
-                np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
-            )
-        self._padding = b.scratch(dtype, row_size * axis.is_padded)
-        b.fill(self._padding, kernel.input_zero_point)
+        self._layer, self._axis, self._size, self._source = layer, axis, row_size, source
+        self._padding = layer.b.scratch(layer.call.input.dtype, row_size * axis.is_padded)
+        layer.b.fill(self._padding, layer.stored_zero)
 
     def at(self, image: Position, row: Position, count: int = 1) -> Row:
         """`count` rows as one, which takes an axis without padding."""
-        b, axis = self._b, self._axis
-        nearest = greatest(least(row, axis.size - count), 0)
-        number = image * axis.size + nearest
+        layer, axis = self._layer, self._axis
+        number = image * axis.size + greatest(least(row, axis.size - count), 0)
         if self._source:
-            quantized = self._source(number)
+            stored = self._source(number)
         else:
-            quantized = self._input.window(number * self._size, count * self._size)
+            stored = layer.input.window(number * self._size, count * self._size)
         if not axis.is_padded:
-            return Row(quantized, self._limits)
-        inside, limits = b.within(row, axis.size), self._limits
-        if limits and self._no_limits:
-            limits = b.choose(inside, limits, self._no_limits)
-        return Row(b.choose(inside, quantized, self._padding), limits)
+            return layer.row(stored, number, None)
+        inside = layer.b.within(row, axis.size)
+        return layer.row(layer.b.choose(inside, stored, self._padding), number, inside)

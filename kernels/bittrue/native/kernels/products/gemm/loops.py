@@ -1,22 +1,23 @@
 """Direct convolution: the loops over bands and tiles, and the inner loop."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bittrue.call import Call
 from bittrue.native.builder import Buffer, Builder, Position, Vec, concatenate, least
 from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernels.common.strided import is_one
-from bittrue.native.kernels.products.gemm.accumulator import Accumulator, Chunks, may_overflow
+from bittrue.native.kernels.products.gemm.accumulator import Accumulator, Chunks
 from bittrue.native.kernels.products.gemm.channels import Block
-from bittrue.native.kernels.products.gemm.epilogue import Epilogue, Sums
+from bittrue.native.kernels.products.gemm.epilogue import Epilogue
+from bittrue.native.kernels.products.gemm.layers import FloatLayer, Layer
 from bittrue.native.kernels.products.gemm.pack_input import Geometry, Stager
 from bittrue.native.kernels.products.gemm.pack_weights import PackedWeights, Weights, cheapest_dot
 from bittrue.native.kernels.products.gemm.tiling import Tile, choose_tiling, tiles_of
-from bittrue.ops.products.weighted_sum import WeightedSum
+from bittrue.native.kernels.products.gemm.walks import InOrder, RunByRun, Walk
 from bittrue.sizes import ceil_div, estimate, is_fixed, provably
-from bittrue.tensor import Array
+from bittrue.tensor import Array, DType
 
 
 def multiply_step(
@@ -45,12 +46,15 @@ class Bands:
         dot: Dot,
         geometry: Geometry,
         channel_count: int,
+        walk: Walk,
         chunks: Chunks | None,
+        result_type: DType,
         band_rows: int | None = None,
     ) -> None:
         self._b, self._dot, self._geometry, self._chunks = b, dot, geometry, chunks
+        self._walk = walk
         rows, columns = geometry.window.rows, geometry.window.columns
-        value_bytes, output_bytes = dot.value_type.itemsize, b.output.dtype.itemsize
+        value_bytes, output_bytes = dot.value_type.itemsize, result_type.itemsize
         filter_size = rows.taps * columns.taps * geometry.depth // geometry.groups
         self.tiling = choose_tiling(
             isa,
@@ -112,72 +116,65 @@ class Bands:
         shift: int,
         tile: Tile,
     ) -> None:
-        b, dot, geometry = self._b, self._dot, self._geometry
-        for row in b.loop(geometry.window.rows.taps):
-            for run in b.loop(geometry.runs_per_row):
-                for step in self._steps(weights.steps, accs, shift):
-                    number = (row * geometry.runs_per_row + run) * weights.steps + step
-                    vectors = weights.load(block, number)
-                    weights.fetch_ahead(block, 0, geometry.runs * weights.steps, number, tile)
-                    if self._chunks:
-                        vectors = [self._chunks.share(each, shift) for each in vectors]
-                    offset = geometry.run_start(row, run) + step * dot.depth
-                    multiply_step(dot, staged, [x + offset for x in starts], vectors, accs)
+        def carry() -> None:
+            for acc in itertools.chain(*accs):
+                acc.carry(shift)
 
-    def _steps(self, count: int, accs: list[list[Accumulator]], shift: int) -> Iterator[Position]:
-        """The steps of a run. The accumulators are carried after each chunk of them."""
-        b = self._b
-        if self._chunks is None:
-            yield from b.loop(count)
-            return
-        whole, rest = divmod(count, self._chunks.steps)
-        for first, length, repeats in ((0, self._chunks.steps, whole), (count - rest, rest, 1)):
-            for chunk in b.loop(0 if provably(length == 0) else repeats):
-                yield from (first + chunk * length + step for step in b.unrolled(length, 2))
-                for pixel_accs in accs:
-                    for acc in pixel_accs:
-                        acc.carry(shift)
+        walk = self._walk
+        windows = [staged.window(start, walk.extent) for start in starts]
+        for copy, (number, offset) in enumerate(walk.steps(carry)):
+            vectors = weights.load(block, number)
+            if copy % walk.unit == 0:
+                weights.fetch_ahead(block, 0, walk.count, number, tile, walk.unit)
+            if self._chunks:
+                vectors = [self._chunks.share(each, shift) for each in vectors]
+            for window, own in zip(windows, accs, strict=True):
+                multiply_step(self._dot, window, [offset], vectors, [own])
 
 
-def choose_dot(isa: Isa, call: Call, geometry: Geometry, weights: Array) -> tuple[float, Dot]:
-    """Also gives the instructions that one vector of sums takes."""
+def choose_dot(layer: Layer, geometry: Geometry, weights: Array) -> tuple[float, Dot]:
+    """For integers. Also gives the instructions that one vector of sums takes."""
     runs = weights.reshape(len(weights), geometry.runs, -1)
-    return cheapest_dot(isa, call.input.dtype, runs, max(estimate(geometry.pixels), 1))
+    return cheapest_dot(layer.isa, layer.value_type, runs, max(estimate(geometry.pixels), 1))
 
 
 class DirectConvolution:
-    """With constant weights, as [channel][row][column][depth] and less their zero point.
+    """With the layer's constant weights as [channel][row][column][depth].
 
     With no `output`, each band goes to the scratch memory `band`.
-    `zero_point` is one that the input has beside the kernel's, and that is known only at run time.
     """
 
     def __init__(
         self,
-        b: Builder,
-        isa: Isa,
-        kernel: WeightedSum,
-        call: Call,
+        layer: Layer,
         geometry: Geometry,
         weights: Array,
         output: Buffer | None,
-        zero_point: Vec | None = None,
         band_rows: int | None = None,
     ) -> None:
-        count, chunks = len(weights), None
-        _, dot = choose_dot(isa, call, geometry, weights)
-        if may_overflow(kernel, weights.reshape(count, -1)):
-            chunks = Chunks.for_weights_up_to(max(-int(weights.min()), int(weights.max())))
-        self.bands = bands = Bands(b, isa, dot, geometry, count, chunks, band_rows)
-        self.band = b.scratch(call.output.dtype, 0 if output else bands.pixels * count)
-        sums = Sums.of(weights.reshape(count, -1), kernel, call, dot, zero_point)
-        self._epilogue = Epilogue(b, isa, kernel, bands.channels, sums, output or self.band)
-        self._stager = Stager(b, isa, dot, kernel, geometry, bands.height)
+        b, isa, count = layer.b, layer.isa, len(weights)
+        filters = weights.reshape(count, -1)
+        chunks = layer.chunks(filters)
+        walk: Walk
+        if isinstance(layer, FloatLayer):
+            walk = in_order = InOrder(layer, geometry)
+            dot, geometry = isa.float_dot(layer.order.is_fused), in_order.geometry
+            runs = filters[:, None, in_order.sequence]
+        else:
+            _, dot = choose_dot(layer, geometry, weights)
+            walk = RunByRun(b, geometry, dot, chunks)
+            runs = weights.reshape(count, geometry.runs, -1)
+        sink = layer.sink
+        self.bands = bands = Bands(
+            b, isa, dot, geometry, count, walk, chunks, sink.dtype, band_rows
+        )
+        self.band = b.scratch(sink.stored_type, 0 if output else bands.pixels * count)
+        self._epilogue = layer.epilogue(filters, dot, bands.channels, output or self.band)
+        self._stager = Stager(layer, dot, geometry, bands.height)
         # Weights that are read only once are limited by memory, so they stay bytes until loaded.
         read_once = provably(geometry.pixels <= bands.tiling.pixels[bands.channels.vectors])
         # So may those of a matrix product with any number of rows, as in a decoder's step.
-        read_once |= not is_fixed(geometry.pixels) and call.op != "Conv2D"
-        runs = weights.reshape(count, geometry.runs, -1)
+        read_once |= not is_fixed(geometry.pixels) and layer.call.op != "Conv2D"
         rows, columns = geometry.window.rows, geometry.window.columns
         starts = [
             (row, run * columns.dilation * geometry.depth)
@@ -191,9 +188,9 @@ class DirectConvolution:
         self, image: Position, top: Position, blocks: Iterator[Block], first: Position
     ) -> None:
         """One band, whose first pixel goes to the output's pixel `first`."""
-        self._stager.stage(image, top)
+        staged = self._stager.stage(image, top)
         for block in blocks:
-            self.bands.compute(self._stager.staged, self._packed, self._epilogue, block, first)
+            self.bands.compute(staged, self._packed, self._epilogue, block, first)
 
     def compute_all(self) -> None:
         for image, top, blocks in self.bands.parts(by_block=True):

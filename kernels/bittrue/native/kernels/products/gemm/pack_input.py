@@ -7,10 +7,12 @@ inner loop has no edge cases.
 
 from dataclasses import dataclass
 
-from bittrue.native.builder import Builder, Position
-from bittrue.native.isa import Dot, Isa
-from bittrue.native.kernels.products.gemm.input_rows import Row, Rows
-from bittrue.ops.products.weighted_sum import WeightedSum
+import numpy as np
+
+from bittrue.native.builder import Buffer, Position
+from bittrue.native.isa import Dot
+from bittrue.native.kernels.products.gemm.input_rows import Rows
+from bittrue.native.kernels.products.gemm.layers import Layer, Row
 from bittrue.ops.window import Axis, Window
 from bittrue.sizes import maximum, minimum, provably
 
@@ -21,6 +23,8 @@ class Geometry:
     window: Window
     depth: int
     groups: int = 1
+    # Unused values after each staged pixel.
+    gap: int = 0
 
     @classmethod
     def column(cls, images: int, pixels: int, depth: int, groups: int = 1) -> "Geometry":
@@ -29,9 +33,13 @@ class Geometry:
         return cls(images, window, depth, groups)
 
     @property
+    def pixel_pitch(self) -> int:
+        return self.depth + self.gap
+
+    @property
     def pitch(self) -> int:
         """Values in a staged row."""
-        return self.window.columns.span(self.window.columns.outputs) * self.depth
+        return self.window.columns.span(self.window.columns.outputs) * self.pixel_pitch
 
     @property
     def runs_per_row(self) -> int:
@@ -50,7 +58,7 @@ class Geometry:
     def run_start(self, row: Position, run: Position) -> Position:
         """Where a run begins in a window."""
         rows, columns = self.window.rows, self.window.columns
-        return row * (rows.dilation * self.pitch) + run * (columns.dilation * self.depth)
+        return row * (rows.dilation * self.pitch) + run * (columns.dilation * self.pixel_pitch)
 
     def window_start(self, pixel: Position) -> Position:
         """Where the window of a band's pixel begins among the staged values."""
@@ -58,37 +66,52 @@ class Geometry:
         row, column = (
             (pixel, 0) if provably(columns.outputs == 1) else divmod(pixel, columns.outputs)
         )
-        return row * (rows.stride * self.pitch) + column * (columns.stride * self.depth)
+        return row * (rows.stride * self.pitch) + column * (columns.stride * self.pixel_pitch)
 
 
 class Stager:
-    def __init__(
-        self, b: Builder, isa: Isa, dot: Dot, kernel: WeightedSum, geometry: Geometry, height: int
-    ) -> None:
-        self._b, self._dot, self._geometry = b, dot, geometry
-        self._lanes = isa.lanes * dot.depth // dot.words
+    def __init__(self, layer: Layer, dot: Dot, geometry: Geometry, height: int) -> None:
+        self._b, self._layer, self._dot, self._geometry = layer.b, layer, dot, geometry
+        # Floats are quantized or copied four vectors at a time.
+        self._is_floats = layer.call.input.dtype == np.float32
+        self._lanes = layer.isa.lanes * (4 if self._is_floats else dot.depth // dot.words)
         rows, columns = geometry.window.rows, geometry.window.columns
-        self._count = rows.span(height)
-        self._rows = Rows(b, kernel, rows, columns.size * geometry.depth)
-        self.staged = b.scratch(dot.value_type, self._count * geometry.pitch + dot.depth - 1)
-        if columns.is_padded:
-            b.fill(
-                self.staged,
-                kernel.input_zero_point + dot.offset(b.input(kernel.input_position).dtype),
-            )
+        self._count, self._row_size = rows.span(height), columns.size * geometry.depth
+        self._rows = Rows(layer, rows, self._row_size)
+        self._is_one_piece = (
+            not (rows.is_padded or columns.is_padded or layer.is_by_row or geometry.gap)
+        ) and provably(geometry.pitch == self._row_size)
+        self._is_in_place = self._is_one_piece and layer.order is not None
+        size = 0 if self._is_in_place else self._count * geometry.pitch + dot.depth - 1
+        self._staged = self._b.scratch(dot.value_type, size)
+        self._fill_padding()
 
-    def stage(self, image: Position, top: Position) -> None:
-        geometry = self._geometry
+    def stage(self, image: Position, top: Position) -> Buffer:
+        b, geometry, depth = self._b, self._geometry, self._geometry.depth
         rows, columns = geometry.window.rows, geometry.window.columns
-        first, row_size = top * rows.stride - rows.before, columns.size * geometry.depth
-        if not rows.is_padded and not columns.is_padded and provably(geometry.pitch == row_size):
-            self._copy(self._rows.at(image, first, self._count), self._count * row_size, 0)
-            return
-        margin = columns.before * geometry.depth
-        used = maximum(minimum(row_size, geometry.pitch - margin), 0)
-        for row in self._b.loop(self._count):
-            self._copy(self._rows.at(image, first + row), used, row * geometry.pitch + margin)
+        first = top * rows.stride - rows.before
+        for _ in self._layer.begin(image):
+            self._fill_padding()
+        if self._is_in_place:
+            return self._rows.at(image, first, self._count).stored
+        if self._is_one_piece:
+            self._copy(self._rows.at(image, first, self._count), 0, self._count * self._row_size, 0)
+            return self._staged
+        used = maximum(minimum(columns.size, columns.span(columns.outputs) - columns.before), 0)
+        for number in b.loop(self._count):
+            row = self._rows.at(image, first + number)
+            start = number * geometry.pitch + columns.before * geometry.pixel_pitch
+            if geometry.gap:
+                for pixel in b.loop(used):
+                    self._copy(row, pixel * depth, depth, start + pixel * geometry.pixel_pitch)
+            else:
+                self._copy(row, 0, used * depth, start)
+        return self._staged
 
-    def _copy(self, row: Row, count: int, start: Position) -> None:
-        for offset, lanes in self._b.vectors(count, self._lanes, unroll=4):
-            self.staged.store(start + offset, self._dot.encode(row.load(offset, lanes)))
+    def _fill_padding(self) -> None:
+        if self._geometry.window.columns.is_padded:
+            self._b.fill(self._staged, self._layer.zero + self._dot.offset(self._layer.value_type))
+
+    def _copy(self, row: Row, first: Position, count: int, start: Position) -> None:
+        for offset, lanes in self._b.vectors(count, self._lanes, 1 if self._is_floats else 4):
+            self._staged.store(start + offset, self._dot.encode(row.load(first + offset, lanes)))

@@ -33,9 +33,12 @@ class Weights(Protocol):
         """One step's weights for each vector of the block. Steps count on from run to run."""
 
     def fetch_ahead(
-        self, block: Block, first: Position, count: int, step: Position, tile: Tile
+        self, block: Block, first: Position, count: int, step: Position, tile: Tile, steps: int = 1
     ) -> None:
-        """While the tiles use `count` steps from `first`, those after them are fetched."""
+        """While the tiles use `count` steps from `first`, those after them are fetched.
+
+        This is the share of `steps` steps.
+        """
 
     def extra_steps(self, block: Block, vector: int) -> Iterator[tuple[Position, Vec]]:
         """A loop over where a step's values lie in the window, and its weights."""
@@ -107,7 +110,9 @@ class PackedWeights:
         self._per_channel = runs.shape[1] * self.steps * dot.depth
         by_lane = channels.arrange(_in_steps(runs, dot.depth))
         taken, extras = _shared_out(by_lane.reshape(-1, channels.lanes, *by_lane.shape[1:]), dot)
-        fits_bytes = compact and taken.min() >= -128 and taken.max() <= 127
+        fits_bytes = (
+            compact and taken.dtype.kind == "i" and taken.min() >= -128 and taken.max() <= 127
+        )
         dtype: DType = np.dtype(np.int8) if fits_bytes else dot.weight_type
         # Moving whole words is several times as fast as moving their values.
         words = taken.astype(dtype).view(f"u{dot.depth // dot.words * dtype.itemsize}")
@@ -126,7 +131,7 @@ class PackedWeights:
         return [each.astype(self._dot.weight_type).view(np.int32) for each in vectors]
 
     def fetch_ahead(
-        self, block: Block, first: Position, count: int, step: Position, tile: Tile
+        self, block: Block, first: Position, count: int, step: Position, tile: Tile, steps: int = 1
     ) -> None:
         item, tiles = self._buffer.dtype.itemsize, tile.count
         if tiles > _MAX_TILES_AHEAD or self._buffer.size * item < _MIN_BYTES_AHEAD:
@@ -137,7 +142,7 @@ class PackedWeights:
             self._start(block, first + count * (tiles > 1)) + (tile.number * count + step) * share
         )
         start += _LONE_TILE_DISTANCE // item * (tiles == 1)
-        for offset in range(0, share, _LINE // item):
+        for offset in range(0, share * steps, _LINE // item):
             self._buffer.prefetch(start + offset)
 
     def _start(self, block: Block, step: Position) -> Position:

@@ -108,7 +108,7 @@ def _best_tile(isa: Isa, dot: Dot, count: int, vectors: int, most: int) -> tuple
 
     def cost(pixels: int) -> float:
         products, loads = pixels * vectors * dot.cost, (pixels + vectors) * dot.words
-        step = max(products, loads, isa.accumulators_in_flight) + loads / 4 + 0.5
+        step = max(products, loads, isa.accumulators_in_flight, dot.in_flight) + loads / 4 + 0.5
         return -(-count // pixels) * step
 
     return min((cost(pixels), pixels) for pixels in range(1, min(fitting, most, count) + 1))
