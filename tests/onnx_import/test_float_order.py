@@ -48,6 +48,7 @@ LAYERS = {
     "1d conv": ((1, 70, 30), lambda n, x: n.Conv(x, computed(n, 4, 70, 5), auto_pad="SAME_LOWER")),
     "depthwise": ((1, 6, 9, 9), lambda n, x: n.Conv(x, computed(n, 6, 1, 3, 5), group=6)),
     "one cell": ((2, 29, 1, 1), lambda n, x: n.Conv(x, computed(n, 7, 29, 1, 1))),
+    "one window": ((1, 6, 3, 3), lambda n, x: n.Conv(x, computed(n, 2, 3, 3, 3), group=2)),
     "packed": ((1, 20, 6, 7), lambda n, x: n.Conv(x, n.random(9, 20, 3, 3), n.random(9))),
     "packed, thin": ((2, 3, 9, 9), lambda n, x: n.Conv(x, n.random(8, 3, 3, 3), pads=[1] * 4)),
     "packed, deep": ((1, 256, 3, 3), lambda n, x: n.Conv(x, n.random(5, 256, 2, 2))),
@@ -99,5 +100,4 @@ def test_normalization(name, width):
 @pytest.mark.parametrize("name", LAYERS)
 def test_layer(name):
     net, (shape, layer) = Net(), LAYERS[name]
-    backend = "auto" if name in ("deep gemm", "one cell") else "native"
-    assert_same_bits(net.model(layer(net, net.input("x", shape))), ["reference", backend])
+    assert_same_bits(net.model(layer(net, net.input("x", shape))), ["reference", "native"])

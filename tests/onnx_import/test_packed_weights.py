@@ -6,7 +6,8 @@ import pytest
 
 import bittrue
 from bittrue.formats.onnx.reader import read_onnx
-from support.case import assert_same
+from support.case import assert_close, assert_same
+from support.engines import ISAS, using
 from support.models.onnx_models import Net
 from support.oracles import onnxruntime as oracle
 
@@ -39,7 +40,7 @@ def n_bits(bits, block_size, level, zero_points="packed", groups=None, rows=(2, 
     return oracle.one_node("MatMulNBits", operands, [f32], options | {"K": DEPTH, "N": COLUMNS})
 
 
-def check(model, feeds, is_exact=True, profile=None, backend="reference"):
+def check(model, feeds, is_exact=True, profile=None, backend="native"):
     loaded = bittrue.load(model.SerializeToString(), profile, backend)
     session = (
         oracle.session(model, oracle.UNOPTIMIZED) if profile else oracle.default_session(model)
@@ -60,6 +61,24 @@ def test_matmul_n_bits(bits, block_size, level):
     zero_points = None if block_size == 128 else "packed"
     is_exact = bits > 2 or level == 0 or block_size == 16
     check(*n_bits(bits, block_size, level, zero_points), is_exact)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize(("bits", "block_size"), [(2, 16), (4, 32), (8, 16), (8, 128)])
+@pytest.mark.parametrize("level", [0, 4])
+@pytest.mark.usefixtures("guard_pages")
+@pytest.mark.slow
+def test_every_engine_at_any_number_of_rows(bits, block_size, level, isa):
+    model, feeds = n_bits(bits, block_size, level, rows=(301,))
+    expected = oracle.default_session(model).run(None, feeds)[0]
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    with using(isa) as backend:
+        loaded = bittrue.load(model.SerializeToString(), backend=backend)
+    tolerance = 0 if oracle.HAS_ONLY_AVX2 else 1e-5
+    for rows in (1, 2, 3, 7, 49, 301):
+        actual = loaded.run({"input0": feeds["input0"][-rows:]})["output0"]
+        assert_close(actual, expected[-rows:], tolerance)
 
 
 @pytest.mark.parametrize("level", [1, 2, 3])

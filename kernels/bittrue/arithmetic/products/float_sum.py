@@ -9,6 +9,7 @@ from bittrue.arithmetic.activation import FLOAT_LIMITS, limited
 from bittrue.arithmetic.products.matmul_fma import depth_block
 from bittrue.arithmetic.rules import Rule
 from bittrue.call import Call
+from bittrue.sizes import provably
 from bittrue.tensor import Array
 
 # ONNX Runtime's kernels for constant filters take channels in blocks, as long as an AVX2 vector.
@@ -38,6 +39,10 @@ class Order:
         terms = np.arange(taps * depth).reshape(taps, depth)[:: -1 if self.is_backward else 1]
         step = self.channels or max(depth, 1)
         return np.concatenate([x.ravel() for x in np.split(terms, range(step, depth, step), 1)])
+
+    def has_chains(self, terms: int) -> bool:
+        """Whether there may be more than one."""
+        return self.halves_rest or not (self.chain is None or provably(self.chain >= terms))
 
     def chained(self, terms: int) -> int:
         """The terms that are cut by `chain`. One more may follow, as a chain of its own."""

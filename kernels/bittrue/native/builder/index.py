@@ -62,6 +62,10 @@ class Index:
             raise ValueError("only an index that cannot be negative can be divided")
         if provably(high < divisor):
             return 0, self
+        factors = [factor for _, factor in self.terms]
+        if is_fixed(divisor, self.constant, *factors) and not any(x % divisor for x in factors):
+            terms = tuple((term, factor // divisor) for term, factor in self.terms)
+            return Index(code, terms, self.constant // divisor), self.constant % divisor
         operands = f"i64 {spell(code, self)}, {code.size(divisor)}"
         quotient, remainder = (code.shared_value(f"{op} {operands}") for op in ("udiv", "urem"))
         return (

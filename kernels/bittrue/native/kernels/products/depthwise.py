@@ -20,7 +20,7 @@ from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.products.gemm.accumulator import Accumulator
 from bittrue.native.kernels.products.gemm.channels import Block, Channels
 from bittrue.native.kernels.products.gemm.input_rows import Rows
-from bittrue.native.kernels.products.gemm.layers import FloatLayer, Layer, Row, layer_of
+from bittrue.native.kernels.products.gemm.layers import Layer, Row, layer_of
 from bittrue.native.kernels.products.gemm.sink import Tail
 from bittrue.native.kernels.products.line_buffer import LineBuffer
 from bittrue.ops.products.convolution import DepthwiseConvolution, HybridDepthwise
@@ -106,7 +106,7 @@ def convolve_depthwise(layer: Layer, weights: Array, producer: Layer | None = No
     stager = _Stager(layer, dot, channels, band, lines)
     unroll = columns.taps if columns.taps <= _WIDEST_UNROLLED_FILTER else 1
     chunks = layer.chunks(filters)
-    is_chained = isinstance(layer, FloatLayer) and layer.is_chained(filters.shape[1])
+    is_chained = order is not None and order.has_chains(filters.shape[1])
     if is_chained and filters.shape[1] > _TALLEST_FILTER:
         raise Unsupported(f"the native kernel chains at most {_TALLEST_FILTER} taps")
 

@@ -20,7 +20,6 @@ from bittrue.native.kernels.products.gemm.epilogue import Ends, Epilogue, Sums, 
 from bittrue.native.kernels.products.gemm.sink import Sink, Tail
 from bittrue.ops.products.float_sum import FloatWeightedSum
 from bittrue.ops.products.weighted_sum import HybridWeightedSum, WeightedSum
-from bittrue.sizes import provably
 from bittrue.tensor import Array, DType
 
 
@@ -201,14 +200,12 @@ class FloatLayer(Layer):
         self._kernel, self.order = kernel, kernel.rule.order(call)
         self.weights = call.inputs[1].constant
 
-    def is_chained(self, terms: int) -> bool:
-        chain = self.order.chain
-        return self.order.halves_rest or not (chain is None or provably(chain >= terms))
-
     def _ends(self, filters: Array, dot: Dot, channels: Channels) -> Ends:
         formula = Formula(partial(self._kernel.finish, self.call), _bias(self.call))
         rescale = Traced(self.b, formula, channels, self.sink.dtype)
-        return Ends(np.zeros(1, np.float32), rescale, is_chained=self.is_chained(filters.shape[1]))
+        return Ends(
+            np.zeros(1, np.float32), rescale, is_chained=self.order.has_chains(filters.shape[1])
+        )
 
 
 def _bias(call: Call) -> tuple[Array, ...]:

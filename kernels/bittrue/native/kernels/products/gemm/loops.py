@@ -1,7 +1,9 @@
 """Direct convolution: the loops over bands and tiles, and the inner loop."""
 
+import copy
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +20,8 @@ from bittrue.native.kernels.products.gemm.tiling import Tile, choose_tiling, til
 from bittrue.native.kernels.products.gemm.walks import InOrder, RunByRun, Walk
 from bittrue.sizes import ceil_div, estimate, is_fixed, provably
 from bittrue.tensor import Array, DType
+
+_UNCACHED_BYTES = 2**19
 
 
 def multiply_step(
@@ -56,13 +60,17 @@ class Bands:
         rows, columns = geometry.window.rows, geometry.window.columns
         value_bytes, output_bytes = dot.value_type.itemsize, result_type.itemsize
         filter_size = rows.taps * columns.taps * geometry.depth // geometry.groups
+        staged_bytes = rows.stride * geometry.pitch * value_bytes
+        weight_bytes = channel_count * filter_size * value_bytes
+        # Beside weights that no cache holds, it matters little what a band's results push out.
+        output_row = columns.outputs * channel_count * output_bytes
+        output_row *= estimate(weight_bytes) < _UNCACHED_BYTES
         self.tiling = choose_tiling(
             isa,
             dot,
             (rows.outputs, columns.outputs, channel_count // geometry.groups),
-            bytes_per_row=rows.stride * geometry.pitch * value_bytes
-            + columns.outputs * channel_count * output_bytes,
-            weight_bytes=channel_count * filter_size * value_bytes,
+            bytes_per_row=staged_bytes + output_row,
+            weight_bytes=weight_bytes,
             evenly_spaced=is_one(columns.outputs),
             groups=geometry.groups,
             band_rows=band_rows,
@@ -70,6 +78,13 @@ class Bands:
         )
         self.height, self.channels = self.tiling.band_rows, self.tiling.channels
         self.pixels = self.height * columns.outputs
+
+    def of_one_pixel(self, walk: Walk) -> "Bands":
+        """With the same blocks of channels."""
+        lone = copy.copy(self)
+        lone.tiling = replace(self.tiling, pixels=dict.fromkeys(self.tiling.pixels, 1))
+        lone.pixels, lone._walk = 1, walk
+        return lone
 
     def parts(self, by_block: bool) -> Iterator[tuple[Position, Position, Iterator[Block]]]:
         """An image, the band's first row in it, and a loop over the thread's blocks."""
@@ -122,9 +137,9 @@ class Bands:
 
         walk = self._walk
         windows = [staged.window(start, walk.extent) for start in starts]
-        for copy, (number, offset) in enumerate(walk.steps(carry)):
+        for term, (number, offset) in enumerate(walk.steps(carry)):
             vectors = weights.load(block, number)
-            if copy % walk.unit == 0:
+            if term % walk.unit == 0:
                 weights.fetch_ahead(block, 0, walk.count, number, tile, walk.unit)
             if self._chunks:
                 vectors = [self._chunks.share(each, shift) for each in vectors]
@@ -157,7 +172,7 @@ class DirectConvolution:
         chunks = layer.chunks(filters)
         walk: Walk
         if isinstance(layer, FloatLayer):
-            walk = in_order = InOrder(layer, geometry)
+            walk = in_order = InOrder(b, layer.order, geometry)
             dot, geometry = isa.float_dot(layer.order.is_fused), in_order.geometry
             runs = filters[:, None, in_order.sequence]
         else:

@@ -7,11 +7,11 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from bittrue.arithmetic.products.float_sum import Order
 from bittrue.native.builder import Builder, Position, least
 from bittrue.native.builder.index import bounds
 from bittrue.native.isa import Dot
 from bittrue.native.kernels.products.gemm.accumulator import Chunks
-from bittrue.native.kernels.products.gemm.layers import FloatLayer
 from bittrue.native.kernels.products.gemm.pack_input import Geometry
 from bittrue.sizes import ceil_div, is_fixed, minimum, provably
 from bittrue.sizes.dim import common_factor
@@ -70,16 +70,13 @@ class InOrder:
     Unless the window is one pixel, a table has each unit's offset.
     """
 
-    def __init__(self, layer: FloatLayer, geometry: Geometry) -> None:
-        b, order, rows, columns = (
-            layer.b,
-            layer.order,
-            geometry.window.rows,
-            geometry.window.columns,
-        )
+    def __init__(
+        self, b: Builder, order: Order, geometry: Geometry, unroll: int = _UNROLLED_TERMS
+    ) -> None:
+        rows, columns = geometry.window.rows, geometry.window.columns
         taps, depth = rows.taps * columns.taps, geometry.depth // geometry.groups
         self._b, self._order, self.count = b, order, taps * depth
-        self._is_chained = layer.is_chained(self.count)
+        self._is_chained = order.has_chains(self.count)
         self.sequence = order.sequence(taps, depth)
         is_scattered = taps > 1 and (order.channels or depth) < depth
         if is_scattered and geometry.depth % _CROWDING_FLOATS == 0:
@@ -93,7 +90,7 @@ class InOrder:
         side_by_side = math.gcd(
             *np.unique(breaks).tolist(), self.count, order.chained(self.count), common_factor(chain)
         )
-        most = 2 * _UNROLLED_TERMS + 1 if taps > 1 else _UNROLLED_TERMS
+        most = 2 * _UNROLLED_TERMS + 1 if taps > 1 else unroll
         self.unit = max(n for n in range(1, most + 1) if side_by_side % n == 0)
         self._table, self.extent = None, depth
         if taps > 1:
