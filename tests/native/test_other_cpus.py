@@ -13,7 +13,8 @@ from support.case import assert_same
 from support.cases.random_cases import OPS, Draw
 from support.cases.weighted_cases import STRAINED
 from support.engines import SpelledOutVnni
-from support.harness.qemu_arm import arm_machine, run_on_arm
+from support.harness.emulation import machine_for
+from support.harness.qemu_arm import run_on_arm
 from support.models.random_graphs import RandomGraph
 from support.oracles import litert
 from support.public_models import litert_bytes, model_bytes, random_input
@@ -93,7 +94,7 @@ def x86_machine(cpu):
     [
         (Avx512Vnni, lambda: x86_machine("cascadelake"), "%zmm", ["vpdpbusd", "vpmuludq", "vpack"]),
         (AvxVnni, lambda: x86_machine("alderlake"), "%ymm", ["{vex}\tvpdpbusd", "vpmuludq"]),
-        (NeonDot, arm_machine, "v", ["sdot", "umull", "sqxtn"]),
+        (NeonDot, lambda: machine_for("aarch64", features="+dotprod"), "v", ["sdot", "umull", "sqxtn"]),
     ],
     ids=["avx512-vnni", "avx-vnni", "neon-dot"],
 )
