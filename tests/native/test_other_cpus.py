@@ -94,7 +94,12 @@ def x86_machine(cpu):
     [
         (Avx512Vnni, lambda: x86_machine("cascadelake"), "%zmm", ["vpdpbusd", "vpmuludq", "vpack"]),
         (AvxVnni, lambda: x86_machine("alderlake"), "%ymm", ["{vex}\tvpdpbusd", "vpmuludq"]),
-        (NeonDot, lambda: machine_for("aarch64", features="+dotprod"), "v", ["sdot", "umull", "sqxtn"]),
+        (
+            NeonDot,
+            lambda: machine_for("aarch64", features="+dotprod"),
+            "v",
+            ["sdot", "umull", "sqxtn"],
+        ),
     ],
     ids=["avx512-vnni", "avx-vnni", "neon-dot"],
 )

@@ -65,6 +65,9 @@ class Case:
         tensors = bittrue.run_op(*self._arguments, profile, backend)
         return self.results({name: x.data for name, x in zip(self.outputs, tensors, strict=True)})
 
+    def is_native(self, profile=None):
+        return prepare_op(*self._arguments, profile, "auto").backends[0].name == "native"
+
     def graph(self, profile=None):
         results = prepare_op(*self._arguments, profile, "reference").call.outputs
         tensors, operands, constants = [], [], {}

@@ -1,0 +1,98 @@
+"""Small models for emulated CPUs. Each entry gives a file, its inputs and a profile.
+
+An operator in `support.models.valid` is run here in every datatype, as soon as it has a native
+kernel. Add to `NETWORKS` what those do not reach: other formats, profiles, sizes and fusions.
+"""
+
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from bittrue.formats.tflite.subgraph import Subgraph
+from bittrue.formats.tflite.writer import write_tflite
+from bittrue_service.repository.layout import DEMO
+from support.cases import product_cases
+from support.cases.weighted_cases import STRAINED
+from support.models import onnx_models
+from support.models.random_graphs import RandomGraph
+from support.models.valid import OPERATORS
+
+_OPERATORS_A_MODEL = 12
+
+
+def side_by_side(cases, profile="litert"):
+    """One model of those that have native kernels, since starting an emulator takes long."""
+    tensors, constants, nodes, inputs, outputs, feeds = [], {}, [], [], [], {}
+    for number, case in enumerate(x for x in cases if x.is_native(profile)):
+        graph, first, prefix = case.graph(profile), len(tensors), f"{number} {case.op} "
+
+        def moved(indexes, first=first):
+            return tuple(None if each is None else first + each for each in indexes)
+
+        tensors += [replace(each, name=prefix + each.name) for each in graph.tensors]
+        constants |= zip(moved(graph.constants), graph.constants.values(), strict=True)
+        nodes += [replace(x, inputs=moved(x.inputs), outputs=moved(x.outputs)) for x in graph.nodes]
+        inputs += moved(graph.inputs)
+        outputs += moved(graph.outputs)
+        feeds |= {prefix + name: values for name, values in case.feeds.items()}
+    graph = Subgraph(tuple(tensors), constants, tuple(nodes), tuple(inputs), tuple(outputs))
+    return write_tflite(graph), feeds, profile
+
+
+def _in_every_datatype(ops, seeds=(1,), profile="litert"):
+    drawn = ((op, seed, dtype) for op in ops for dtype in OPERATORS[op][1] for seed in seeds)
+    return side_by_side([OPERATORS[op][0](seed, dtype) for op, seed, dtype in drawn], profile)
+
+
+def _random_network(dtype):
+    network = RandomGraph(77, dtype, steps=20)
+    return network.model(), network.feeds, "litert"
+
+
+def _demo():
+    pixels = np.random.default_rng(0).integers(-128, 128, (2, 8, 8, 1), np.int8)
+    return (DEMO / "digits/model.tflite").read_bytes(), {"image": pixels}, "litert"
+
+
+def _onnx(make, form=None, *arguments, **options):
+    """`form` and the rest go to ONNX Runtime's quantizer."""
+    model = make()
+    feeds = onnx_models.feeds_for(model, 0)
+    if form:
+        with tempfile.TemporaryDirectory() as folder:
+            model = onnx_models.quantized(model, Path(folder), form, *arguments, **options)
+    return model.SerializeToString(), feeds, "onnxruntime"
+
+
+def _attention(length=19):
+    net = onnx_models.Net(3)
+    x = net.input("x", (1, length, 48))
+    query, key, value = (net.MatMul(x, net.random(48, 40, spread=0.2)) for _ in range(3))
+    scores = net.Softmax(net.MatMul(query, net.Transpose(key, perm=[0, 2, 1])))
+    mixed = net.LayerNormalization(net.MatMul(scores, value), net.random(40), net.random(40))
+    return net.model(net.Gelu(mixed), opset=20)
+
+
+def _at_a_free_length(form):
+    content, _, profile = _onnx(partial(_attention, "length"), form)
+    return content, onnx_models.feeds_for(_attention(37), 0), profile
+
+
+NETWORKS = {
+    "demo": _demo,
+    **{f"random {x}": partial(_random_network, x) for x in ("int8", "uint8", "int16")},
+    "strained sums": lambda: side_by_side([make() for make in STRAINED.values()]),
+    "QDQ": partial(_onnx, onnx_models.classifier, "QDQ"),
+    "dynamic attention": partial(_onnx, _attention, "dynamic"),
+    "dynamic attention, free length": partial(_at_a_free_length, "dynamic"),
+}
+_OTHERS = [op for op in OPERATORS if op not in product_cases.MAKERS]
+_GROUPS = [_OTHERS[n : n + _OPERATORS_A_MODEL] for n in range(0, len(_OTHERS), _OPERATORS_A_MODEL)]
+MODELS = {
+    **NETWORKS,
+    **{op: partial(_in_every_datatype, [op], (1, 2)) for op in product_cases.MAKERS},
+    **{f"{ops[0]} to {ops[-1]}": partial(_in_every_datatype, ops) for ops in _GROUPS},
+}
