@@ -12,6 +12,14 @@ from bittrue.sizes import is_fixed
 from bittrue.tensor import Array, DType, Quantization, Shape
 
 
+class NotKnown(Unsupported):
+    """The values of the operand in this role were asked for before a run."""
+
+    def __init__(self, message: str, role: str = "") -> None:
+        super().__init__(message)
+        self.role = role
+
+
 @dataclass(frozen=True, eq=False)
 class Operand:
     """An input or output. Asking for what it lacks raises an error that names it."""
@@ -39,8 +47,8 @@ class Operand:
     @property
     def constant(self) -> Array:
         if (values := self.symbolic if self.data is None else self.data) is None:
-            raise Unsupported(
-                f"{self.label} must follow from constants and shapes, not from values"
+            raise NotKnown(
+                f"{self.label} must follow from constants and shapes, not from values", self.role
             )
         return values
 

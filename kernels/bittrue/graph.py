@@ -1,6 +1,6 @@
 """A model as every reader gives it, with nothing left of the file's format."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,8 +17,12 @@ class Node:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     # Readers keep a node that they cannot express, so that one error can list them all.
     unsupported: str | None = None
-    # The then and else graphs of If, or the condition and body of While.
+    # The then and else graphs of If, the condition and body of While, or the body of Loop.
     subgraphs: tuple["Graph", ...] = ()
+    # Later sizes are known only once it has run. They follow from the shapes of what an If or a
+    # Loop gives, and from the values that an Identity passes on. Every tensor after it that may
+    # change its shape has -1 in its `shape_signature`.
+    decides_sizes: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,13 @@ class Graph:
     size_names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     # By name, the profiles whose runtime makes another graph of the same file.
     variants: Mapping[str, Callable[[], "Graph"]] = field(default_factory=dict)
+    # If given, only the nodes with these indexes run.
+    section: tuple[int, ...] | None = None
+
+    def numbered_nodes(self) -> Iterator[tuple[int, Node]]:
+        if self.section is None:
+            return enumerate(self.nodes)
+        return ((index, self.nodes[index]) for index in self.section)
 
     def under(self, profiles: Iterable[object]) -> "Graph":
         """The graph for a list of profiles. An entry that is tied to one operator has no say."""

@@ -8,7 +8,7 @@ from bittrue.sizes import is_fixed
 from bittrue.tensor import Shape
 
 MAX_RANK = 8
-# For one run of a While, with all the loops inside it.
+# For one run of a loop, with all the loops inside it. The work is that of a .tflite file's While.
 LOOP_ITERATIONS = 2**16
 LOOP_WORK = 2**33
 

@@ -23,7 +23,7 @@ import pytest
 import bittrue
 from bittrue.api.selection import select
 from bittrue.formats import read_model
-from bittrue.runtime.executor import Executor
+from bittrue.runtime.sections.executor import executor_for
 from bittrue.runtime.thread_pool import WorkerPool
 from support.case import assert_same
 from support.cases import mindspore_cases, mnn_cases
@@ -78,7 +78,7 @@ def results(content, backend):
     """For inputs of the stored shapes, and then with each free size one larger."""
     graph, file_format = read_model(content)
     profile = file_format.default_profile
-    executor = Executor(graph, select(profile, backend), WorkerPool(1))
+    executor = executor_for(graph, select(profile, backend), WorkerPool(1))
     model, rng, answers = bittrue.Model(executor), np.random.default_rng(0), []
     for high, growth in ((2, 0), (256, 0), (256, 1)):
         shapes = [

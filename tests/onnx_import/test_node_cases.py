@@ -13,11 +13,11 @@ from bittrue.formats.onnx.reader import converters
 from support.oracles import onnxruntime as oracle
 from support.oracles.onnxruntime import onnx
 
-# ONNX's cases feed these at run time. They decide a shape, so here they become initializers.
-SHAPING_FROM = {
-    **dict.fromkeys(("ConstantOfShape", "Range"), 0),
-    **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Split", "Slice"), 1),
-    **dict.fromkeys(("Pad", "Resize", "TopK", "Dropout"), 1),
+# ONNX's cases feed these at run time. They decide a rank, so here they become initializers.
+CONSTANT_FROM = {
+    **dict.fromkeys(("Squeeze", "Unsqueeze", "Dropout"), 1),
+    **dict.fromkeys(("Slice", "Pad"), 3),
+    "DFT": 2,
     **{op: 1 for op in converters() if op.startswith("Reduce")},
 }
 
@@ -35,6 +35,9 @@ REFUSED = {
     "convtranspose_3d": "ConvTranspose has one or two dimensions",
     "einsum_.*(diagonal|trace)": "Einsum takes no diagonals",
     "resize_.*antialias": "Resize has no antialiasing filter",
+    "roialign_mode_max": "RoiAlign only averages",
+    "scan_sum$": "Scan had another form in opset 8",
+    "scatter.*_mean": "a scatter takes no mean",
     "resize_tf_crop": "Resize does not crop",
     "resize_.*not_(larger|smaller)": "Resize has no policy for the aspect ratio",
 }
@@ -43,7 +46,9 @@ DIFFERENT = {
     "logsoftmax_small_log_probability_float32": "the sum is rounded before its logarithm",
 }
 
-CLAIMED = sorted(op for op in converters() if onnx.defs.has(op))
+# No result of these is the right one.
+RANDOM = re.compile("Random|Bernoulli")
+CLAIMED = sorted(op for op in converters() if onnx.defs.has(op) and not RANDOM.match(op))
 
 
 @cache
@@ -52,7 +57,8 @@ def cases():
 
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return [each for each in collect_testcases(None) if len(each.model.graph.node) == 1]
+        single = [each for each in collect_testcases(None) if len(each.model.graph.node) == 1]
+    return [each for each in single if not RANDOM.match(each.model.graph.node[0].op_type)]
 
 
 def as_array(value):
@@ -66,15 +72,17 @@ def run_case(case):
     # A case names the opset in which its operator last changed.
     model.opset_import[0].version = max(model.opset_import[0].version, 7)
     feeds = dict(zip((each.name for each in model.graph.input), inputs, strict=True))
-    for name in filter(None, node.input[SHAPING_FROM.get(node.op_type, len(node.input)) :]):
+    for name in filter(None, node.input[CONSTANT_FROM.get(node.op_type, len(node.input)) :]):
         model.graph.initializer.append(
             onnx.numpy_helper.from_array(as_array(feeds.pop(name)), name)
         )
     loaded = bittrue.load(model.SerializeToString(), backend="reference", threads=1)
     results = loaded.run({name: as_array(each) for name, each in feeds.items()})
+    # Where a transform is zero, ONNX's own result is the noise of its float32 sums.
+    atol = 1e-5 if node.op_type == "DFT" else case.atol
     for actual, expected in zip(results.values(), map(as_array, outputs), strict=True):
         if expected.dtype.kind == "f":
-            np.testing.assert_allclose(actual, expected, case.rtol, case.atol, strict=True)
+            np.testing.assert_allclose(actual, expected, case.rtol, atol, strict=True)
         else:
             np.testing.assert_array_equal(actual, expected, strict=True)
 

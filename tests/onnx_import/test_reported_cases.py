@@ -8,7 +8,16 @@ from support.public_models import shared
 
 CASES = (
     *("gemm-alpha", "matmul-add", "gemm-bias-scale", "double-pair", "resize-linear", "opset10"),
-    *("onnx-blocked", "fp16-scale", "fused-contrib", "matmul-nbits", "onnx-int4"),
+    *(
+        "onnx-blocked",
+        "fp16-scale",
+        "fused-contrib",
+        "onnx-if",
+        "onnx-nms",
+        "onnx-lstm",
+        "matmul-nbits",
+        "onnx-int4",
+    ),
 )
 
 

@@ -106,7 +106,7 @@ def test_a_branch_with_a_variable_tensor_is_refused():
         bittrue.load(g.model(y))
 
 
-@mock.patch("bittrue.runtime.planning.control_flow.LOOP_ITERATIONS", 50)
+@mock.patch("bittrue.runtime.budget.LOOP_ITERATIONS", 50)
 def test_iterations_are_bounded_over_all_nested_loops():
     model = bittrue.load(loop_model(add_count))
     assert model.run(int32s(count=[50, 50], value=[0, 1]))["result3"].tolist() == [1275, 1276]

@@ -7,6 +7,7 @@ from bittrue.formats import read_model
 from bittrue.formats.signature import find_signature, spell_signatures
 from bittrue.runtime.executor import Executor
 from bittrue.runtime.planning.step import Selection
+from bittrue.runtime.sections.executor import executor_for
 from bittrue.runtime.thread_pool import WorkerPool
 
 
@@ -22,7 +23,7 @@ class ModelFile:
 
     def executor(self, selection: Selection, pool: WorkerPool) -> Executor:
         try:
-            executor = Executor(self._graph.under(selection.choices), selection, pool)
+            executor = executor_for(self._graph.under(selection.choices), selection, pool)
         except Unsupported as error:
             if not self.others:
                 raise

@@ -11,7 +11,7 @@ from bittrue.errors import InvalidInput
 from bittrue.graph import View
 from bittrue.runtime.executor import Executor
 from bittrue.runtime.planning.inferred import present
-from bittrue.tensor import Array, Quantization, Shape, TensorSpec
+from bittrue.tensor import Array, Quantization, TensorSpec
 
 Kind = Literal["input", "state", "constant", "computed", "internal"]
 
@@ -37,16 +37,12 @@ class NamedTensor:
 
 
 class Layout:
-    """For one sample, with inputs of the given shapes or else of the file's own."""
+    """For one sample, with the given inputs or else some of the file's own shapes."""
 
-    def __init__(self, executor: Executor, input_shapes: Mapping[str, Shape] | None = None) -> None:
+    def __init__(self, executor: Executor, inputs: Mapping[str, Array] | None = None) -> None:
         self.executor = executor
         self.graph = graph = executor.graph
-        if input_shapes is None:
-            self.inferred = executor.prepared.stored
-        else:
-            shapes = [input_shapes[graph.tensors[index].name] for index in graph.inputs]
-            self.inferred = executor.prepared.infer(shapes)
+        self.inferred = executor.infer(inputs)
         self.producers = {index: n for n, node in enumerate(graph.nodes) for index in node.outputs}
         self.tensors: dict[str, NamedTensor] = {}
         self._names: dict[int, list[str]] = {}

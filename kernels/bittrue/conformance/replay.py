@@ -10,10 +10,10 @@ from bittrue.conformance.layout import Layout
 from bittrue.limits import MODEL_LIMITS
 from bittrue.registry import Choice
 from bittrue.runtime.catalog import default_catalog
-from bittrue.runtime.executor import Executor
 from bittrue.runtime.planning.inferred import naming_node, present
 from bittrue.runtime.planning.step import Selection, prepare_step
 from bittrue.runtime.reference_backend import ReferenceStage
+from bittrue.runtime.sections.executor import executor_for
 from bittrue.runtime.thread_pool import WorkerPool, check_stop
 from bittrue.tensor import Array, TensorSpec
 
@@ -82,7 +82,7 @@ class Replay:
             states=(),
             initializer=None,
         )
-        executor = Executor(alone, self._selection, self._pool)
+        executor = executor_for(alone, self._selection, self._pool)
         results = executor.run({tensors[each].name: values[each] for each in fed})
         return [results[tensors[each].name] for each in node.outputs]
 

@@ -22,7 +22,7 @@ from bittrue.tensor import Array
 
 _WORK_PER_ELEMENT = 64
 # Shapes, pads and the like. Larger tensors that follow the sizes are computed in each run.
-_MAX_SYMBOLIC_ELEMENTS = 64
+MAX_SYMBOLIC_ELEMENTS = 64
 _LONGEST_EXPRESSION = 400
 
 
@@ -36,7 +36,7 @@ def fold(operator: Operator, call: Call, kernel: Kernel, max_elements: int) -> l
     """A foldable call's outputs with their values, unless they are too large or slow to compute."""
     elements = sum(each.size for each in call.outputs)
     if any(each.symbolic is not None or not is_fixed(*each.shape) for each in call.inputs):
-        return _fold_sizes(call, kernel) if elements <= _MAX_SYMBOLIC_ELEMENTS else None
+        return _fold_sizes(call, kernel) if elements <= MAX_SYMBOLIC_ELEMENTS else None
     if elements > max_elements or operator.work(call) > _WORK_PER_ELEMENT * max_elements:
         return None
     results = zip(call.outputs, _computed(call, kernel), strict=True)
@@ -90,7 +90,7 @@ def _moved(call: Call, kernel: Kernel) -> list[list[Any]] | None:
         each.role in ("input", "a", "b") and each.dtype.itemsize >= 4 for each in moving
     ):
         return None
-    if sum(each.size for each in call.inputs) > _MAX_SYMBOLIC_ELEMENTS**2:
+    if sum(each.size for each in call.inputs) > MAX_SYMBOLIC_ELEMENTS**2:
         return None
     taken = {x for each in call.inputs for x in each.constant.flat if is_fixed(x)}
     sizes = _sizes_read_by(call)

@@ -1,7 +1,7 @@
 """Runs a prepared graph on requests of any accepted shape and batch."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +14,7 @@ from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
 from bittrue.runtime.fast_path import fast_path
 from bittrue.runtime.inputs import Ports, bind_inputs, split_batch
+from bittrue.runtime.planning.inferred import Inferred
 from bittrue.runtime.planning.plan import SizedPlan
 from bittrue.runtime.planning.plan_cache import PlanCache, Shapes, prepare_graph
 from bittrue.runtime.planning.step import Selection
@@ -39,6 +40,9 @@ class Cost:
 class Executor:
     """Any number of threads may use it at once."""
 
+    # Otherwise only a run tells the outputs' sizes and the work, and `cost` gives a lower bound.
+    sizes_follow_shapes = True
+
     def __init__(self, graph: Graph, selection: Selection, pool: WorkerPool) -> None:
         self.prepared = prepare_graph(graph, selection)
         self.graph = graph = self.prepared.graph
@@ -51,10 +55,9 @@ class Executor:
             raise InvalidModel(str(error)) from None
         self._stored_shapes, self.has_free_size = self.plans.stored_shapes, self.plans.has_free_size
         self._plan, self.by_sample = self.plans.stored, self.plans.by_sample
-        self.states = States(self.prepared, self.by_sample)
+        self.states = States(graph, self.by_sample, self.prepared.initializer)
         self._results = (*graph.outputs, *(state.after for state in graph.states))
-        self.inputs = self._ports("input", graph.inputs, graph.input_aliases)
-        self.outputs = self._ports("output", graph.outputs, graph.output_aliases)
+        self.inputs, self.outputs = self._ports(self._plan.shape)
         self._fast_path = fast_path(graph, self._plan, self.states.bind({}, 1), pool)
 
     @cached_property
@@ -87,6 +90,13 @@ class Executor:
         outputs = {graph.tensors[i].name: self._as_sent(values[i]) for i in graph.outputs}
         return outputs | self.states.final(values, samples) if states else outputs
 
+    def infer(self, inputs: Mapping[str, Array] | None = None) -> Inferred:
+        """Every node's operands for one sample, or else for an example."""
+        if inputs is None:
+            return self.prepared.stored
+        names = (self.graph.tensors[index].name for index in self.graph.inputs)
+        return self.prepared.infer([inputs[name].shape for name in names])
+
     @property
     def node_backends(self) -> dict[int, str]:
         """By the node's index. A node that was folded into a constant has none."""
@@ -112,17 +122,20 @@ class Executor:
             raise InvalidInput(f"a trace takes one sample, but the batch has {samples}")
         plan = self.plans.to_trace(shapes)
         seconds = plan.trace(values, self._pool)
+        return self._named(values, plan.constant), seconds
+
+    def _named(
+        self, values: Mapping[int, Array], constant: Callable[[int], Array | None]
+    ) -> dict[str, Array]:
         graph = self.graph
 
         def value(index: int) -> Array:
-            return values[index][0, ...] if index in values else np.array(plan.constant(index))
+            return values[index][0, ...] if index in values else np.array(constant(index))
 
         if graph.views is not None:
-            return {
-                name: view.of(value(view.tensor)) for name, view in graph.views.items()
-            }, seconds
+            return {name: view.of(value(view.tensor)) for name, view in graph.views.items()}
         computed = [index for node in graph.nodes for index in node.outputs]
-        return {graph.tensors[i].name: value(i) for i in (*computed, *graph.outputs)}, seconds
+        return {graph.tensors[i].name: value(i) for i in (*computed, *graph.outputs)}
 
     def cost(self, input_shapes: Sequence[Shape]) -> Cost:
         """Checks the shapes, given in the model's order, and compiles nothing."""
@@ -169,15 +182,19 @@ class Executor:
         chunk = min(even_share, int(_LONGEST_CHUNK_SECONDS / seconds))
         return max(chunk, math.ceil(_SHORTEST_CHUNK_SECONDS / seconds), 1)
 
-    def _ports(self, side: str, tensors: Sequence[int], aliases: Mapping[str, int]) -> Ports:
-        specs = []
-        for index in tensors:
-            stored, shape = self.graph.tensors[index], self._plan.shape(index)
+    def _ports(self, shape_of: Callable[[int], Shape]) -> tuple[Ports, Ports]:
+        graph = self.graph
+
+        def spec(index: int) -> TensorSpec:
+            stored, shape = graph.tensors[index], shape_of(index)
             free = {axis for axis, size in enumerate(stored.shape_signature or ()) if size == -1}
             free |= {0} if self.by_sample else set()
             signature = [-1 if axis in free else size for axis, size in enumerate(shape)]
-            specs.append(
-                TensorSpec(stored.dtype, stored.quantization, shape, stored.name, signature)
-            )
-        names = {alias: self.graph.tensors[index].name for alias, index in aliases.items()}
-        return Ports(side, specs, names, self.states.specs)
+            return TensorSpec(stored.dtype, stored.quantization, shape, stored.name, signature)
+
+        def ports(side: str, tensors: Sequence[int], aliases: Mapping[str, int]) -> Ports:
+            names = {alias: graph.tensors[index].name for alias, index in aliases.items()}
+            return Ports(side, list(map(spec, tensors)), names, self.states.specs)
+
+        inputs = ports("input", graph.inputs, graph.input_aliases)
+        return inputs, ports("output", graph.outputs, graph.output_aliases)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bittrue.errors import InvalidInput, InvalidModel
-from bittrue.graph import State
+from bittrue.graph import Graph, State
 from bittrue.runtime.inputs import typed
 from bittrue.runtime.planning.plan import Plan
 from bittrue.runtime.planning.prepare import PreparedGraph
@@ -16,11 +16,13 @@ from bittrue.tensor import Array, TensorSpec
 class States:
     """Where samples run on their own, every state leads with the batch, as inputs do."""
 
-    def __init__(self, prepared: PreparedGraph, by_sample: bool) -> None:
-        self._graph, self._by_sample = prepared.graph, by_sample
+    def __init__(
+        self, graph: Graph, by_sample: bool, initializer: PreparedGraph | None = None
+    ) -> None:
+        self._graph, self._by_sample = graph, by_sample
         self._states = {self._graph.tensors[s.before].name: s for s in self._graph.states}
         self.specs = {name: self._spec(state) for name, state in self._states.items()}
-        assigned = _assigned_values(prepared.initializer) if prepared.initializer else []
+        assigned = _assigned_values(initializer) if initializer else []
         self._initial = {}
         for name, state in self._states.items():
             spec = self._graph.tensors[state.before]
@@ -80,5 +82,5 @@ def _blank(spec: TensorSpec) -> Array:
 def _assigned_values(initializer: PreparedGraph) -> list[Array]:
     if initializer.graph.inputs:
         raise InvalidModel("the graph that CallOnce runs must have no inputs")
-    blanks = States(initializer, by_sample=False).bind({}, 1)
+    blanks = States(initializer.graph, False, initializer.initializer).bind({}, 1)
     return Plan(initializer.graph, initializer.stored).sized().call([], blanks)

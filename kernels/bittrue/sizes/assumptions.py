@@ -72,6 +72,18 @@ class Assumptions:
             self._assume(is_zero(size - first))
         return size
 
+    def new_number(self, is_size: bool = True) -> int:
+        """For a size that depends on values, or any other number that a run gives."""
+        self.symbol_count += 1
+        return symbol(self.symbol_count - 1, is_derived=not is_size)
+
+    def forked(self) -> "Assumptions":
+        """A copy for a branch, whose assumptions do not hold outside it."""
+        fork = Assumptions()
+        fork.symbol_count, fork.derived = self.symbol_count, dict(self.derived)
+        fork._set(self.solved, self.guards)
+        return fork
+
     def derive(self, key: Hashable, function: Callable[..., Any], *arguments: int) -> int:
         """`key` tells functions apart, so that equal results get one symbol."""
         key = key, tuple(map(str, map(self.resolved, arguments)))

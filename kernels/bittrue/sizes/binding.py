@@ -1,5 +1,6 @@
 """From a request's shapes to the values of the symbols, and what to say if they break a guard."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from bittrue.sizes.evaluation import Evaluator, value_of
 _NEARBY = 64
 # Networks mostly halve an image five times, so these are tried first for an example.
 _EXAMPLE_SIZES = (*range(32, 2**14 + 1, 32), *(size for size in range(1, 1024) if size % 32))
+_SMALL_SIZES, _MOST_COMBINATIONS = (1, 2, 3, 4, 8), 1024
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class FreeAxis:
     axis: int
     label: str
     name: str = ""
+    # A value that is likely to fit.
+    example: Any = None
 
 
 class Binding:
@@ -46,13 +50,20 @@ class Binding:
 
     def example(self) -> list[Any] | None:
         """The symbols for some sizes that meet the assumptions."""
-        is_batch = [each.axis == 0 for each in self._axes]
+        axes = self._axes
         alike = (
-            [1 if batch and single else size for batch in is_batch]
+            [1 if single and not x.axis and x.label else size for x in axes]
             for single in (True, False)
             for size in _EXAMPLE_SIZES
         )
-        completed = map(self._completed, alike)
+        hinted = (
+            [size if x.example is None else x.example for x in axes]
+            for size in _EXAMPLE_SIZES[:1] + _SMALL_SIZES
+            if any(x.example is not None for x in axes)
+        )
+        choices = (_SMALL_SIZES if x.example is None else [x.example] for x in axes)
+        unlike = itertools.islice(itertools.product(*choices), _MOST_COMBINATIONS)
+        completed = map(self._completed, itertools.chain(hinted, alike, unlike))
         return next((each for each in completed if each is not None), None)
 
     def complaint(self, sizes: Sequence[int], example: Sequence[int]) -> str | None:

@@ -8,6 +8,7 @@ from bittrue.conformance.divergence import Inquiry, as_device, compare_profiles
 from bittrue.conformance.layout import Layout, NamedTensor
 from bittrue.conformance.memory_order import Evidence
 from bittrue.conformance.summary import summarize_comparison, summarize_verdict
+from bittrue.runtime import budget
 from bittrue.runtime.planning.step import Selection
 from bittrue.tensor import Array
 from bittrue_service.diagnosis.bodies import CompareRequest, DeviceTensor, ModelVerifyRequest
@@ -79,8 +80,8 @@ class ModelCall(Generic[Request]):
         return echoed | _header(self.model, self.selection, self.layout)
 
     def layout_under(self, selection: Selection) -> Layout:
-        shapes = {name: values.shape for name, values in self.inputs.items()}
-        layout = Layout(self.model.executor(selection, traced=True), shapes)
+        with budget.of_request(self.settings.max_work):
+            layout = Layout(self.model.executor(selection, traced=True), self.inputs)
         held = sum(
             math.prod(each.spec.shape or ()) * each.spec.dtype.itemsize
             for each in layout.tensors.values()

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Any, Generic, Protocol, TypeVar
 
 from bittrue import Tensor, TensorSpec
+from bittrue.runtime import budget
 from bittrue.runtime.executor import Executor
 from bittrue.tensor import Array
 from bittrue_service.inference.conversions import classify, dequantize, quantize
@@ -105,8 +106,19 @@ class Inference(Generic[Reply]):
 
     def compute(self, arrays: dict[str, Array]) -> dict[str, Array]:
         started, executor = time.perf_counter(), self.executor
-        results = executor.run(arrays, states=bool(executor.states.specs))
+        if executor.sizes_follow_shapes:
+            results = executor.run(arrays, states=bool(executor.states.specs))
+        else:
+            results = self._compute_within_limits(arrays)
         self.ran_in(Execution(self.cost.samples, time.perf_counter() - started))
+        return results
+
+    def _compute_within_limits(self, arrays: dict[str, Array]) -> dict[str, Array]:
+        """For a model whose work and results only the run can count."""
+        checked, executor = self._checked, self.executor
+        with budget.of_request(checked.settings.max_work, checked.parameters.patience):
+            results = executor.run(arrays, states=bool(executor.states.specs))
+        checked.check_results(self.model, results)
         return results
 
     def ran_in(self, execution: Execution) -> None:

@@ -1,12 +1,12 @@
 """Validates all of a request but its tensors' data."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bittrue import InvalidInput, LimitExceeded, TensorSpec, Unsupported
 from bittrue.runtime.executor import Cost
-from bittrue.tensor import DType, Shape
+from bittrue.tensor import Array, DType, Shape
 from bittrue_service.photos import Preparation
 from bittrue_service.repository.served import ServedModel
 from bittrue_service.scheduling.admission import timed_out
@@ -97,6 +97,15 @@ class CheckedRequest:
         )
         check_reply_size(sizes, settings.max_reply_bytes)
         return cost
+
+    def check_results(self, model: ServedModel, results: Mapping[str, Array]) -> None:
+        """For sizes that depend on values."""
+        check_amounts(model, self.settings, 1, sum(each.size for each in results.values()), 0)
+        sizes = (
+            sent_as(results[spec.name].size, spec.dtype, wanted, self.parameters)
+            for _, spec, wanted in self.outputs
+        )
+        check_reply_size(sizes, self.settings.max_reply_bytes)
 
 
 def check_amounts(

@@ -22,11 +22,11 @@ _ROUNDER = 1.5 * 2**23
 _LOWEST_POWER = -88.3762626647949
 _SOFTMAX_EXP = (1.37805939e-3, 8.37312452e-3, 4.16695364e-2, 1.66664720e-1, 4.99999851e-1, 1.0, 1.0)
 _TANH_REACH = 9
-_TANH_ABOVE = (
+TANH_ABOVE = (
     *(-2.76076847742355e-16, 2.00018790482477e-13, -8.60467152213735e-11, 5.12229709037114e-08),
     *(1.48572235717979e-05, 6.37261928875436e-04, 4.89352455891786e-03),
 )
-_TANH_BELOW = (
+TANH_BELOW = (
     1.19825839466702e-06,
     1.18534705686654e-04,
     2.2684346324390e-03,
@@ -69,7 +69,7 @@ def exponential(coefficients: Sequence[float], power: Array, fma: Fma) -> Array:
 
 def tanh(value: Array, fma: Fma = fused_multiply_add) -> Array:
     x = clamp(value, -_TANH_REACH, _TANH_REACH)
-    result: Array = polynomial(_TANH_ABOVE, x * x, fma) * x / polynomial(_TANH_BELOW, x * x, fma)
+    result: Array = polynomial(TANH_ABOVE, x * x, fma) * x / polynomial(TANH_BELOW, x * x, fma)
     return result
 
 

@@ -37,6 +37,11 @@ class AddInTurn(Rule):
     """Terms are added first to last in the output's type: floats round, and integers wrap."""
 
 
+@dataclass(frozen=True)
+class Draw(Rule):
+    """Pseudo-random values, which follow no runtime's."""
+
+
 def float32_recoding(source: Operand, target: Operand) -> Formula:
     with np.errstate(all="ignore"):
         gain = source.scale * (np.float32(1) / target.scale)

@@ -16,6 +16,11 @@ class Detect(Rule):
     takes_several_classes: bool = True
 
 
+@dataclass(frozen=True)
+class Suppress(Rule):
+    """Follows `suppress_among` below, for the scores that are above their threshold."""
+
+
 def decode_boxes(encodings: Array, anchors: Array, scales: Array) -> Array:
     """From float32 `(y, x, h, w)` relative to the anchors, to `(ymin, xmin, ymax, xmax)`."""
     relative = encodings.astype(np.float64) / scales
@@ -49,16 +54,23 @@ def overlaps(boxes: Sequence[Array], kept: Sequence[Array], limit: float) -> Arr
 
 def suppress(boxes: Array, scores: Array, floor: float, overlap: float, limit: int) -> list[int]:
     """Keeps boxes from the best down, dropping those that overlap a kept one by over `overlap`."""
-    (candidates,) = np.nonzero(scores >= np.float32(floor))
+    return suppress_among(
+        np.flatnonzero(scores >= np.float32(floor)), boxes, scores, overlap, limit
+    )
+
+
+def suppress_among(
+    candidates: Array, boxes: Array, scores: Array, overlap: float, limit: int
+) -> list[int]:
+    """Of equal scores, the first goes first."""
     candidates = candidates[np.argsort(-scores[candidates], kind="stable")]
-    sides = list(np.ascontiguousarray(boxes[candidates].T))
-    active = np.ones(len(candidates), bool)
+    sides = np.ascontiguousarray(boxes[candidates].T)
     kept: list[int] = []
-    while len(kept) < limit and active.any():
-        best = int(active.argmax())
-        kept.append(int(candidates[best]))
-        active &= ~overlaps(sides, [each[best] for each in sides], overlap)
-        active[best] = False
+    while len(kept) < limit and len(candidates):
+        kept.append(int(candidates[0]))
+        is_left = ~overlaps(list(sides), list(sides[:, 0]), overlap)
+        is_left[0] = False
+        candidates, sides = candidates[is_left], sides.compress(is_left, 1)
     return kept
 
 

@@ -1,6 +1,7 @@
 """Numbers and names the emitted tensors, and says where each of the file's own is to be found."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from bittrue.errors import InvalidModel
 from bittrue.formats.onnx.builder import Builder, Emitted
@@ -25,16 +26,45 @@ def assemble(source: Source, builder: Builder, values: Mapping[Name, Value]) -> 
     computed += [port.name for port in source.outputs]
     shown = {name: values[name] for name in computed if isinstance(name, str) and name in values}
 
+    named = {x: (port.name, _signature(x, port, x in inputs, builder)) for x, port in ports.items()}
+    numbers = _numbers(builder, ports, [each.stored for each in shown.values()])
+    return replace(
+        _graph(builder, numbers, inputs, outputs, named, _example(source, builder)),
+        views={
+            name: View(numbers[value.stored], value.places, name in source.unsigned)
+            for name, value in shown.items()
+        },
+        size_names={numbers[x]: port.size_names for x, port in ports.items()},
+    )
+
+
+def assemble_inner(builder: Builder, inputs: Sequence[Stored], outputs: Sequence[Stored]) -> Graph:
+    ones = [1] * builder.assumptions.symbol_count
+    return _graph(builder, _numbers(builder, inputs, outputs), inputs, outputs, {}, ones)
+
+
+def _numbers(
+    builder: Builder, first: Iterable[Stored], last: Iterable[Stored]
+) -> dict[Stored, int]:
     operands = (each for node in builder.nodes for each in (*node.inputs, *node.outputs) if each)
-    tensors = dict.fromkeys((*ports, *operands, *(each.stored for each in shown.values())))
-    numbers = {stored: number for number, stored in enumerate(tensors)}
-    taken = {port.name for port in ports.values()}
-    specs, example = [], _example(source, builder)
+    return {x: number for number, x in enumerate(dict.fromkeys((*first, *operands, *last)))}
+
+
+def _graph(
+    builder: Builder,
+    numbers: Mapping[Stored, int],
+    inputs: Sequence[Stored],
+    outputs: Sequence[Stored],
+    named: Mapping[Stored, tuple[str, Shape]],
+    example: Sequence[int],
+) -> Graph:
+    """`named` has the name and the signature of each of the file's inputs and outputs."""
+    specs, taken = [], {name for name, _ in named.values()}
     for stored, number in numbers.items():
-        if known := ports.get(stored):
-            name, signature = known.name, _signature(stored, known, stored in inputs, builder)
+        if stored in named:
+            name, signature = named[stored]
         else:
-            name, signature = stored.label, None
+            name, signature = stored.label, marked(stored.shape)
             while name in taken:
                 name += f"#{number}"
             taken.add(name)
@@ -42,15 +72,10 @@ def assemble(source: Source, builder: Builder, values: Mapping[Name, Value]) -> 
         specs.append(TensorSpec(stored.dtype, stored.quantization, shape, name, signature))
     return Graph(
         tuple(specs),
-        {n: x.data for x, n in numbers.items() if x.data is not None and not x.is_free},
+        {n: x.data for x, n in numbers.items() if x.data is not None and x.is_constant},
         tuple(_numbered(node, numbers) for node in builder.nodes),
         tuple(numbers[each] for each in inputs),
         tuple(numbers[each] for each in outputs),
-        views={
-            name: View(numbers[value.stored], value.places, name in source.unsigned)
-            for name, value in shown.items()
-        },
-        size_names={numbers[x]: port.size_names for x, port in ports.items()},
     )
 
 
@@ -69,22 +94,32 @@ def _own_tensor(
 
 def _example(source: Source, builder: Builder) -> Sequence[int]:
     """Sizes that the model takes, for its metadata to show. No kernel depends on them."""
+    ones = [1] * builder.assumptions.symbol_count
+    # Each section of such a graph finds its own.
+    if any(node.decides_sizes for node in builder.nodes):
+        return ones
     axes = [
         FreeAxis(number, axis, port.name)
         for number, port in enumerate(source.inputs)
         for axis, size in enumerate(port.sizes or ())
         if size < 0
     ]
-    return Binding(builder.assumptions, axes).example() or [1] * builder.assumptions.symbol_count
+    return Binding(builder.assumptions, axes).example() or ones
 
 
 def _signature(stored: Stored, port: Port, is_input: bool, builder: Builder) -> Shape:
     """Files can declare wrong shapes for their outputs."""
     if is_input:
         return port.sizes or ()
-    return tuple(n if is_fixed(n) else -1 for n in map(builder.assumptions.resolved, stored.shape))
+    return marked(map(builder.assumptions.resolved, stored.shape))
+
+
+def marked(shape: Iterable[int]) -> Shape:
+    """With -1 for each free size."""
+    return tuple(size if is_fixed(size) else -1 for size in shape)
 
 
 def _numbered(node: Emitted, numbers: Mapping[Stored, int]) -> Node:
     inputs = tuple(None if each is None else numbers[each] for each in node.inputs)
-    return Node(node.op, inputs, tuple(numbers[each] for each in node.outputs), node.attributes)
+    outputs = tuple(numbers[each] for each in node.outputs)
+    return Node(node.op, inputs, outputs, node.attributes, None, node.subgraphs, node.decides_sizes)

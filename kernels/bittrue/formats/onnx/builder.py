@@ -1,8 +1,10 @@
 """Collects neutral nodes. A transposition is emitted only when a node needs another layout."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,15 +12,16 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from bittrue.arithmetic.profiles.onnxruntime import ONNXRUNTIME
 from bittrue.arithmetic.rules import Move
-from bittrue.call import Call, Operand
+from bittrue.call import Call, NotKnown, Operand
 from bittrue.errors import InvalidInput, LimitExceeded, Unsupported
 from bittrue.formats.onnx.values import Order, Stored, Value, plain_order
+from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
 from bittrue.ops import built_in_operators
-from bittrue.ops.folding import fold, is_foldable
+from bittrue.ops.folding import MAX_SYMBOLIC_ELEMENTS, fold, is_foldable
 from bittrue.ops.operator import Operator
 from bittrue.registry import Kernel, spell_datatypes
-from bittrue.sizes import Assumptions, Undecided, estimate
+from bittrue.sizes import Assumptions, Undecided, estimate, is_fixed
 from bittrue.tensor import Quantization, TensorSpec, as_array
 
 # What is not a Value becomes a constant, and None is an omitted input.
@@ -28,6 +31,14 @@ Input: TypeAlias = Value | ArrayLike | None
 _SPARE_BYTES, _GROWTH = 2**27, 16
 # A folded result may be this much larger than its inputs.
 _SPARE_ELEMENTS = 2**16
+# A subgraph may be converted several times, and so may those within it.
+_MOST_SUBGRAPHS, _DEEPEST = 2**11, 16
+# Shapes are put together with these, from sizes that are known and a few that are not.
+_SHAPING = {
+    *("Concatenation", "Pack", "Gather", "Reshape", "ExpandDims", "Squeeze", "StridedSlice"),
+    *("BroadcastArgs", "Cast", "Add", "Sub", "Mul", "Neg", "Maximum", "Minimum", "FloorDiv"),
+    *("Equal", "SelectV2"),
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,8 @@ class Emitted:
     inputs: tuple[Stored | None, ...]
     outputs: tuple[Stored, ...]
     attributes: Mapping[str, Any]
+    subgraphs: tuple[Graph, ...] = ()
+    decides_sizes: bool = False
 
 
 class Builder:
@@ -48,6 +61,23 @@ class Builder:
         self.label = ""
         self._arranged: dict[tuple[Stored, Order], Value] = {}
         self._shapes: dict[Stored, Value] = {}
+        self._writers: dict[Stored, Emitted] = {}
+        self._known: dict[Stored, Value] = {}
+        # What a run is given: the model's inputs, and the iteration of each loop around.
+        self.given: list[Value] = []
+        self.depth, self._subgraphs = 0, count(1)
+
+    def nested(self) -> "Builder":
+        """For a subgraph, which may read this one's values."""
+        if self.depth == _DEEPEST or next(self._subgraphs) > _MOST_SUBGRAPHS:
+            raise LimitExceeded(
+                f"subgraphs may nest {_DEEPEST} deep, and unfold into {_MOST_SUBGRAPHS:,}"
+            )
+        inner = Builder(0)
+        inner._most_bytes = self._most_bytes - self._known_bytes
+        inner.assumptions, inner.label = self.assumptions.forked(), self.label
+        inner.given, inner.depth, inner._subgraphs = self.given, self.depth + 1, self._subgraphs
+        return inner
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         with np.errstate(all="ignore"):
@@ -94,7 +124,15 @@ class Builder:
             room = _SPARE_ELEMENTS + sum(estimate(each.size) for each in call.inputs)
             return call, fold(operator, call, kernel, room)
 
-        call, known = self.assumptions.attempt(infer)
+        try:
+            call, known = self.assumptions.attempt(infer)
+        except NotKnown as need:
+            slots = iter(operator.slots([each is not None for each in operands]))
+            again = [
+                x and (self.known(x) if next(slots).name == need.role else x)
+                for x in _values(operands)
+            ]
+            return self.emit_many(op, again, outputs, **attributes)
         self._known_bytes += sum(each.nbytes for each in known or ())
         if self._known_bytes > self._most_bytes:
             raise LimitExceeded(f"the model's constants grow to over {self._most_bytes:,} bytes")
@@ -105,18 +143,59 @@ class Builder:
         )
         if known is None or is_free:
             self.nodes.append(Emitted(op, operands, results, attributes))
+            self._writers[results[0]] = self.nodes[-1]
         return [Value.of(each) for each in results]
+
+    def known(self, value: Value, reach: int = _DEEPEST) -> Value:
+        """The same small tensor, as one that shapes may depend on.
+
+        What only a run can tell of it becomes free sizes, and cuts the graph in two. That is
+        done as far back as `reach` nodes, so that the entries that are fixed stay so.
+        """
+        stored = value.stored
+        if stored.is_known:
+            return value
+        if not _is_small(stored):
+            raise Unsupported(
+                f"{stored.label!r:.200} decides a shape, so it must have a fixed size "
+                f"of at most {MAX_SYMBOLIC_ELEMENTS}"
+            )
+        if stored not in self._known:
+            self._known[stored] = self._recomputed(stored, reach) or self._read_by_a_run(stored)
+        return self._known[stored].standing_for(value.order)
+
+    def _recomputed(self, stored: Stored, reach: int) -> Value | None:
+        node = self._writers.get(stored)
+        if not node or not reach or node.op not in _SHAPING:
+            return None
+        # Floats have no closed form, but a joined one may keep fixed entries.
+        takes_floats = node.op in ("Concatenation", "Pack")
+        if not all(
+            _is_small(x) and (takes_floats or x.dtype.kind != "f") for x in node.inputs if x
+        ):
+            return None
+        inputs = [each and self.known(each, reach - 1) for each in _values(node.inputs)]
+        return self.emit_many(node.op, inputs, [TensorSpec(stored.dtype)], **node.attributes)[0]
+
+    def _read_by_a_run(self, stored: Stored) -> Value:
+        numbers = np.empty(stored.shape, object)
+        for place in np.ndindex(stored.shape):
+            numbers[place] = self.assumptions.new_number(is_size=stored.dtype.kind != "f")
+        result = replace(stored, is_free=True, symbolic=numbers)
+        self.nodes.append(Emitted("Identity", (stored,), (result,), {}, decides_sizes=True))
+        return Value.of(result)
 
     @contextmanager
     def undone_if_unsupported(self) -> Iterator[None]:
         """Swallows the refusal, so that the caller can try another way."""
-        count = len(self.nodes)
+        before = len(self.nodes)
         try:
             yield
         except Unsupported:
-            dropped = {each for node in self.nodes[count:] for each in node.outputs}
-            del self.nodes[count:]
+            dropped = {each for node in self.nodes[before:] for each in node.outputs}
+            del self.nodes[before:]
             self._arranged = {k: v for k, v in self._arranged.items() if v.stored not in dropped}
+            self._known = {k: v for k, v in self._known.items() if v.stored not in dropped}
             self._shapes = {k: v for k, v in self._shapes.items() if v.stored not in dropped}
 
     def arranged(self, value: Value, order: Order) -> Value:
@@ -189,12 +268,24 @@ class Builder:
         return given if given is None or isinstance(given, Value) else self.constant(given)
 
 
+def _values(operands: Sequence[Stored | None]) -> list[Value | None]:
+    return [Value.of(each) if each else None for each in operands]
+
+
+def _is_small(stored: Stored) -> bool:
+    return is_fixed(*stored.shape) and math.prod(stored.shape) <= MAX_SYMBOLIC_ELEMENTS
+
+
 def _kernel(operator: Operator, call: Call) -> Kernel:
     datatypes = operator.datatypes(call)
     rule = ONNXRUNTIME.rules.get(call.op, {}).get(datatypes, Move())
     if type(rule) not in operator.kernels:
         raise Unsupported(f"there is no kernel for {spell_datatypes(datatypes)}")
-    return operator.kernels[type(rule)](call, rule)
+    try:
+        return operator.kernels[type(rule)](call, rule)
+    except NotKnown as need:
+        # Kernels are prepared once, so what a run tells comes too late for them.
+        raise Unsupported(str(need)) from None
 
 
 def _operand(role: str, x: Stored) -> Operand:

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from bittrue.errors import InvalidModel, LimitExceeded
-from bittrue.formats.onnx.source import MadeUp, Name, SourceNode
+from bittrue.formats.onnx.source import MadeUp, Name, SourceNode, Subgraph, with_subgraphs
 
 # Calls within calls multiply, so a small file could unfold into any number of nodes.
 _MOST_NODES, _DEEPEST = 2**16, 32
@@ -37,7 +37,11 @@ def inlined(nodes: Sequence[SourceNode], functions: Mapping[str, Function]) -> l
                 f"and unfold into {_MOST_NODES:,} nodes"
             )
         if node.op not in functions:
-            yield node
+
+            def within(graph: Subgraph) -> Subgraph:
+                return replace(graph, nodes=[x for y in graph.nodes for x in unfold(y, depth)])
+
+            yield with_subgraphs(node, within)
             return
         for each in _body(node, functions[node.op]):
             yield from unfold(each, depth + 1)
@@ -60,9 +64,14 @@ def _body(call: SourceNode, function: Function) -> Iterator[SourceNode]:
             [names.get(name, MadeUp(scope, f"{call.op}/{name}")) for name in side]
             for side in (node.inputs, node.outputs)
         )
-        attributes = {
-            name: given[value.name] if isinstance(value, Reference) else value
-            for name, value in node.attributes.items()
-            if not isinstance(value, Reference) or value.name in given
-        }
-        yield replace(node, inputs=inputs, outputs=outputs, attributes=attributes, index=call.index)
+        yield replace(_resolved(node, given), inputs=inputs, outputs=outputs, index=call.index)
+
+
+def _resolved(node: SourceNode, given: Mapping[str, Any]) -> SourceNode:
+    node = with_subgraphs(node, lambda x: replace(x, nodes=[_resolved(y, given) for y in x.nodes]))
+    attributes = {
+        name: given[value.name] if isinstance(value, Reference) else value
+        for name, value in node.attributes.items()
+        if not isinstance(value, Reference) or value.name in given
+    }
+    return replace(node, attributes=attributes)

@@ -1,6 +1,7 @@
 """Decodes the protobuf, and the files that hold its large tensors."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,16 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from bittrue.errors import InvalidModel, Unsupported
 from bittrue.formats.onnx.local_functions import Function, Reference, inlined
 from bittrue.formats.onnx.narrow import NARROW, UNPACK, Packed, note_narrow_results
-from bittrue.formats.onnx.source import MadeUp, Name, Port, Source, SourceNode, datatype
+from bittrue.formats.onnx.source import (
+    MadeUp,
+    Name,
+    Port,
+    Source,
+    SourceNode,
+    Subgraph,
+    datatype,
+    with_subgraphs,
+)
 from bittrue.limits import MODEL_LIMITS
 from bittrue.spill import release, spilled
 from bittrue.tensor import Array, DType, as_array
@@ -36,27 +46,45 @@ def parse(content: bytes, folder: Path | None) -> Source:
         ) from None
     release(content)
     graph, opset = model.graph, _opset(model)
-    if graph.sparse_initializer:
-        raise Unsupported("sparse initializers are not supported")
-    constants: dict[Name, Array] = {}
-    nodes: list[SourceNode] = []
-    for each in graph.initializer:
-        _keep(_text(each.name), _tensor(each, folder), opset, constants, nodes)
-    listed = [_node(each, n, opset, folder) for n, each in enumerate(graph.node)]
     functions = {
         _operator(each.domain, each.name, each.overload): _function(each, opset, folder)
         for each in model.functions
     }
-    for node in inlined(listed, functions):
-        if (value := _constant_of(node)) is None:
-            nodes.append(node)
-        else:
-            _keep(node.outputs[0], value, opset, constants, nodes)
-    note_narrow_results(nodes)
-    # Older files list their weights among the inputs.
-    known = {*constants, *(each.name for each in graph.initializer)}
+    whole = _graph(graph, opset, folder)
+    whole = _without_constant_nodes(replace(whole, nodes=inlined(whole.nodes, functions)))
+    known = {*whole.constants, *(each.name for each in graph.initializer)}
     inputs = [_port(each, "input") for each in graph.input if each.name not in known]
-    return Source(nodes, constants, inputs, [_port(each, "output") for each in graph.output])
+    outputs = [_port(each, "output") for each in graph.output]
+    return Source(whole.nodes, whole.constants, inputs, outputs)
+
+
+def _graph(proto: onnx.GraphProto, opset: int, folder: Path | None) -> Subgraph:
+    if proto.sparse_initializer:
+        raise Unsupported("sparse initializers are not supported")
+    constants: dict[Name, Array] = {}
+    nodes: list[SourceNode] = []
+    for each in proto.initializer:
+        _keep(_text(each.name), _tensor(each, folder), opset, constants, nodes)
+    # Older files list their weights among the inputs.
+    weights = {each.name for each in proto.initializer}
+    ranks = ((x.name, len(x.type.tensor_type.shape.dim)) for x in proto.input)
+    inputs = {_text(name): rank for name, rank in ranks if name not in weights}
+    nodes += (_node(each, n, opset, folder) for n, each in enumerate(proto.node))
+    outputs = [_text(each.name) for each in proto.output]
+    own = {"", *inputs, *constants, *(name for node in nodes for name in node.outputs)}
+    read = dict.fromkeys((*(name for node in nodes for name in node.inputs), *outputs))
+    return Subgraph(nodes, constants, inputs, outputs, [str(x) for x in read if x not in own])
+
+
+def _without_constant_nodes(graph: Subgraph) -> Subgraph:
+    constants, nodes = dict(graph.constants), []
+    for node in graph.nodes:
+        if (value := _constant_of(node)) is None:
+            nodes.append(with_subgraphs(node, _without_constant_nodes))
+        else:
+            _keep(node.outputs[0], value, node.opset, constants, nodes)
+    note_narrow_results(nodes)
+    return replace(graph, nodes=nodes, constants=constants)
 
 
 def _keep(
@@ -104,11 +132,17 @@ def _function(proto: onnx.FunctionProto, opset: int, folder: Path | None) -> Fun
 
 
 def _node(proto: onnx.NodeProto, index: int, opset: int, folder: Path | None) -> SourceNode:
+    attributes = {_text(each.name): _attribute(each, folder) for each in proto.attribute}
+    inputs: list[Name] = [_text(name) for name in proto.input]
+    for each in sorted(proto.attribute, key=lambda each: _text(each.name)):
+        if each.type == each.GRAPH and not each.ref_attr_name:
+            attributes[_text(each.name)] = graph = _graph(each.g, opset, folder)
+            inputs += graph.captured
     return SourceNode(
         _operator(proto.domain, proto.op_type, proto.overload),
-        [_text(name) for name in proto.input],
+        inputs,
         [_text(name) for name in proto.output],
-        {_text(each.name): _attribute(each, folder) for each in proto.attribute},
+        attributes,
         opset,
         index,
     )
@@ -129,6 +163,8 @@ def _attribute(proto: onnx.AttributeProto, folder: Path | None) -> Any:
             return list(proto.ints)
         case proto.FLOATS:
             return list(proto.floats)
+        case proto.STRINGS:
+            return list(map(_text, proto.strings))
         case proto.TENSOR:
             return _tensor(proto.t, folder)
     return None

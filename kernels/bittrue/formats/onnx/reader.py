@@ -1,22 +1,25 @@
 """Reads an ONNX file into a Graph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from itertools import zip_longest
 from pathlib import Path
 
+import numpy as np
+
 from bittrue.arithmetic.profiles.onnxruntime import UNOPTIMIZED
 from bittrue.discovery import table_of
 from bittrue.errors import InvalidInput, InvalidModel, LimitExceeded, Unsupported
-from bittrue.formats.onnx.assembly import assemble
+from bittrue.formats.onnx.assembly import assemble, marked
 from bittrue.formats.onnx.builder import Builder
 from bittrue.formats.onnx.converter import Converters, Inputs
+from bittrue.formats.onnx.nesting import RanksDiffer, choose
 from bittrue.formats.onnx.opsets import upgrade
 from bittrue.formats.onnx.parsing import OPSETS, parse
 from bittrue.formats.onnx.rewrites import note_kernels, optimize
-from bittrue.formats.onnx.source import Name, Port, Source, SourceNode
+from bittrue.formats.onnx.source import MadeUp, Name, Port, Source, SourceNode, Subgraph
 from bittrue.formats.onnx.values import Stored, Value
 from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
@@ -39,8 +42,8 @@ def read_onnx(content: bytes, folder: Path | None = None) -> Graph:
     with _rewriting():
         upgrade(source)
         _fix_channels(source)
-    variants = {UNOPTIMIZED.name: cache(partial(_as_written, source))}
-    return replace(_optimized(source), variants=variants)
+    variants = {UNOPTIMIZED.name: cache(partial(_graph, source, False))}
+    return replace(_graph(source, True), variants=variants)
 
 
 @contextmanager
@@ -54,14 +57,19 @@ def _rewriting() -> Iterator[None]:
         raise InvalidModel(f"a group of nodes is malformed: {error!s:.200}") from error
 
 
-def _as_written(written: Source) -> Graph:
-    source = written.afresh()
-    note_kernels(source, is_optimized=False)
-    return assemble(source, *_convert(source))
+def _graph(written: Source, is_optimized: bool) -> Graph:
+    source, absorbed = _rewritten(written, is_optimized, partial(_convert, written))
+    return assemble(source, *_convert(source, absorbed))
 
 
-def _optimized(written: Source) -> Graph:
-    source, converted = written.afresh(), cache(partial(_convert, written))
+def _rewritten(
+    written: Source, is_optimized: bool, convert: Callable[[], tuple[Builder, dict[Name, Value]]]
+) -> tuple[Source, list[SourceNode]]:
+    """Also the nodes that rewrites have absorbed. `convert` converts the graph as written."""
+    source, converted = written.afresh(), cache(convert)
+    if not is_optimized:
+        note_kernels(source, is_optimized=False)
+        return source, []
 
     def shape_of(name: Name) -> Shape | None:
         builder, values = converted()
@@ -73,8 +81,33 @@ def _optimized(written: Source) -> Graph:
         optimize(source, shape_of)
     kept = {id(node.attributes) for node in source.nodes}
     # What a rewrite has absorbed never meets a converter, so the rewrite must have read it all.
-    absorbed = [node for node in originals if id(node.attributes) not in kept]
-    return assemble(source, *_convert(source, absorbed))
+    return source, [node for node in originals if id(node.attributes) not in kept]
+
+
+def convert_subgraph(
+    builder: Builder, owner: SourceNode, graph: Subgraph, operands: Sequence[Value]
+) -> list[Value]:
+    """The operands are its own inputs, and then the tensors that it reads from outside."""
+    given = dict(zip((*graph.inputs, *graph.captured), operands, strict=True))
+    written = Source(
+        [node.afresh() for node in graph.nodes],
+        graph.constants | {name: x.constant for name, x in given.items() if x.is_constant},
+        [Port(name, x.dtype, marked(x.shape)) for name, x in given.items() if not x.is_constant],
+        [Port(name, np.dtype(np.void), None) for name in graph.outputs],
+    )
+    _check_order(written)
+    with _rewriting():
+        upgrade(written)
+
+    def convert(
+        inner: Builder, source: Source, absorbed: Sequence[SourceNode] = ()
+    ) -> tuple[Builder, dict[Name, Value]]:
+        values: dict[Name, Value] = {port.name: given[port.name] for port in source.inputs}
+        return inner, _convert_nodes(inner, source, values, absorbed)
+
+    rewritten = _rewritten(written, owner.is_optimized, lambda: convert(builder.nested(), written))
+    values = convert(builder, *rewritten)[1]
+    return [values[name] for name in graph.outputs]
 
 
 def _check_order(source: Source) -> None:
@@ -120,16 +153,34 @@ def _convert(
 ) -> tuple[Builder, dict[Name, Value]]:
     builder = Builder(sum(each.nbytes for each in source.constants.values()))
     values: dict[Name, Value] = {port.name: _input(port, builder) for port in source.inputs}
+    builder.given = list(values.values())
+    return builder, _convert_nodes(builder, source, values, absorbed, is_outermost=True)
+
+
+def _convert_nodes(
+    builder: Builder,
+    source: Source,
+    values: dict[Name, Value],
+    absorbed: Sequence[SourceNode] = (),
+    is_outermost: bool = False,
+) -> dict[Name, Value]:
     for name, data in source.constants.items():
         values[name] = Value.of(Stored(str(name), data.dtype, data.shape, data=data))
     refusals: dict[str, list[int]] = {}
-    for node in source.nodes:
+    for position, node in enumerate(source.nodes):
         try:
             with builder.assumptions.learning():
-                _convert_node(builder, node.afresh(), values)
+                try:
+                    _convert_node(builder, node.afresh(), values)
+                except RanksDiffer:
+                    if refusals:
+                        continue
+                    rest = replace(source, nodes=source.nodes[position:], constants={})
+                    values |= _forked(builder, rest, values, is_outermost)
+                    break
         except Unsupported as refusal:
             refusals.setdefault(f"{node.op}: {refusal}", []).append(node.index)
-        except (InvalidInput, LimitExceeded) as error:
+        except (InvalidInput, InvalidModel, LimitExceeded) as error:
             if not refusals:
                 kind = LimitExceeded if isinstance(error, LimitExceeded) else InvalidModel
                 raise kind(f"node {node.index} ({node.op}): {error}") from None
@@ -140,7 +191,27 @@ def _convert(
             refusals.setdefault(f"{node.op}: {refusal}", []).append(node.index)
     if refusals:
         raise Unsupported(_listing(source, refusals))
-    return builder, values
+    return values
+
+
+def _forked(
+    builder: Builder, rest: Source, values: Mapping[Name, Value], is_outermost: bool
+) -> dict[Name, Value]:
+    """Ranks are fixed at load. So if an If's differ, each branch gets all the nodes after it."""
+    node, *later = rest.nodes
+    wanted = [port.name for port in rest.outputs if port.name not in values]
+    taken = MadeUp(node.outputs[0], "taken")
+    decided = replace(rest, nodes=[replace(node, inputs=[taken, *node.inputs[1:]]), *later])
+
+    def branch(inner: Builder, is_then: bool) -> list[Value]:
+        own = {**values, taken: inner.constant(is_then)}
+        own = _convert_nodes(inner, decided, own, is_outermost=is_outermost)
+        if missing := [name for name in wanted if name not in own]:
+            raise InvalidModel(f"no node computes output {missing[0]!r:.200}")
+        return [own[name] for name in wanted]
+
+    results = choose(builder, values[node.inputs[0]], branch, any_rank=is_outermost)
+    return dict(zip(wanted, results, strict=True))
 
 
 def _input(port: Port, builder: Builder) -> Value:

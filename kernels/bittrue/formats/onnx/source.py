@@ -1,6 +1,6 @@
 """An ONNX model in plain Python values, still with its own operators and layouts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -67,6 +67,8 @@ class SourceNode:
     has_packed_weights: bool = True
     # A quantizer sees the last bit of a float32 sum, so the runtime's order is worth extra nodes.
     is_in_quantized_graph: bool = False
+    # Its graph has had a default session's rewrites, which its subgraphs then get too.
+    is_optimized: bool = False
 
     def turned_into(self, op: str, inputs: list[Name], **attributes: Any) -> "SourceNode":
         return SourceNode(op, inputs, list(self.outputs), attributes, self.opset, self.index)
@@ -144,9 +146,17 @@ class Source:
 
 @dataclass(frozen=True)
 class Subgraph:
-    """A graph attribute. Its nodes may also read the tensors of the graphs around it."""
+    """A graph attribute. The tensors that it reads from outside end its node's inputs."""
 
     nodes: list[SourceNode]
     constants: dict[Name, Array]
-    inputs: list[Name]
-    outputs: list[Name]
+    # Its own, with the ranks that the file declares.
+    inputs: dict[str, int]
+    outputs: list[str]
+    # What it calls the tensors that it reads from outside.
+    captured: list[str]
+
+
+def with_subgraphs(node: SourceNode, change: Callable[[Subgraph], Subgraph]) -> SourceNode:
+    changed = {key: change(x) for key, x in node.attributes.items() if isinstance(x, Subgraph)}
+    return replace(node, attributes={**node.attributes, **changed}) if changed else node

@@ -23,6 +23,15 @@ class Stored:
     is_free: bool = False
     symbolic: Array | None = None
 
+    @property
+    def is_known(self) -> bool:
+        """Whether its values follow from constants and sizes."""
+        return self.data is not None or self.symbolic is not None
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None and not self.is_free
+
 
 @dataclass(frozen=True)
 class Value:
@@ -58,7 +67,7 @@ class Value:
 
     @property
     def is_constant(self) -> bool:
-        return self.stored.data is not None and not self.stored.is_free
+        return self.stored.is_constant
 
     @property
     def constant(self) -> Array:

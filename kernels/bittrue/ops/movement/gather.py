@@ -177,8 +177,8 @@ class GatherElements(ReferenceKernel):
         return np.take_along_axis(box(table, [0] * table.ndim, reach), indexes, axis)
 
 
-def _picked(call: Call) -> Shape:
-    (table, indexes), axis = call.inputs, resolve_axis(call.attributes.axis, call.input)
+def picked_shape(call: Call) -> Shape:
+    (table, indexes, *_), axis = call.inputs, resolve_axis(call.attributes.axis, call.input)
     indexes.require_rank(len(table.shape), f"like {table.label}")
     if any(n > table.shape[each] for each, n in enumerate(indexes.shape) if each != axis):
         raise indexes.invalid(
@@ -233,7 +233,7 @@ OPERATORS = (
         "GatherElements",
         (DATA, Slot("indexes", INDEXES)),
         SAME_TYPE,
-        _picked,
+        picked_shape,
         {Move: GatherElements},
         GatherElementsAttributes,
         keeps_quantization=True,

@@ -1,19 +1,16 @@
-"""If and While. They run subgraphs, so they exist only inside a model."""
+"""If and While over fixed sizes. They run subgraphs, so they exist only inside a model."""
 
 from collections.abc import Callable, Mapping, Sequence, Sized
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from bittrue.call import Call, Operand
-from bittrue.errors import InvalidInput, LimitExceeded, Unsupported
+from bittrue.errors import InvalidInput, Unsupported
 from bittrue.graph import Graph
-from bittrue.limits import LOOP_ITERATIONS, LOOP_WORK
+from bittrue.limits import LOOP_WORK
 from bittrue.ops.operator import ANY_TYPE, Operator, Slot
+from bittrue.runtime import budget
 from bittrue.tensor import Array, Shape, TensorSpec
-
-# Starting a node takes about as long as this many operations.
-_WORK_PER_NODE = 2**14
 
 
 class Subroutine(Protocol):
@@ -59,39 +56,15 @@ class Control:
 
     def _enter(self, number: int, operands: Sequence[Array]) -> Sequence[Array]:
         routine = self.routines[number]
-        if budget := _budget.get():
-            budget.spend(0, routine.work + _WORK_PER_NODE * (len(routine.nodes) + 1))
+        budget.spend(routine.work, len(routine.nodes) + 1)
         return routine.call([operands[position] for position in self.bindings[number].passed])
 
     def _loop(self, values: Sequence[Array]) -> Sequence[Array]:
-        # Loops inside this one draw on the same budget.
-        budget = _budget.get() or _Budget()
-        token = _budget.set(budget)
-        try:
+        with budget.of_loop(LOOP_WORK):
             while self._enter(0, values)[0].item():
-                budget.spend(1, 0)
+                budget.spend(iterations=1)
                 values = self._enter(1, values)
-        finally:
-            _budget.reset(token)
         return values
-
-
-@dataclass
-class _Budget:
-    iterations: int = 0
-    work: int = 0
-
-    def spend(self, iterations: int, work: int) -> None:
-        self.iterations += iterations
-        self.work += work
-        if self.iterations > LOOP_ITERATIONS or self.work > LOOP_WORK:
-            raise LimitExceeded(
-                f"a While loop is still running; the limit is {LOOP_ITERATIONS:,} iterations "
-                f"and {LOOP_WORK:,} operations"
-            )
-
-
-_budget: ContextVar[_Budget | None] = ContextVar("budget", default=None)
 
 
 def bind(call: Call, subgraphs: Sequence[Graph]) -> tuple[Binding, ...]:

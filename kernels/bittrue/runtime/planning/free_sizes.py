@@ -17,6 +17,7 @@ from bittrue.runtime.catalog import default_catalog
 from bittrue.runtime.planning.control_flow import control_operator
 from bittrue.runtime.planning.inferred import (
     Inferred,
+    Start,
     begin,
     call_of,
     folding_room,
@@ -34,33 +35,36 @@ from bittrue.tensor import Shape, TensorSpec
 _LONGEST_EXPRESSION = 2000
 
 
-class FreeSizes:
-    """With `by_sample`, the batch is 1. Raises if some node's shape has no symbolic form."""
+def declared_sizes(graph: Graph, by_sample: bool) -> Start:
+    """A symbol for each size that the file leaves free. With `by_sample`, the batch is 1."""
+    assumptions, axes, shapes = Assumptions(), [], {}
+    for number, tensor in enumerate(dict.fromkeys(graph.inputs)):
+        spec = graph.tensors[tensor]
+        sizes, names = list(spec.shape or ()), dict(enumerate(graph.size_names.get(tensor, ())))
+        for axis, size in enumerate(spec.shape_signature or ()):
+            if size == -1 and axis >= by_sample:
+                name = names.get(axis, "")
+                sizes[axis] = assumptions.new_symbol(axis, name)
+                axes.append(FreeAxis(number, axis, f"input {spec.name!r:.200}", name))
+        shapes[tensor] = tuple(sizes)
+    return Start(assumptions, axes, begin(graph, [shapes[tensor] for tensor in graph.inputs]))
 
-    def __init__(self, graph: Graph, selection: Selection, by_sample: bool) -> None:
-        self._graph, self._selection = graph, selection
-        self.assumptions = assumptions = Assumptions()
+
+class FreeSizes:
+    """Constructing it raises if some node's shape has no symbolic form."""
+
+    def __init__(self, graph: Graph, selection: Selection, start: Start) -> None:
+        self._graph, self._selection, self._state = graph, selection, start.state
+        self.assumptions = assumptions = start.assumptions
         self._stored_elements = stored_elements(graph)
-        axes, shapes = [], {}
-        for number, tensor in enumerate(dict.fromkeys(graph.inputs)):
-            spec = graph.tensors[tensor]
-            sizes, names = list(spec.shape or ()), dict(enumerate(graph.size_names.get(tensor, ())))
-            for axis, size in enumerate(spec.shape_signature or ()):
-                if size == -1 and axis >= by_sample:
-                    sizes[axis] = assumptions.new_symbol(axis, names.get(axis, ""))
-                    axes.append(
-                        FreeAxis(number, axis, f"input {spec.name!r:.200}", names.get(axis, ""))
-                    )
-            shapes[tensor] = tuple(sizes)
-        self._state = begin(graph, [shapes[tensor] for tensor in graph.inputs])
         self._calls: dict[int, tuple[Operator, Call]] = {}
-        for index, node in enumerate(graph.nodes):
+        for index, node in graph.numbered_nodes():
             with naming_node(index, node):
                 self._advance(index, node)
         known = self._state.shapes
         for state in graph.states:
             assumptions.attempt(partial(_require_equal, known[state.before], known[state.after]))
-        self.binding = Binding(assumptions, axes)
+        self.binding = Binding(assumptions, start.axes)
 
     def shape(self, tensor: int) -> Shape:
         return tuple(map(self.assumptions.resolved, self._state.shapes[tensor]))

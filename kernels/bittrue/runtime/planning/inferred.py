@@ -1,6 +1,6 @@
 """What a pass over a graph has found so far, and the call that a node makes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +11,8 @@ from bittrue.errors import prefixed
 from bittrue.graph import Graph, Node
 from bittrue.limits import MODEL_LIMITS
 from bittrue.ops.operator import Operator
-from bittrue.sizes import estimate
+from bittrue.sizes import Assumptions, estimate
+from bittrue.sizes.binding import FreeAxis
 from bittrue.tensor import Array, Shape
 
 # A folded result may be this much larger than its inputs.
@@ -54,13 +55,25 @@ class Inferred:
         )
 
 
-def begin(graph: Graph, input_shapes: Sequence[Shape]) -> Inferred:
+@dataclass(frozen=True)
+class Start:
+    """A graph's inputs in terms of symbols, the first of which stand for the `axes`."""
+
+    assumptions: Assumptions
+    axes: Sequence[FreeAxis]
+    state: Inferred
+
+
+def begin(
+    graph: Graph, input_shapes: Sequence[Shape], known: Mapping[int, Array] | None = None
+) -> Inferred:
+    """`known` has the values of the inputs that shapes may depend on."""
     shapes = dict(zip(graph.inputs, input_shapes, strict=True))
     shapes |= {each.before: graph.tensors[each.before].shape or () for each in graph.states}
     for index, shape in shapes.items():
         MODEL_LIMITS.check_shape(f"input {graph.tensors[index].name!r:.200}", shape)
     shapes |= {index: values.shape for index, values in graph.constants.items()}
-    return Inferred(shapes, dict(graph.constants))
+    return Inferred(shapes, {**graph.constants, **(known or {})})
 
 
 def call_of(

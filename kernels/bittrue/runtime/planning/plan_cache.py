@@ -5,14 +5,14 @@ import logging
 import threading
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import TypeAlias
 
 from bittrue.errors import Error, InvalidInput, InvalidModel
 from bittrue.graph import Graph
 from bittrue.runtime.lru_cache import LruCache
 from bittrue.runtime.planning.batch_axis import runs_by_sample
-from bittrue.runtime.planning.free_sizes import FreeSizes
+from bittrue.runtime.planning.free_sizes import FreeSizes, declared_sizes
 from bittrue.runtime.planning.inferred import Inferred, stored_shapes
 from bittrue.runtime.planning.plan import Plan, SizedPlan
 from bittrue.runtime.planning.prepare import PreparedGraph
@@ -22,9 +22,9 @@ from bittrue.tensor import Shape
 
 Shapes: TypeAlias = tuple[Shape, ...]
 
-_MAX_SIZED_PLANS = 128
+MAX_SIZED_PLANS = 128
 # These hold folded constants, which can be large.
-_MAX_REFERENCE_PLANS = 8
+MAX_REFERENCE_PLANS = 8
 
 
 def prepare_graph(graph: Graph, selection: Selection) -> PreparedGraph:
@@ -33,7 +33,7 @@ def prepare_graph(graph: Graph, selection: Selection) -> PreparedGraph:
         return PreparedGraph(graph, selection)
     except InvalidModel as error:
         try:
-            example = FreeSizes(graph, selection, by_sample=False).example_graph()
+            example = FreeSizes(graph, selection, declared_sizes(graph, False)).example_graph()
         except Error:
             raise error from None
         if example is None:
@@ -48,7 +48,11 @@ class PlanCache:
         self._prepared, self._graph = prepared, prepared.graph
         self._inputs = list(dict.fromkeys(self._graph.inputs))
         self.stored_shapes = tuple(stored_shapes(self._graph, self._inputs))
-        free_sizes = cache(partial(FreeSizes, self._graph, prepared.selection))
+
+        @cache
+        def free_sizes(by_sample: bool) -> FreeSizes:
+            start = declared_sizes(self._graph, by_sample)
+            return FreeSizes(self._graph, prepared.selection, start)
 
         def with_free_batch() -> FreeSizes | None:
             with suppress(Error):
@@ -72,8 +76,8 @@ class PlanCache:
         self.plan = self._compile(for_tracing=False)
         self.tracing: Plan | None = None
         self._compiling = threading.Lock()
-        self._sized: LruCache[Shapes, SizedPlan] = LruCache(_MAX_SIZED_PLANS)
-        self._by_reference: LruCache[Shapes, SizedPlan] = LruCache(_MAX_REFERENCE_PLANS)
+        self._sized: LruCache[Shapes, SizedPlan] = LruCache(MAX_SIZED_PLANS)
+        self._by_reference: LruCache[Shapes, SizedPlan] = LruCache(MAX_REFERENCE_PLANS)
         self.stored = self._size(self.plan, self.stored_shapes)
 
     def to_run(self, shapes: Shapes) -> SizedPlan:
@@ -120,7 +124,7 @@ class PlanCache:
         if (sized := self._by_reference.get(shapes)) is None:
             by_tensor = dict(zip(self._inputs, shapes, strict=True))
             inferred = self._prepared.infer([by_tensor[index] for index in self._graph.inputs])
-            sized = Plan(self._graph, _on_reference_kernels(inferred)).sized()
+            sized = Plan(self._graph, on_reference_kernels(inferred)).sized()
             self._by_reference.put(shapes, sized)
             if not self._has_warned and self._prepared.selection.backends != (REFERENCE,):
                 self._has_warned = True
@@ -129,7 +133,7 @@ class PlanCache:
         return sized
 
 
-def _on_reference_kernels(inferred: Inferred) -> Inferred:
+def on_reference_kernels(inferred: Inferred) -> Inferred:
     steps = {node: replace(step, backends=(REFERENCE,)) for node, step in inferred.steps.items()}
     subgraphs = {node: list(map(_copy_on_reference, x)) for node, x in inferred.subgraphs.items()}
     return replace(inferred, steps=steps, subgraphs=subgraphs)
@@ -137,5 +141,5 @@ def _on_reference_kernels(inferred: Inferred) -> Inferred:
 
 def _copy_on_reference(prepared: PreparedGraph) -> PreparedGraph:
     prepared = copy.copy(prepared)
-    prepared.stored = _on_reference_kernels(prepared.stored)
+    prepared.stored = on_reference_kernels(prepared.stored)
     return prepared

@@ -1,6 +1,6 @@
 """Checks a graph, infers its shapes and finds a kernel for every node."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from bittrue.backend import Step
@@ -45,13 +45,19 @@ class _RefusedNodes(Unsupported):
 class PreparedGraph:
     """Constructing it raises one error that lists every unsupported operator."""
 
-    def __init__(self, graph: Graph, selection: Selection, is_inner: bool = False) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        selection: Selection,
+        is_inner: bool = False,
+        known: Mapping[int, Array] | None = None,
+    ) -> None:
         self.graph, self.selection = graph, selection
         self._is_inner = is_inner
         self.kernels: dict[int, Step] = {}
         self._stored_elements = stored_elements(graph)
         self._stored_shapes = stored_shapes(graph, graph.inputs)
-        self.stored = state = begin(self.graph, self._stored_shapes)
+        self.stored = state = begin(self.graph, self._stored_shapes, known)
         self._latest = self._stored_shapes, state
         refusals: dict[str, list[int]] = {}
         self.initializer: PreparedGraph | None = None
@@ -60,7 +66,7 @@ class PreparedGraph:
                 self.initializer = PreparedGraph(graph.initializer, selection, is_inner=True)
             except _RefusedNodes as refusal:
                 refusals |= {f"{each}, in the graph of CallOnce": [] for each in refusal.reasons}
-        for index, node in enumerate(graph.nodes):
+        for index, node in graph.numbered_nodes():
             try:
                 self._advance(state, index, node)
                 continue
@@ -92,17 +98,20 @@ class PreparedGraph:
             if folded.isdisjoint(graph.nodes[index].inputs)
         }
 
-    def infer(self, input_shapes: Sequence[Shape]) -> Inferred:
-        if list(input_shapes) == self._stored_shapes:
+    def infer(
+        self, input_shapes: Sequence[Shape], known: Mapping[int, Array] | None = None
+    ) -> Inferred:
+        """`known` has the values of the inputs that shapes may depend on."""
+        if list(input_shapes) == self._stored_shapes and not known:
             return self.stored
         # A request's cost is asked for just before it runs.
         latest_shapes, state = self._latest
-        if list(input_shapes) == latest_shapes:
+        if list(input_shapes) == latest_shapes and not known:
             return state
-        state = begin(self.graph, input_shapes)
+        state = begin(self.graph, input_shapes, known)
         # The layers of a transformer repeat the same computations on sizes.
         folded: dict[Hashable, Array] = {}
-        for index, node in enumerate(self.graph.nodes):
+        for index, node in self.graph.numbered_nodes():
             key = self._folding_key(state, index, node)
             if key in folded:
                 state.constants[node.outputs[0]] = folded[key]

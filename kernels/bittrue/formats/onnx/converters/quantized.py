@@ -127,7 +127,7 @@ def scaled_product(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     return builder.elementwise("Add", result, inputs[6]) if inputs.get(6) else result
 
 
-def _dynamic_product(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+def dynamic_product(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     """DynamicQuantizeMatMul: float32 rows, the weights with their parameters, and a bias."""
     a, scale, zero_point = _dynamic_quantize(builder, node, inputs)
     operands = [a, inputs[1], scale, inputs[2], zero_point, inputs.get(3), inputs.get(4)]
@@ -200,7 +200,7 @@ def _integer_convolution(builder: Builder, node: SourceNode, inputs: Inputs) -> 
 _MICROSOFT = {
     "QGemm": neutral_if_possible(_gemm, _gemm_type),
     "MatMulIntegerToFloat": scaled_product,
-    "DynamicQuantizeMatMul": _dynamic_product,
+    "DynamicQuantizeMatMul": dynamic_product,
     **dict.fromkeys(("QLinearAdd", "QLinearMul"), neutral_if_possible(_binary)),
     **dict.fromkeys(
         ("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"), neutral_if_possible(_unary)

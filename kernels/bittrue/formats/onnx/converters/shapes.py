@@ -41,10 +41,13 @@ def _matching_axes(old: Shape, new: Shape) -> list[tuple[range, range]]:
 
 def _reshape(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     value, target = inputs.all()
-    if not node.integer("allowzero", 0) and value.rank and (is_zero := _zeros(target)).any():
+    follows_values, target = not target.stored.is_known, builder.known(target)
+    is_zero = _zeros(target)
+    if not node.integer("allowzero", 0) and value.rank and (follows_values or is_zero.any()):
         # A zero keeps the input's size.
         axes = [min(axis, value.rank - 1) for axis in range(target.shape[0])]
-        target = builder.emit("SelectV2", is_zero, builder.sizes(value, axes), target)
+        keeps = builder.elementwise("Equal", target, 0, dtype=bool) if follows_values else is_zero
+        target = builder.emit("SelectV2", keeps, builder.sizes(value, axes), target)
     return reshaped(builder, value, target)
 
 
@@ -115,6 +118,14 @@ def _constant_of_shape(builder: Builder, node: SourceNode, inputs: Inputs) -> Va
     return builder.emit("BroadcastTo", filling, inputs[0])
 
 
+def _range(builder: Builder, _node: SourceNode, inputs: Inputs) -> Value:
+    """Steps that lead away from the limit give nothing."""
+    start, limit, delta = map(builder.known, inputs.all())
+    if delta.is_constant and delta.dtype.kind == "i":
+        limit = builder.elementwise("Maximum" if delta.constant > 0 else "Minimum", limit, start)
+    return builder.emit("Range", start, limit, delta)
+
+
 def _depth_to_space(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     size, image = node.integer("blocksize"), builder.arranged(inputs[0], (0, 2, 3, 1))
     if node.op == "DepthToSpace" and node.text("mode", "DCR") == "CRD":
@@ -142,7 +153,7 @@ CONVERTERS: Converters = {
     "Expand": _expand,
     "Tile": lambda b, _node, x: b.emit("Tile", x[0], x[1]),
     "ConstantOfShape": _constant_of_shape,
-    "Range": lambda b, _node, x: b.emit("Range", *x.all()),
+    "Range": _range,
     "DepthToSpace": _depth_to_space,
     "SpaceToDepth": _depth_to_space,
 }

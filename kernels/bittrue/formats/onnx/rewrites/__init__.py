@@ -62,7 +62,7 @@ def note_kernels(source: Source, is_optimized: bool) -> None:
     rewrite(source, weight_only.unfused)
     constants: set[Name] = {"", *source.constants}
     for node in source.nodes:
-        node.is_in_quantized_graph = is_quantized
+        node.is_in_quantized_graph, node.is_optimized = is_quantized, is_optimized
         node.has_packed_weights = node.input(1) in constants and (is_optimized or node.op != "Conv")
         # The runtime folds constants, but never through a DequantizeLinear.
         if is_optimized and node.op != DEQUANTIZE and constants.issuperset(node.inputs):

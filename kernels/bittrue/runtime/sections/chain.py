@@ -1,0 +1,222 @@
+"""A graph as a chain of sections.
+
+The nodes that decide sizes by values cut it. To each section they are free sizes, so it
+is compiled at load, and sized once the sections before it have run.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from bittrue.backend import Step
+from bittrue.call import Call
+from bittrue.errors import InvalidInput, prefixed
+from bittrue.graph import Graph, Node
+from bittrue.registry import Key
+from bittrue.runtime.catalog import default_catalog
+from bittrue.runtime.planning.control_flow import Control, control_operator
+from bittrue.runtime.planning.inferred import Inferred, naming_node, present
+from bittrue.runtime.planning.step import Selection
+from bittrue.runtime.reference_backend import REFERENCE
+from bittrue.runtime.sections.loop import run_loop
+from bittrue.runtime.sections.outline import Free, Outline
+from bittrue.runtime.sections.section import Section
+from bittrue.runtime.thread_pool import WorkerPool
+from bittrue.tensor import Array, Shape
+
+
+@dataclass
+class _Part:
+    """A section, and then the nodes that decide the sizes of the next."""
+
+    section: Section | None = None
+    deciders: list[tuple[int, Node, list["Chain"]]] = field(default_factory=list)
+    # The tensors that no later part reads.
+    dead: list[int] = field(default_factory=list)
+
+
+class Chain:
+    """Arrays have a leading axis for one sample, as in a plan."""
+
+    def __init__(self, graph: Graph, outlines: Sequence[Outline], selection: Selection) -> None:
+        self.graph, self._selection = graph, selection
+        self._outlines = dict(zip(graph.inputs, outlines, strict=True))
+        levels, self._follow_sizes = _levels(graph), _following_sizes(graph, self._outlines)
+        last_use = {
+            tensor: level
+            for level, indexes in enumerate(levels)
+            for index in indexes
+            for tensor in present(graph.nodes[index].inputs)
+        } | dict.fromkeys(graph.outputs, len(levels))
+        operands = {i for x in graph.nodes if x.decides_sizes for i in present(x.inputs)}
+        given = operands.union(graph.outputs).intersection(graph.constants)
+        self._constants = {index: graph.constants[index][None] for index in given}
+        self._outlines |= {i: Outline(graph.constants[i].shape) for i in given}
+        self._parts = [_Part() for _ in levels]
+        for level, (part, indexes) in enumerate(zip(self._parts, levels, strict=True)):
+            needed = operands.union(i for i, last in last_use.items() if last > level)
+            if plain := [index for index in indexes if not graph.nodes[index].decides_sizes]:
+                part.section = self._section(plain, needed)
+            for index in indexes:
+                if (node := graph.nodes[index]).decides_sizes:
+                    with naming_node(index, node):
+                        part.deciders.append((index, node, self._decider(node)))
+            part.dead = [i for i, last in last_use.items() if last == level and i in self._outlines]
+
+    @property
+    def first(self) -> Section | None:
+        """The section that needs only the graph's inputs."""
+        return self._parts[0].section if self._parts else None
+
+    @property
+    def sections(self) -> list[Section]:
+        return [part.section for part in self._parts if part.section]
+
+    def backends(self) -> Iterator[tuple[int, str]]:
+        """By node. One with subgraphs counts once for each of their nodes."""
+        for part in self._parts:
+            if section := part.section:
+                slow = dict.fromkeys(section.graph.section or (), REFERENCE.name)
+                yield from (section.plan.backends if section.plan else slow).items()
+            for index, _, subgraphs in part.deciders:
+                yield from ((index, name) for each in subgraphs for _, name in each.backends())
+
+    def call(self, pool: WorkerPool, inputs: Sequence[Array]) -> list[Array]:
+        """The results may share memory with inputs and constants."""
+        values = dict(zip(self.graph.inputs, inputs, strict=True)) | self._constants
+        for part in self._parts:
+            if part.section:
+                part.section.run(values, pool)
+            for decider in part.deciders:
+                self._decide(*decider, values, pool)
+            for index in part.dead:
+                del values[index]
+        return [values[index] for index in self.graph.outputs]
+
+    def trace(self, values: dict[int, Array], pool: WorkerPool) -> dict[int, float]:
+        """Adds every tensor to the inputs in `values`, and gives each node's time."""
+        seconds: dict[int, float] = {}
+        values |= self._constants
+        for part in self._parts:
+            seconds |= part.section.trace(values, pool) if part.section else {}
+            for decider in part.deciders:
+                started = time.perf_counter()
+                self._decide(*decider, values, pool)
+                seconds[decider[0]] = time.perf_counter() - started
+        return seconds
+
+    def inferred(self, traced: Mapping[int, Array] | None = None) -> Inferred:
+        """The whole graph as a trace found it, or else with an example of each section's sizes."""
+        graph = self.graph
+        whole = Inferred({i: self._example(i) for i in range(len(graph.tensors))}, {})
+        for section in reversed(self.sections):
+            own = section.infer(traced) if traced else section.prepared and section.prepared.stored
+            if own:
+                whole.shapes |= own.shapes
+                whole.constants |= own.constants
+                whole.steps |= own.steps
+        whole.shapes |= {index: values.shape[1:] for index, values in (traced or {}).items()}
+        for index, node, _ in (each for part in self._parts for each in part.deciders):
+            for tensor in node.outputs:
+                whole.constants.pop(tensor, None)
+            if node.subgraphs:
+                call, key = Call(node.op, (), (), None), Key(node.op, (), self._selection.profile)
+                step = Step(control_operator(node.op), call, key, Control(call, ()), (), (), ())
+                whole.add(index, node, step)
+        whole.steps = dict(sorted(whole.steps.items()))
+        return whole
+
+    def _example(self, tensor: int) -> Shape:
+        return self.graph.tensors[tensor].shape or ()
+
+    def _section(self, indexes: Sequence[int], needed: set[int]) -> Section:
+        graph = self.graph
+        nodes = [graph.nodes[index] for index in indexes]
+        written = dict.fromkeys(index for node in nodes for index in node.outputs)
+        read = dict.fromkeys(i for node in nodes for i in present(node.inputs) if i not in written)
+        own = Graph(
+            graph.tensors,
+            {index: graph.constants[index] for index in read if index in graph.constants},
+            graph.nodes,
+            tuple(index for index in read if index not in graph.constants),
+            tuple(index for index in written if index in needed),
+            section=tuple(indexes),
+        )
+        section = Section(own, [self._outlines[index] for index in own.inputs], self._selection)
+        for index in own.outputs:
+            declared = Outline.declared(graph.tensors[index], index in self._follow_sizes)
+            self._outlines[index] = section.outlines.get(index, declared)
+        return section
+
+    def _decider(self, node: Node) -> list["Chain"]:
+        """Outlines its results, and compiles its subgraphs."""
+        for index in node.outputs:
+            self._outlines[index] = Outline.declared(self.graph.tensors[index], not node.subgraphs)
+        operands, compiled = [self._outlines[index] for index in present(node.inputs)], []
+        for graph in node.subgraphs:
+            if node.op == "If":
+                outlines = operands[1:]
+            else:
+                count = 2 + node.attributes["carried"]
+                changing = zip(graph.inputs[:count], operands, strict=False)
+                outlines = [_carried(Outline.declared(graph.tensors[i]), x) for i, x in changing]
+                outlines += operands[count:]
+            with prefixed("in its subgraph, "):
+                compiled.append(Chain(graph, outlines, self._selection))
+        return compiled
+
+    def _decide(
+        self,
+        index: int,
+        node: Node,
+        subgraphs: Sequence["Chain"],
+        values: dict[int, Array],
+        pool: WorkerPool,
+    ) -> None:
+        results = operands = [values[tensor] for tensor in present(node.inputs)]
+        if subgraphs:
+            with naming_node(index, node):
+                if node.op == "If":
+                    taken = 0 if operands[0].item() else 1
+                    if fault := node.attributes["faults"][taken]:
+                        raise InvalidInput(f"these inputs take a branch that cannot run: {fault}")
+                    results = subgraphs[taken].call(pool, operands[1:])
+                else:
+                    specs = [self.graph.tensors[tensor] for tensor in node.outputs]
+                    body = partial(subgraphs[0].call, pool)
+                    results = run_loop(body, operands, specs, **node.attributes)
+        values.update(zip(node.outputs, results, strict=True))
+
+
+def _carried(declared: Outline, initial: Outline) -> Outline:
+    """A loop's first values are the best example of its later ones."""
+    shape = (
+        replace(size, example=first.example if isinstance(first, Free) else first or None)
+        if isinstance(size, Free)
+        else size
+        for size, first in zip(declared.shape, initial.shape, strict=True)
+    )
+    return Outline(tuple(shape))
+
+
+def _levels(graph: Graph) -> list[list[int]]:
+    """The nodes of each part. Each runs as early as it can, which makes the fewest parts."""
+    ready: dict[int, int] = defaultdict(int)
+    levels: dict[int, list[int]] = defaultdict(list)
+    for index, node in enumerate(graph.nodes):
+        level = max((ready[tensor] for tensor in present(node.inputs)), default=0)
+        levels[level].append(index)
+        ready |= dict.fromkeys(node.outputs, level + node.decides_sizes)
+    return [levels[level] for level in range(len(levels))]
+
+
+def _following_sizes(graph: Graph, outlines: Mapping[int, Outline]) -> set[int]:
+    """The tensors whose values follow from constants and sizes."""
+    known = {*graph.constants, *(index for index, x in outlines.items() if x.values is not None)}
+    for node in (each for each in graph.nodes if not each.subgraphs):
+        reads_sizes = node.decides_sizes or default_catalog().operators[node.op].reads_only_shapes
+        if reads_sizes or known.issuperset(present(node.inputs)):
+            known.update(node.outputs)
+    return known
