@@ -9,7 +9,8 @@ import bittrue
 from bittrue import Tensor, TensorSpec
 from bittrue.formats.tflite.reader import read_tflite
 from bittrue.formats.tflite.writer import write_tflite
-from support.case import Case, assert_close, assert_same, indexes
+from support.case import Case, assert_close, assert_informative, assert_same, indexes
+from support.cases import elementwise_cases
 from support.cases.seeded import MAKERS
 from support.cases.sweeps import EVERY_VALUE, Sweep
 from support.models.random_graphs import RandomGraph
@@ -22,7 +23,8 @@ INT8, UINT8 = Sweep("int8"), Sweep("uint8")
 _UNDEFINED_IN_MICRO = {("Greater", "int16"), ("TransposeConv", "int16-bias32")}
 # Floats out of range, which TFLite Micro converts with a bare cast.
 _UNDEFINED_IN_MICRO |= {("Cast", "float32")}
-_CELLS = ("SVDF", "UnidirectionalSequenceLSTM")
+# TFLite Micro has forms of these that LiteRT lacks.
+_OWN_FORMS = ("SVDF", "UnidirectionalSequenceLSTM", "AddN", "Cumsum", "SquaredDifference")
 
 
 def real(profile, content, feeds):
@@ -43,7 +45,7 @@ def real(profile, content, feeds):
 
 def check(profile, case, backend="reference"):
     """Whether the runtime runs the case."""
-    found = real(profile, case.model(profile if case.op in _CELLS else None), case.feeds)
+    found = real(profile, case.model(profile if case.op in _OWN_FORMS else None), case.feeds)
     if found is None:
         return False
     actual, expected = case.run(profile, backend), case.results(found)
@@ -72,9 +74,7 @@ def _has_result(profile, op, dtype, case):
         # The cases hold zeros, for which XNNPACK's Newton step gives NaN.
         return False
     if profile != "tflite-micro":
-        own = {("SVDF", "int8"), ("UnidirectionalSequenceLSTM", "int16")}
-        # LiteRT's optimized product of quantized values over several axes is not covered.
-        return (op, dtype) not in own and (op != "ReduceProd" or not case.output.quantization)
+        return (op, dtype) not in {("SVDF", "int8"), ("UnidirectionalSequenceLSTM", "int16")}
     is_unscaled = dtype == "int16" and op in ("Add", "Mul") and not case.output.quantization
     several_classes = op == "DetectionPostProcess" and (
         not case.attributes["use_regular_nms"] and case.attributes["max_classes_per_detection"] > 1
@@ -111,6 +111,29 @@ def test_every_seeded_case_that_the_runtime_runs(profile):
 def test_tflite_micros_own_kernels(op, dtype):
     for seed in range(3):
         assert check("tflite-micro", MAKERS[op, dtype](seed), "auto" if seed == 0 else "reference")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_forms_that_only_tflite_micro_has(seed):
+    """Keras's LayerNormalization becomes a SquaredDifference, in int16 too."""
+    rng, backend = np.random.default_rng(seed), "reference" if seed else "auto"
+    terms = [INT8.tensor(rng.integers(-128, 128, 300), 0.25, 5 * seed) for _ in range(2 + seed)]
+    total = Case("AddN", terms, INT8.spec(0.5 + 0.3 * seed, -3), varying=range(len(terms)))
+    rows = INT8.tensor(rng.integers(-128, 128, (9, 20)), 0.25, -7)
+    order = {"exclusive": seed > 1, "reverse": seed % 2 == 1}
+    running = Case("Cumsum", [rows, indexes(seed % 2)], INT8.spec(1 + 0.3 * seed, 4), order)
+    for case in (total, running, elementwise_cases.MAKERS["SquaredDifference"](seed, "int16")):
+        assert check("tflite-micro", case, backend)
+        assert_informative(case.run("tflite-micro"))
+
+
+@pytest.mark.parametrize("profile", ["litert-optimized", "xnnpack"])
+def test_a_product_of_one_factor_is_a_copy(profile):
+    for factors in (1, 2, 3):
+        values = INT8.tensor(EVERY_VALUE[:252].reshape(-1, factors), 0.02, 3)
+        case = Case("ReduceProd", [values, indexes([1])], INT8.spec(0.07, -9))
+        assert check(profile, case)
+        assert (case.run(profile) != case.run("litert")).any() == (factors == 1)
 
 
 @pytest.mark.parametrize("backend", ["reference", "auto"])

@@ -74,12 +74,12 @@ def quotient(call: Call) -> Formula:
 
 
 def squared_difference(call: Call) -> Formula:
-    """Both inputs move to a grid 7 bits finer than twice the coarser one's."""
-    first, second = call.inputs
+    """Both inputs move to twice the coarser one's scale, with 7 more bits for int8."""
+    (first, second), bits = call.inputs, 7 if call.output.dtype == np.int8 else 0
     output, grid = call.output, 2 * np.float64(max(first.scale, second.scale))
     align_first, align_second = (double_rounded(x.scale / grid) for x in call.inputs)
-    ratio = grid * grid / (2**14 * np.float64(output.scale))
-    if ratio >= 1:
+    ratio = grid * grid / (4**bits * np.float64(output.scale))
+    if bits and ratio >= 1:
         raise Unsupported(
             f"{output.label} has scale {output.scale:g}; the runtime has no result unless it is "
             f"above {grid * grid / 2**14:g}, the square of the larger input scale over 2^12"
@@ -87,8 +87,8 @@ def squared_difference(call: Call) -> Formula:
     to_output = requantize(double_rounded(ratio), output.zero_point, output.type_range)
 
     def combine(a: Array, b: Array) -> Array:
-        difference = align_first(centered(a, first) << 7) - align_second(centered(b, second) << 7)
-        return to_output(square(difference))
+        aligned_a = align_first(centered(a, first) << bits)
+        return to_output(square(aligned_a - align_second(centered(b, second) << bits)))
 
     return Formula(combine)
 

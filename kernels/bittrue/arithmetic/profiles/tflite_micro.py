@@ -1,8 +1,9 @@
 """TFLite Micro's portable kernels. Most of them are LiteRT's reference kernels, without uint8."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from bittrue.arithmetic.recurrent.cell import Cell, Recurrent, Weights
 from bittrue.arithmetic.recurrent.float_cells import FloatLstm
 from bittrue.arithmetic.recurrent.micro_cells import Library, integer_cells, require_plain_lstm
 from bittrue.arithmetic.reduction.detection import Detect
-from bittrue.arithmetic.rescale import double_rounded, scaled_product, split
+from bittrue.arithmetic.rescale import double_rounded, requantize, scaled_product, split
 from bittrue.arithmetic.rounding import INT32_MAX, clamp, saturate_int32, shift_right_away
+from bittrue.arithmetic.rows import RowFunction, Rowwise, running_sum
 from bittrue.arithmetic.rules import (
     BYTES,
     INT8_BINARY,
@@ -39,6 +41,8 @@ from bittrue.tensor import Array
 
 # The curves take a fixed-point number with this many bits after the point, and 4 before it.
 _FRACTION_BITS = 27
+# AddN and Cumsum sum on a grid that is this many bits finer than their input's.
+_TOTAL_BITS = 19
 
 
 def _tanh(call: Call, quantized: Array) -> Array:
@@ -107,6 +111,26 @@ def _relu6(call: Call) -> Formula:
     return Formula(lambda quantized: clamp(quantized, low, high))
 
 
+def _rescaled_total(call: Call) -> Callable[[Array], Array]:
+    """The runtime's sum starts from the stored integer 0, and not from the zero point."""
+    source, output = call.input, call.output
+    ratio = np.float64(source.scale) / (2**_TOTAL_BITS * np.float64(output.scale))
+    to_output = requantize(double_rounded(ratio), output.zero_point, output.type_range)
+    return lambda steps: to_output((steps - source.zero_point) << _TOTAL_BITS)
+
+
+def _add_n(call: Call) -> Formula:
+    if any(each.quantization != call.input.quantization for each in call.inputs):
+        raise Unsupported("the runtime takes only inputs of one scale and zero point")
+    finish, centered = _rescaled_total(call), partial(fixed_point.centered, operand=call.input)
+    return Formula(lambda *terms: finish(reduce(operator.add, map(centered, terms))))
+
+
+def _cumsum(call: Call) -> RowFunction:
+    finish = _rescaled_total(call)
+    return lambda rows: finish(running_sum(fixed_point.centered(rows, call.input)))
+
+
 def _transposed_int16(call: Call) -> Formula:
     if (bias := call.find("bias")) and bias.dtype != np.int64:
         raise Unsupported(f"{bias.label} is {bias.dtype}; the runtime would read it as int64")
@@ -153,6 +177,7 @@ _RSQRT = replace(
     tabulated(partial(quantized_math.fixed_point_reciprocal_root, scale_type=np.float64)),
     check=quantized_math.RADICAND_CHECK,
 )
+_SQUARED_DIFFERENCE = symmetric(Elementwise(quantized_math.squared_difference))
 _REQUANTIZE = fixed_point.rescaled(double_rounded)
 
 _SHARED = overridden(
@@ -192,6 +217,9 @@ _OWN: Table = {
     },
     "Sub": binary(fixed_point.without_gain(fixed_point.aligned_sum(-1)), _INT8_AND_INT16),
     "Mul": {("int16",) * 3: fixed_point.product(fixed_point.float64_ratio, double_rounded)},
+    "AddN": {INT8_UNARY: Elementwise(_add_n)},
+    "Cumsum": {INT8_UNARY: Rowwise(_cumsum)},
+    "SquaredDifference": {("int16",) * 3: _SQUARED_DIFFERENCE},
     "Relu6": unary(Elementwise(_relu6), _INT8_AND_INT16),
     "Rsqrt": {INT8_UNARY: _RSQRT, ("int16", "int16"): symmetric(_RSQRT)},
     "Tanh": {INT8_UNARY: tabulated(_tanh)},

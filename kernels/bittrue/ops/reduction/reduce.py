@@ -141,10 +141,11 @@ class Cumsum(ReferenceKernel):
     def compute(self, call: Call, *inputs: Array) -> Array:
         axis = resolve_axis(only_value(call.inputs[1], inputs[1]), call.input)
         order = slice(None, None, -1 if call.attributes.reverse else 1)
-        sums = self._running_sum(np.moveaxis(inputs[0], axis, -1)[..., order])
+        rows = np.moveaxis(inputs[0], axis, -1)[..., order]
         if call.attributes.exclusive:
-            sums = np.insert(sums[..., :-1], 0, 0, axis=-1)
-        return np.moveaxis(sums[..., order], -1, axis)
+            zero = call.input.zero_point if rows.dtype == np.int8 else 0
+            rows = np.insert(rows, 0, zero, axis=-1)[..., :-1]
+        return np.moveaxis(self._running_sum(rows)[..., order], -1, axis)
 
 
 def _cumsum_shape(call: Call) -> Shape:

@@ -22,7 +22,6 @@ from bittrue.arithmetic.rounding import (
 from bittrue.arithmetic.rows import RowFunction, Rowwise, ordered_sum
 from bittrue.arithmetic.rules import BYTES, Formula, Reduce, Table, TabulatedSoftmax, unary
 from bittrue.call import Call
-from bittrue.errors import Unsupported
 from bittrue.tensor import Array
 
 
@@ -69,9 +68,9 @@ def _sum(is_arm: bool, call: Call, count: int) -> Formula:
 
 
 def _product(call: Call) -> RowFunction:
-    if call.input.quantization:
-        raise Unsupported("the order in which the runtime rounds these products is not established")
-    return quantized_product(call)
+    """A product of one factor is a copy, whatever the output's scale."""
+    product = quantized_product(call)
+    return (lambda rows: rows) if call.input.size == call.output.size else product
 
 
 def _log_softmax(is_arm: bool, call: Call) -> RowFunction:
