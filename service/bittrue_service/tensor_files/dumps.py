@@ -10,9 +10,8 @@ from bittrue import InvalidInput
 from bittrue.runtime.thread_pool import check_stop
 from bittrue_service.tensor_files import images
 from bittrue_service.tensor_files.files import Budget, File
-from bittrue_service.tensor_files.fitting import as_dumped, fits, spec_of
+from bittrue_service.tensor_files.fitting import as_dumped, count_of, fits, spec_of
 from bittrue_service.tensor_files.naming import Names, Numbering, is_bare_number
-from bittrue_service.tensor_files.numbers import Words
 from bittrue_service.tensor_files.reading import (
     OTHER_FORMATS,
     RAW_SUFFIXES,
@@ -92,6 +91,8 @@ class _Reader:
 
     def _add(self, name: str, key: str, stored: Stored) -> None:
         dumps, kind = self._dumps, self._tensors[name]["kind"]
+        if stored.flaw and not stored.without_index:
+            raise InvalidInput(stored.flaw)
         if kind == "internal":
             dumps.ignore(stored.origin, "not a tensor that the model computes")
             return
@@ -135,6 +136,9 @@ class _Reader:
             yield key, tensors[0]
             return
         keys = [self._own_key(each) for each in tensors]
+        # Firmware calls each layer's result "output", which says less than the file's name.
+        if len(tensors) == 1 and is_named and tensors[0].heading is not None:
+            keys = [self._own_key(replace(tensors[0], name=tensors[0].heading, heading=None))]
         if len(tensors) == 1 and not names.candidates(keys[0]):
             (stored,) = tensors
             # A lone file that says nothing else of itself is the model's only output.
@@ -180,8 +184,17 @@ class _Reader:
         if not (stored.name and stored.is_labelled):
             return stored.name or ""
         key, is_plain = self._names.in_label(stored.name) or ("", False)
-        is_whole = any(self._fits(stored, each) for each in self._names.candidates(key))
-        return key if is_plain or is_whole or stored.crc32 or _count(stored) > _REMARKED else ""
+        is_whole = self._is_whole(stored, key)
+        above, is_heading = self._names.in_label(stored.heading or "") or ("", False)
+        if (is_heading and not is_whole) or (
+            (is_heading or not key) and self._is_whole(stored, above)
+        ):
+            return above
+        is_remark = count_of(stored) <= _REMARKED and not (stored.crc32 or stored.flaw)
+        return key if is_plain or is_whole or not is_remark else ""
+
+    def _is_whole(self, stored: Stored, key: str) -> bool:
+        return any(self._fits(stored, each) for each in self._names.candidates(key))
 
     def _refuse_interruptions(self, keys: Sequence[str], tensors: Sequence[Stored]) -> None:
         """Or a tensor that another message cuts in two would pass for its first values."""
@@ -189,21 +202,14 @@ class _Reader:
         for own_key, stored in zip(keys, tensors, strict=True):
             if own_key:
                 sizes = (self._tensors[x]["shape"] for x in self._names.candidates(own_key))
-                counts = (math.prod(x) - _count(stored) for x in sizes if stored.is_labelled)
+                counts = (math.prod(x) - count_of(stored) for x in sizes if stored.is_labelled)
                 key, strays = own_key, []
-                missing = [x for x in counts if x > 0 and _count(stored)]
+                missing = [x for x in counts if x > 0 and count_of(stored)]
                 continue
             strays.append(stored)
-            missing = [x - _count(stored) for x in missing]
-            if _count(stored) and any(-_STRAY_NUMBERS * len(strays) <= x <= 0 for x in missing):
+            missing = [x - count_of(stored) for x in missing]
+            if count_of(stored) and any(-_STRAY_NUMBERS * len(strays) <= x <= 0 for x in missing):
                 raise InvalidInput(
                     f"the line {strays[0].origin} ({strays[0].name!r:.80}) interrupts the numbers "
                     f"of {key!r:.200}; remove it"
                 )
-
-
-def _count(stored: Stored) -> int:
-    values = stored.values
-    if isinstance(values, Words):
-        return values.words.size
-    return len(values) if isinstance(values, bytes) else 0 if values is None else values.size

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def fitted(stored: Stored, spec: TensorSpec, takes_float32: bool = False) -> Arr
 
 def as_dumped(stored: Stored, spec: TensorSpec) -> Dumped:
     """In the tensor's datatype. Its size and order are left for the diagnosis to settle."""
-    if stored.values is None:
+    if stored.values is None and not stored.flaw:
         return Dumped(stored.origin, None, stored.crc32)
     values = _resolved(stored, spec)
     is_raw = isinstance(values, bytes)
@@ -48,6 +49,8 @@ def as_dumped(stored: Stored, spec: TensorSpec) -> Dumped:
             f"{spec.dtype}, of {spec.dtype.itemsize} bytes each"
         )
     array = _from_bytes(values, spec) if isinstance(values, bytes) else values
+    if stored.is_labelled and array.ndim > 1 and array.size < math.prod(spec.shape or ()):
+        array = _first_values(array, spec, stored.origin)
     return Dumped(stored.origin, exactly_as(array, spec.dtype, stored.origin), stored.crc32, is_raw)
 
 
@@ -88,13 +91,37 @@ def _are_integers_in_text(stored: Stored, spec: TensorSpec) -> bool:
 
 
 def _resolved(stored: Stored, spec: TensorSpec) -> Array | bytes:
-    if stored.values is None:
+    values, shape = stored.values, spec.shape or ()
+    size = abs(math.prod(shape))
+    if stored.without_index:
+        others, width = stored.without_index
+        # The first column is the tensor's own if the table has the tensor's size, or its rows.
+        has_rows = -1 in shape and (size == 1 or width in (shape[-1], size))
+        is_own = has_rows or (-1 not in shape and count_of(stored) == size)
+        values = values if is_own and values is not None else others
+    if values is None:
         raise InvalidInput(
-            f"{stored.origin} has only a CRC-32, but {spec.name!r:.200} needs values"
+            stored.flaw or f"{stored.origin} has only a CRC-32, but {spec.name!r:.200} needs values"
         )
-    if isinstance(stored.values, Words):
-        return stored.values.values(spec.dtype, abs(math.prod(spec.shape or ())))
-    return stored.values
+    return values.values(spec.dtype, size) if isinstance(values, Words) else values
+
+
+def count_of(stored: Stored) -> int:
+    values = stored.values
+    if isinstance(values, Words):
+        return values.words.size
+    return len(values) if isinstance(values, bytes) else 0 if values is None else values.size
+
+
+def _first_values(part: Array, spec: TensorSpec, origin: str) -> Array:
+    """`part` is shaped by its indexes. Only its first long axis may stop early."""
+    inner, shape = tuple(dropwhile(lambda size: size == 1, part.shape))[1:], spec.shape or ()
+    if inner and shape[-len(inner) :] != inner:
+        raise InvalidInput(
+            f"the indexes in {origin} span {list(part.shape)}, which is neither all of "
+            f"{spec.name!r:.200}, of shape {list(shape)}, nor its first values"
+        )
+    return part.reshape(-1)
 
 
 def _from_bytes(content: bytes, spec: TensorSpec) -> Array:

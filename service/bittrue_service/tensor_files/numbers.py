@@ -17,6 +17,8 @@ _BARE_HEX = re.compile(r"[0-9a-f\s]*+", _FLAGS)
 _DECIMAL_COMMAS = re.compile(
     r"(?:\s*+[+-]?\d++(?:,\d++)?+(?:e[+-]?\d++)?+ *+(?:[;\t\n]|$))*+\s*+", _FLAGS
 )
+# printf's %4d leaves no room before -100 to -128.
+_TOUCHING = re.compile(r"-(?<=\d-)1[012]\d(?![^\s-])")
 _FRACTION = re.compile(r"\.|\d[eE]|n", _FLAGS)
 _C_SUFFIX = re.compile(r"(?<=[\d.])[ful]++(?!\S)", _FLAGS)
 _LONGEST_WORD = 16
@@ -47,7 +49,10 @@ def spaced(text: str) -> str | None:
     if ";" in text and "," in text and _DECIMAL_COMMAS.fullmatch(text):
         text = text.replace(",", ".")
     text = text.translate(_SEPARATORS)
-    return text if _PLAIN.fullmatch(text) or _BARE_HEX.fullmatch(text) else None
+    if _PLAIN.fullmatch(text) or _BARE_HEX.fullmatch(text):
+        return text
+    text, count = _TOUCHING.subn(r" \g<0>", text)
+    return text if count and _PLAIN.fullmatch(text) else None
 
 
 def parse_numbers(text: str, origin: str, is_hex_file: bool = False) -> Array | bytes | Words:

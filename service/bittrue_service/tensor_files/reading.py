@@ -4,6 +4,8 @@ import io
 import json
 import math
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +14,10 @@ import numpy as np
 from bittrue import InvalidInput
 from bittrue.tensor import Array, DType, as_array
 from bittrue_service.tensor_files import text
+from bittrue_service.tensor_files.blocks import Block, first_column, in_order
 from bittrue_service.tensor_files.files import Budget, File
 from bittrue_service.tensor_files.files import reading as reading
+from bittrue_service.tensor_files.logs import crc32_readings
 from bittrue_service.tensor_files.numbers import Words, parse_numbers
 from bittrue_service.wire.datatypes import DTYPES, canonical_name
 
@@ -38,6 +42,8 @@ _POSITIONAL = re.compile(r"arr_\d+")
 _LONE_CRC = re.compile(
     r"\s*(0x[0-9a-f]{1,8}|[0-9a-f]{1,8}|[0-9]{9,10})(?:\s[^\n]*)?\s*", re.IGNORECASE
 )
+# As the `crc32` program lists files.
+_LISTED_CRC = re.compile(r"^([0-9a-f]{8})[ \t]++(\S+?)(?:\.bin|\.raw)?$", re.I | re.M)
 _WORD = re.compile(r"\S+")
 _INDEX_COLUMN = re.compile(r"\W*(?:index|idx|i|n)?\W*[,;\t]", re.IGNORECASE)
 
@@ -56,6 +62,12 @@ class Stored:
     crc32: tuple[int, ...] = ()
     # `name` is a line of a log, which may say more than the name.
     is_labelled: bool = False
+    # Set if `name` is a word such as "data": the line above it, or "".
+    heading: str | None = None
+    # If a table's first column might be an index: the other values, and the table's width.
+    without_index: tuple[Array | bytes | Words, int] | None = None
+    # Why the numbers cannot be read. In a log, that matters only if they are a tensor's.
+    flaw: str | None = None
 
 
 def read_tensors(file: File, budget: Budget) -> list[Stored]:
@@ -77,7 +89,9 @@ def read_tensors(file: File, budget: Budget) -> list[Stored]:
 
 def _from_text(content: str, file: File, budget: Budget) -> list[Stored]:
     if file.suffix in CRC_SUFFIXES and (alone := _LONE_CRC.fullmatch(content)):
-        return [Stored(file.name, None, crc32=text.crc32_readings(alone[1].lower()))]
+        return [Stored(file.name, None, crc32=crc32_readings(alone[1].lower()))]
+    if file.suffix in CRC_SUFFIXES:
+        content = _LISTED_CRC.sub(r"\2 crc32=0x\1", content)
     if not content:
         raise InvalidInput(f"{file.name} is empty, or not text in UTF-8, UTF-16 or Windows-1252")
     budget.check_pieces(content.count("\n"), file.name)
@@ -91,26 +105,35 @@ def _from_text(content: str, file: File, budget: Budget) -> list[Stored]:
     return [_from_block(each, file, is_alone=len(blocks) == 1) for each in blocks]
 
 
-def _from_block(block: text.Block, file: File, is_alone: bool) -> Stored:
+def _from_block(block: Block, file: File, is_alone: bool) -> Stored:
     place = f":{block.line}" if block.line else f"[{block.label!r:.200}]"
-    origin = file.name + ("" if is_alone else place)
-    values: Array | bytes | Words | None = bytes(block.content) or None
-    if block.rows and values:
-        raise InvalidInput(f"{origin} mixes the rows of a hex dump with other numbers")
-    if block.rows:
-        values = parse_numbers(" ".join(_without_index(block)), origin, file.suffix in HEX_SUFFIXES)
-    if block.is_bytes and isinstance(values, np.ndarray):
-        values = exactly_as(values, np.dtype(np.uint8), origin).tobytes()
-    return Stored(origin, values, block.label or None, crc32=block.crc32, is_labelled=True)
+    origin, label = file.name + ("" if is_alone else place), block.label or None
+    stored = Stored(origin, None, label, crc32=block.crc32, is_labelled=True, heading=block.heading)
 
+    def parsed(rows: Sequence[str]) -> Array | bytes | Words:
+        values = parse_numbers(" ".join(rows), origin, file.suffix in HEX_SUFFIXES)
+        if block.is_bytes and isinstance(values, np.ndarray):
+            return exactly_as(values, np.dtype(np.uint8), origin).tobytes()
+        return values
 
-def _without_index(block: text.Block) -> list[str]:
-    """A spreadsheet's first column often counts the rows."""
-    if not (block.label and _INDEX_COLUMN.match(block.label)):
-        return block.rows
-    cells = [row.split(None, 1) for row in block.rows]
-    is_index = all(each[0] == str(n) and each[1:] for n, each in enumerate(cells))
-    return [each[1] for each in cells] if is_index else block.rows
+    try:
+        if block.rows and block.content:
+            raise InvalidInput(f"{origin} mixes the rows of a hex dump with other numbers")
+        rows, shape = in_order(block, file.name)
+        if not rows:
+            return replace(stored, values=bytes(block.content) or None)
+        if block.line and not block.places and (counted := first_column(rows)):
+            if label and _INDEX_COLUMN.match(label):
+                return replace(stored, values=parsed(counted[0]))
+            if counted[0][1:]:
+                stored = replace(stored, without_index=(parsed(counted[0]), counted[1]))
+        values = parsed(rows)
+    except InvalidInput as error:
+        return replace(stored, flaw=str(error))
+    if shape and isinstance(values, np.ndarray):
+        with suppress(ValueError):
+            values = values.reshape(shape)
+    return replace(stored, values=values)
 
 
 def parse_json(content: bytes, origin: str) -> Any:

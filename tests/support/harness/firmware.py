@@ -46,16 +46,16 @@ def tensors(planted=None):
     return {"image": IMAGE} | device().dump(planted)
 
 
-def _rows(values, spell, per_row=16, between=" "):
+def rows(values, spell, per_row=16, between=" "):
     words = [spell(each) for each in np.ravel(values).tolist()]
     return [between.join(words[n : n + per_row]) for n in range(0, len(words), per_row)]
 
 
-def _hex(value):
+def in_hex(value):
     return f"{value & 255:02x}"
 
 
-def _text(lines, end="\n", encoding="utf-8"):
+def text(lines, end="\n", encoding="utf-8"):
     return (end.join(lines) + end).encode(encoding)
 
 
@@ -77,8 +77,8 @@ def _intel_hex(values):
 
 
 def _c_array(name, values, kind="int8_t", spell=str):
-    rows = [f"  {row},  // row" for row in _rows(values, spell, 12, ", ")]
-    return [f"/* {name} */", f"const {kind} g_{name}_data[{values.size}] = {{", *rows, "};"]
+    lines = [f"  {row},  // row" for row in rows(values, spell, 12, ", ")]
+    return [f"/* {name} */", f"const {kind} g_{name}_data[{values.size}] = {{", *lines, "};"]
 
 
 def _log(dump):
@@ -86,18 +86,32 @@ def _log(dump):
     for n, (name, x) in enumerate(dump.items()):
         lines.append(f"[00:00:0{n}.120] {name} took 1234 us")
         lines.append(f"[00:00:0{n}.123] Tensor {name} {list(x.shape)} int8:")
-        lines += [f"[00:00:0{n}.124] {row}" for row in _rows(x, str)]
-    return {"uart.log": _text([*lines, "done"], "\r\n")}
+        lines += [f"[00:00:0{n}.124] {row}" for row in rows(x, str)]
+    return {"uart.log": text([*lines, "done"], "\r\n")}
 
 
 def _hex_log(dump):
-    lines = [y for name, x in dump.items() for y in (name, *_rows(x, _hex))]
-    return {"putty.txt": _text(["boot ok", *lines])}
+    lines = [y for name, x in dump.items() for y in (name, *rows(x, in_hex))]
+    return {"putty.txt": text(["boot ok", *lines])}
 
 
 def _partial_log(dump, line):
-    lines = [f"image: {' '.join(_rows(dump['image'], str))}"]
-    return {"uart.txt": _text([*lines, *(line(n, x) for n, x in dump.items() if n != "image")])}
+    lines = [f"image: {' '.join(rows(dump['image'], str))}"]
+    return {"uart.txt": text([*lines, *(line(n, x) for n, x in dump.items() if n != "image")])}
+
+
+def in_log(lines):
+    return lambda dump: {"uart.log": text([y for each in dump.items() for y in lines(*each)])}
+
+
+def at_offsets(offset, spell=in_hex, per_row=16, between=" "):
+    return lambda x: [
+        offset.format(n * per_row) + row for n, row in enumerate(rows(x, spell, per_row, between))
+    ]
+
+
+def by_index(name, x):
+    return [name + "".join(f"[{n}]" for n in at) + f"={y}" for at, y in np.ndenumerate(x)]
 
 
 def _crc(values):
@@ -120,8 +134,8 @@ def _blocked(x, block, offset):
 
 
 def _padded(x):
-    rows = x.reshape(-1, np.prod(x.shape[2:]) if x.ndim == 4 else x.size)
-    return np.pad(rows, [(0, 0), (0, -rows.shape[1] % 32)], constant_values=-86)
+    table = x.reshape(-1, np.prod(x.shape[2:]) if x.ndim == 4 else x.size)
+    return np.pad(table, [(0, 0), (0, -table.shape[1] % 32)], constant_values=-86)
 
 
 def _zip(dump):
@@ -136,8 +150,8 @@ def _each(suffix, content):
     return lambda dump: {name + suffix: content(name, x) for name, x in dump.items()}
 
 
-def _lines(suffix, lines, *options):
-    return _each(suffix, lambda _, x: _text(lines(x), *options))
+def in_files(suffix, lines, *options):
+    return _each(suffix, lambda _, x: text(lines(x), *options))
 
 
 def _raw(arrange):
@@ -146,23 +160,25 @@ def _raw(arrange):
 
 # Each gives files by name, for tensors by name.
 FORMS = {
-    "decimal": _lines(".txt", lambda x: _rows(x, str, 1)),
-    "powershell": _lines(".out", lambda x: _rows(x, str), "\r\n", "utf-16"),
-    "savetxt": _lines(".dat", lambda x: _rows(x, lambda value: f"{value:.18e}", 1)),
-    "commas": _lines(".csv", lambda x: _rows(x, str, x.shape[-1], ",")),
-    "semicolons": _lines(".csv", lambda x: _rows(x, str, x.shape[-1], ";"), "\r\n", "utf-8-sig"),
-    "indexed": _lines(
+    "decimal": in_files(".txt", lambda x: rows(x, str, 1)),
+    "powershell": in_files(".out", lambda x: rows(x, str), "\r\n", "utf-16"),
+    "savetxt": in_files(".dat", lambda x: rows(x, lambda value: f"{value:.18e}", 1)),
+    "commas": in_files(".csv", lambda x: rows(x, str, x.shape[-1], ",")),
+    "semicolons": in_files(".csv", lambda x: rows(x, str, x.shape[-1], ";"), "\r\n", "utf-8-sig"),
+    "indexed": in_files(
         ".csv", lambda x: ["index,value", *(f"{n},{y}" for n, y in enumerate(x.flat))]
     ),
-    "hex": _lines(".hex", lambda x: _rows(x, _hex)),
-    "readmemh": _lines(".mem", lambda x: ["// memory", "@0000", *_rows(x, _hex, 1)]),
-    "printf %x": _lines(".txt", lambda x: _rows(x, lambda value: f"{value & 2**32 - 1:x}")),
-    "xxd": _lines(".txt", _xxd),
-    "xxd -p": _lines(".hex", lambda x: _rows(x, _hex, 30, "")),
-    "intel hex": _lines(".hex", _intel_hex),
-    "c arrays": lambda dump: {"dump.h": _text([y for x in dump.items() for y in _c_array(*x)])},
+    "offsets": in_files(".txt", at_offsets("{:4d}: ", str)),
+    "indexes": in_log(by_index),
+    "hex": in_files(".hex", lambda x: rows(x, in_hex)),
+    "readmemh": in_files(".mem", lambda x: ["// memory", "@0000", *rows(x, in_hex, 1)]),
+    "printf %x": in_files(".txt", lambda x: rows(x, lambda value: f"{value & 2**32 - 1:x}")),
+    "xxd": in_files(".txt", _xxd),
+    "xxd -p": in_files(".hex", lambda x: rows(x, in_hex, 30, "")),
+    "intel hex": in_files(".hex", _intel_hex),
+    "c arrays": lambda dump: {"dump.h": text([y for x in dump.items() for y in _c_array(*x)])},
     "xxd -i": _each(
-        ".c", lambda name, x: _text(_c_array(name, x, "unsigned char", lambda y: f"0x{_hex(y)}"))
+        ".c", lambda name, x: text(_c_array(name, x, "unsigned char", lambda y: f"0x{in_hex(y)}"))
     ),
     "serial log": _log,
     "hex log": _hex_log,
@@ -175,7 +191,7 @@ FORMS = {
         | {"image.bin": dump["image"].tobytes()}
     ),
     "first bytes and crc": lambda dump: _partial_log(
-        dump, lambda name, x: f"{name}: {_rows(x, _hex, 8)[0]} crc {_crc(x):08x}"
+        dump, lambda name, x: f"{name}: {rows(x, in_hex, 8)[0]} crc {_crc(x):08x}"
     ),
     "NCHW": _raw(_nchw),
     "NHCWB16": _raw(lambda x: _blocked(x, 16, lambda y, c, b, _, w, n: (y * n + b) * w + c)),
