@@ -14,7 +14,7 @@ from bittrue.tensor import Array, Shape
 from bittrue_service.repository.sidecars import ModelConfig
 from bittrue_service.settings import Settings
 from bittrue_service.tensor_files import images
-from bittrue_service.tensor_files.fitting import fitted, is_quantized
+from bittrue_service.tensor_files.fitting import fitted
 from bittrue_service.tensor_files.reading import Stored, reading
 
 _FORMATS = ("JPEG", "PNG")
@@ -29,8 +29,11 @@ class Preparation:
         self._layout = images.Layout.of(self._spec)
         self.mapping = config.pixels.strip().lower()
         if self.mapping == "auto":
-            quantized = _first_quantized(executor, spec)
-            self.mapping, _ = images.guess_mapping(spec, quantized, self._layout)
+            graph = executor.graph
+            index = next(each for each in graph.inputs if graph.tensors[each].name == spec.name)
+            nodes = (x for x in graph.nodes if index in x.inputs and x.outputs)
+            readers = ((x.op, graph.tensors[x.outputs[0]]) for x in nodes)
+            self.mapping, _ = images.guess_mapping(spec, readers, self._layout)
 
     @classmethod
     def check_mapping(cls, executor: Executor, config: ModelConfig) -> None:
@@ -109,14 +112,3 @@ class _Upload:
                 f"{self} is over the limit of {limit:,} pixels (--max-photo-pixels)"
             )
         return width * height
-
-
-def _first_quantized(executor: Executor, spec: TensorSpec) -> TensorSpec | None:
-    if spec.dtype.kind != "f":
-        return spec if is_quantized(spec) else None
-    graph = executor.graph
-    index = next(each for each in graph.inputs if graph.tensors[each].name == spec.name)
-    for node in graph.nodes:
-        if index in node.inputs and node.op.startswith("Quantize"):
-            return graph.tensors[node.outputs[0]]
-    return None

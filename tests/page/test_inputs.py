@@ -184,7 +184,7 @@ def test_the_page_guesses_pixels_as_the_command_line_does(page):
     cases, expected = [], []
     for (spec, inner), (channels, planar) in product(pairs, [(1, False), (3, False), (3, True)]):
         cases.append([sent(spec), {"channels": channels, "isPlanar": planar}, sent(inner)])
-        mapping, _ = guess_mapping(spec, inner, Layout(2, 2, channels, planar))
+        mapping, _ = guess_mapping(spec, [("Quantize", inner)], Layout(2, 2, channels, planar))
         expected.append(names.get(mapping, mapping))
     visit(page, model="quantizing")
     script = """async cases => {

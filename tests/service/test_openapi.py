@@ -32,6 +32,13 @@ def conforms(value, content, document):
     jsonschema.validate(value, {**schema, "components": document["components"]})
 
 
+def test_an_operators_own_fields_are_described(document):
+    schemas = document["components"]["schemas"]
+    assert "OperandBody" in str(schemas["OperatorRequest"])
+    assert "INT4" in schemas["OperandBody"]["properties"]["datatype"]["examples"]
+    assert "integer_parameters" in schemas["OperatorParameters"]["properties"]
+
+
 def test_real_exchanges_fit_the_document(client, document):
     example = client.get("/v2/ops/Conv2D").json()["example"]
     wrong = {**example, "outputs": [{**example["outputs"][0], "data": [100] * 9}]}

@@ -197,7 +197,9 @@ def _from_image(model: Model, file: File, spec: TensorSpec, reading: Reading) ->
     crop, bgr = bool(reading.crop), bool(reading.bgr)
     is_sure = True
     if mapping == "auto":
-        mapping, is_sure = images.guess_mapping(spec, _first_quantized(model, spec), layout)
+        nodes = (x for x in model.graph["nodes"] if spec.name in x["inputs"] and x["outputs"])
+        readers = ((x["op"], spec_of(model.tensors[x["outputs"][0]])) for x in nodes)
+        mapping, is_sure = images.guess_mapping(spec, readers, layout)
     pixels = images.read_pixels(path.read_bytes(), str(path), layout, crop, bgr)
     values = images.mapped(pixels, mapping, spec)
     values = values.transpose(2, 0, 1) if layout.channels_first else values
@@ -211,12 +213,3 @@ def _from_image(model: Model, file: File, spec: TensorSpec, reading: Reading) ->
 def _quantized(model: Model, values: Array, spec: TensorSpec, profile: str | None) -> Array:
     output = TensorSpec(spec.dtype, spec.quantization)
     return model.client.run_op("Quantize", [values], [output], profile=profile)[0].data
-
-
-def _first_quantized(model: Model, spec: TensorSpec) -> TensorSpec | None:
-    if spec.dtype.kind != "f":
-        return spec if is_quantized(spec) else None
-    for node in model.graph["nodes"]:
-        if spec.name in node["inputs"] and node["op"].startswith("Quantize"):
-            return spec_of(model.tensors[node["outputs"][0]])
-    return None

@@ -15,7 +15,6 @@ from bittrue_service.wire.request_schemas import (
     InferRequest,
     InputBody,
     Name,
-    OperatorRequest,
     OrEmpty,
     OutputParameters,
     QuantizationBody,
@@ -233,7 +232,7 @@ class Follows(BaseModel):
 
 class OperandsReply(_ModelReply):
     op: str
-    request: dict[str, Any] = Field(description=f"An {OperatorRequest.__name__} with results")
+    request: dict[str, Any] = Field(description="An OperatorRequest with results")
 
 
 class ModelVerifyReply(_ModelReply):
@@ -268,4 +267,4 @@ class VectorsReply(BaseModel):
     op: str
     seed: int
     parameters: response_schemas.Used
-    cases: list[dict[str, Any]] = Field(description=f"Each is an {OperatorRequest.__name__}")
+    cases: list[dict[str, Any]] = Field(description="Each is an OperatorRequest")

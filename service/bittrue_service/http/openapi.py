@@ -10,13 +10,14 @@ from pydantic.json_schema import models_json_schema
 from bittrue_service.diagnosis import bodies
 from bittrue_service.embeddings.bodies import EmbeddingsRequest
 from bittrue_service.http.middleware import HEALTH_PATHS
+from bittrue_service.operators.bodies import OperatorRequest
 from bittrue_service.settings import Settings
 from bittrue_service.wire import HEADER_LENGTH, request_schemas
 from bittrue_service.wire.response_schemas import ErrorReply
 
 _BODIES = (
     request_schemas.InferRequest,
-    request_schemas.OperatorRequest,
+    OperatorRequest,
     request_schemas.IndexRequest,
     request_schemas.ControlRequest,
     bodies.ModelVerifyRequest,

@@ -1,16 +1,23 @@
-"""What an operator's request has beyond a model's: integer parameters, and INT4 tensors."""
+"""An operator's request. Beyond a model's, it has integer parameters and INT4 tensors."""
 
 import math
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, StrictBool, ValidatorFunctionWrapHandler, WrapValidator, model_validator
+from pydantic import (
+    Field,
+    StrictBool,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    WrapValidator,
+    model_validator,
+)
 
 from bittrue import InvalidInput
 from bittrue.ops.attributes import INTEGER_PARAMETERS
 from bittrue.tensor import Array
 from bittrue_service.wire import request_schemas as wire
-from bittrue_service.wire.datatypes import canonical_name
+from bittrue_service.wire.datatypes import DTYPES, canonical_name
 from bittrue_service.wire.decode import TensorReader
 from bittrue_service.wire.json_envelope import ArrayText
 
@@ -28,17 +35,22 @@ def _or_int4(name: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     return INT4 if canonical_name(name) == INT4 else validate(name)
 
 
-class OperatorInput(wire.OperandBody):
-    datatype: Annotated[wire.Datatype, WrapValidator(_or_int4)] = Field(
-        description="As for a model, or INT4"
-    )
-
-
-class OperatorBody(wire.OperatorRequest):
-    parameters: Annotated[OperatorParameters, wire.OrEmpty] = OperatorParameters()
-    inputs: Annotated[  # type: ignore[assignment]
-        list[OperatorInput | None], Field(max_length=4096, fail_fast=True)
+class OperandBody(wire.OperandBody):
+    datatype: Annotated[
+        wire.Datatype,
+        WrapValidator(_or_int4),
+        WithJsonSchema(
+            {"type": "string", "description": "In any case", "examples": [*DTYPES, INT4]}
+        ),
     ]
+
+
+class OperatorRequest(wire.Strict):
+    id: wire.Id = None
+    parameters: Annotated[OperatorParameters, wire.OrEmpty] = OperatorParameters()
+    attributes: Annotated[dict[str, Any], wire.OrEmpty] = Field(default={})
+    inputs: Annotated[list[OperandBody | None], wire.TENSORS]
+    outputs: Annotated[list[wire.ResultBody], wire.TENSORS] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -57,7 +69,7 @@ class OperatorBody(wire.OperatorRequest):
         return body
 
 
-def read_int4(reader: TensorReader, label: str, tensor: OperatorInput) -> Array:
+def read_int4(reader: TensorReader, label: str, tensor: OperandBody) -> Array:
     """As int8. Two values share a byte, the first in its low half; JSON may also list each one."""
     shape, size = tuple(tensor.shape), math.prod(tensor.shape)
     as_bytes = tensor.model_copy(update={"datatype": "INT8"})

@@ -17,7 +17,7 @@ from bittrue_service.inference.validation import (
     sent_as,
     wants_binary,
 )
-from bittrue_service.operators.bodies import INT4, OperatorBody, OperatorInput, read_int4
+from bittrue_service.operators.bodies import INT4, OperandBody, OperatorRequest, read_int4
 from bittrue_service.settings import Settings
 from bittrue_service.wire.body import Body
 from bittrue_service.wire.decode import (
@@ -35,7 +35,6 @@ from bittrue_service.wire.encode import (
 )
 from bittrue_service.wire.json_envelope import parse_document
 from bittrue_service.wire.request_schemas import (
-    OperandBody,
     OutputParameters,
     ResultBody,
     validate,
@@ -50,7 +49,7 @@ class OperatorCall:
     ) -> None:
         self._pool, self._limits = pool, settings.op_limits
         self._max_reply_bytes = settings.max_reply_bytes
-        request = validate(OperatorBody, parse_document(body.json, settings.max_json_depth))
+        request = validate(OperatorRequest, parse_document(body.json, settings.max_json_depth))
         self._request, self._outputs = request, request.outputs or []
         refuse_sequences(request.parameters)
         check_timeout(request.parameters, queue_seconds)
@@ -100,7 +99,7 @@ class OperatorCall:
             }
         )
 
-    def _input(self, position: int, tensor: OperatorInput) -> Tensor:
+    def _input(self, position: int, tensor: OperandBody) -> Tensor:
         label = _label("input", position, tensor)
         if tensor.datatype == INT4:
             self._limits.check_shape(label, tuple(tensor.shape))

@@ -3,6 +3,7 @@
 import io
 import math
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -116,14 +117,16 @@ def _in_mode(image: "Image", mode: str) -> "Image":
 
 
 def guess_mapping(
-    spec: TensorSpec, quantized: TensorSpec | None, layout: Layout
+    spec: TensorSpec, readers: Iterable[tuple[str, TensorSpec]], layout: Layout
 ) -> tuple[str, bool]:
     """The likeliest mapping, and whether the model gives evidence for it.
 
-    `quantized` is the input, or the tensor that the model first quantizes it to. A converter fits
-    that tensor's range to the training data, which betrays their normalization. The web page
-    guesses by the same rule, in `web/models/image.js`.
+    `readers` has the operator and result of each node that reads the input. A converter fits the
+    first quantized tensor's range to the training data, which betrays their normalization. The web
+    page guesses by the same rule, in `web/models/image.js`.
     """
+    results = (result for op, result in readers if op.startswith("Quantize"))
+    quantized = next(results, None) if spec.dtype.kind == "f" else spec
     customary = "imagenet" if layout.channels_first and layout.channels == 3 else "0..1"
     if quantized is None or quantized.quantization is None:
         if spec.dtype.kind != "f":

@@ -22,7 +22,7 @@ from bittrue_service.wire.datatypes import DTYPES, OTHER_NAMES, canonical_name
 Envelope = TypeVar("Envelope", bound=BaseModel)
 
 MAX_TENSORS, MAX_ID = 4096, 1024
-_TENSORS = Field(max_length=MAX_TENSORS, fail_fast=True)
+TENSORS = Field(max_length=MAX_TENSORS, fail_fast=True)
 # Far above any legal rank, which has a limit and an error of its own.
 _MAX_AXES = 64
 # The parameters that change an answer.
@@ -158,22 +158,14 @@ class ResultBody(Strict):
 class InferRequest(Strict):
     id: Id = None
     parameters: Annotated[RequestParameters, OrEmpty] = RequestParameters()
-    inputs: Annotated[list[InputBody], _TENSORS]
-    outputs: Annotated[list[RequestedOutput], _TENSORS] | None = None
+    inputs: Annotated[list[InputBody], TENSORS]
+    outputs: Annotated[list[RequestedOutput], TENSORS] | None = None
     model_name: str | None = Field(
         default=None, description="Some clients send it; the URL decides"
     )
     model_version: str | None = Field(
         default=None, description="Some clients send it; the URL decides"
     )
-
-
-class OperatorRequest(Strict):
-    id: Id = None
-    parameters: Annotated[RequestParameters, OrEmpty] = RequestParameters()
-    attributes: Annotated[dict[str, Any], OrEmpty] = {}
-    inputs: Annotated[list[OperandBody | None], _TENSORS]
-    outputs: Annotated[list[ResultBody], _TENSORS] | None = None
 
 
 class IndexRequest(BaseModel):

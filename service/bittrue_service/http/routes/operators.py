@@ -18,13 +18,13 @@ from bittrue_service.http.body import read_body
 from bittrue_service.http.openapi import documented
 from bittrue_service.http.responses import Reply, json_response
 from bittrue_service.http.routes import service_of
+from bittrue_service.operators.bodies import OperatorRequest
 from bittrue_service.operators.listing import describe_catalog, describe_operator
 from bittrue_service.operators.run import OperatorCall
 from bittrue_service.settings import Settings
 from bittrue_service.wire import response_schemas
 from bittrue_service.wire.body import Body
 from bittrue_service.wire.encode import Encoded
-from bittrue_service.wire.request_schemas import OperatorRequest
 
 _Action: TypeAlias = Callable[[str, Body, Settings, WorkerPool, float], Encoded]
 
