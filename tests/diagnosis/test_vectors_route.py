@@ -98,7 +98,7 @@ def test_a_verify_body_works_and_may_be_binary(api):
 @pytest.mark.parametrize(
     ("op", "body", "status", "fragment"),
     [
-        ("Conv3D", {}, 404, "did you mean"),
+        ("Conv4D", {}, 404, "did you mean"),
         ("Add", {"count": 0}, 400, "count"),
         ("Add", {"count": 1001}, 400, "count"),
         ("Add", {"seed": -1}, 400, "seed"),

@@ -229,7 +229,7 @@ def test_one_error_lists_every_unsupported_operator():
     [
         (first_value, {"builtinCode": 5000}, "builtin operator number 5000"),
         (weights, {"type": 99}, "tensors of type number 99"),
-        (weights, {"sparsity": schema.SparsityParametersT()}, "sparse tensors"),
+        (weights, {"sparsity": schema.SparsityParametersT(), "type": 17}, "sparse tensors"),
         (weights, {"shape": [1] * 8 + [2]}, "rank above 8"),
         (lambda m: weights(m).quantization, {"detailsType": 77}, "details of type number 77"),
         (lambda m: first_node(m).builtinOptions, {"weightsFormat": 1}, "WeightsFormat number 1"),

@@ -50,13 +50,15 @@ def test_damaged_models(name):
 
 
 def test_custom_options():
-    content = bytes(flexbuffers.Dumps({"a": 1.5, "b": [1, 2], "c": "text", "other": {"d": 1}}))
+    content = bytes(flexbuffers.Dumps({"a": 1.5, "b": [1, 2], "c": "text", "_other": {"d": 1}}))
     assert read_custom_options(content, "abcd", "node 0") == {"a": 1.5, "b": (1, 2), "c": "text"}
+    with pytest.raises(bittrue.Unsupported, match=r"the options \['b', 'c'\] are not"):
+        read_custom_options(content, "a", "node 0")
     refusals = 0
     for seed in range(1000):
         try:
             read_custom_options(damaged(content, seed), "abcd", "node 0")
-        except bittrue.InvalidModel:
+        except bittrue.Error:
             refusals += 1
     assert refusals
 

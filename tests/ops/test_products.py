@@ -8,7 +8,15 @@ import pytest
 import bittrue
 from bittrue import Tensor
 from bittrue.formats.tflite.writer import write_tflite
-from support.case import Case, assert_every_engine_gives, assert_same, spec, tensor
+from support.case import (
+    Case,
+    assert_close,
+    assert_every_engine_gives,
+    assert_informative,
+    assert_same,
+    spec,
+    tensor,
+)
 from support.cases.product_cases import DTYPES, make
 from support.harness.guard_pages import guard_pages  # noqa: F401
 from support.oracles import litert
@@ -98,3 +106,37 @@ def test_hybrid_fully_connected_refuses_the_lowest_weight():
     lowest = Tensor(np.full_like(weights.data, -128), weights.quantization)
     with pytest.raises(bittrue.Unsupported, match="holds -128"):
         case.but(inputs=[values, lowest]).run()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_conv_3d_equals_litert(seed):
+    rng = np.random.default_rng(seed)
+    shapes = (2, 6, 7, 8, 3), (*rng.integers(1, 4, 3), 3, 5), (5,)
+    inputs = [Tensor(rng.normal(size=each).astype(np.float32)) for each in shapes]
+    attributes = {name: rng.integers(1, 3, 3).tolist() for name in ("strides", "dilations")}
+    attributes |= {
+        "padding": ("SAME", "VALID")[seed % 2],
+        "activation": ("NONE", "RELU6")[seed > 3],
+    }
+    case = Case("Conv3D", inputs[: 2 + (seed > 1)], bittrue.TensorSpec("float32"), attributes)
+    assert_close(bittrue.load(case.model()).run(case.feeds)["output"], litert.run_case(case), 1e-5)
+
+
+@pytest.mark.parametrize("adj_y", [False, True])
+@pytest.mark.parametrize("leading", [(), (2,)])
+def test_each_column_of_a_batch_mat_mul_equals_litert_with_that_scale(leading, adj_y):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(-128, 128, (2, 9, 12)), rng.integers(-127, 128, (*leading, 12, 5))
+    scales = rng.uniform(0.5, 2, 5)
+
+    def product(columns):
+        values = y[..., columns].swapaxes(-1, -2) if adj_y else y[..., columns]
+        axis = None if len(scales[columns]) == 1 else y.ndim - 1 - adj_y
+        inputs = [tensor(x, 1, 5), tensor(values, scales[columns], 0, axis=axis)]
+        return Case("BatchMatMul", inputs, spec(500, -3), {"adj_y": adj_y})
+
+    expected = np.concatenate([litert.run_case(product([n])) for n in range(5)], -1)
+    assert_informative(expected)
+    case = product(slice(None))
+    assert_same(case.run(), expected)
+    assert_same(bittrue.load(case.model(), backend="native").run(case.feeds)["output"], expected)

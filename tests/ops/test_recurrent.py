@@ -161,10 +161,15 @@ def test_svdf_on_int8_takes_only_relu_as_in_litert():
         bittrue.load(model)
 
 
-def test_svdf_with_int8_memory_is_unsupported_not_invalid():
-    case = MAKERS["SVDF"](0, "int8")
-    inputs = list(case.inputs)
-    for position in (2, 4):
-        inputs[position] = tensor(np.zeros(inputs[position].data.shape))
-    with pytest.raises(Unsupported, match="is int8; the runtime takes only int16"):
-        replace(case, inputs=inputs).run()
+@pytest.mark.parametrize("seed", range(4))
+def test_svdf_with_int8_memory_equals_tflite_micro(seed):
+    micro = pytest.importorskip("support.oracles.tflite_micro")
+    case, rng = MAKERS["SVDF"](seed, "int8"), np.random.default_rng(seed)
+    time, state = (tensor(rng.integers(-90, 90, case.inputs[n].data.shape), 0.01) for n in (2, 4))
+    bias = tensor(
+        rng.integers(-900, 900, len(time.data) // case.attributes["rank"]), 1e-4, 0, "int32"
+    )
+    case = changed(case, at2=time, at3=bias, at4=Tensor(0 * state.data, state.quantization))
+    content, feeds = write_tflite(replace(case.graph(), inputs=(0,))), case.but(varying=(0,)).feeds
+    expected = micro.run(content, feeds.values())[0]
+    assert_same(bittrue.load(content).run(feeds)["output"], expected)

@@ -65,6 +65,14 @@ class Access:
                 values[name] = default[0] if default else _absent(kind)
         return SimpleNamespace(**values)
 
+    def filled_slots(self, position: int) -> set[int]:
+        """The fields that a table holds. Writers leave out those that have their default."""
+        (distance,) = struct.unpack_from("<i", self.content, position)
+        (size,) = struct.unpack_from("<H", self.content, position - distance)
+        offsets = np.frombuffer(self.content, "<u2", size // 2, position - distance)[2:]
+        self._spend(len(offsets), "Options")
+        return set(np.flatnonzero(offsets).tolist())
+
     def count_copy(self, size: int, owner: str) -> None:
         self._copy_budget -= size
         if self._copy_budget < 0:

@@ -141,6 +141,46 @@ def svdf(seed, dtype):
     return Case("SVDF", inputs, output, attributes | {"rank": rank}, (0, 4))
 
 
+def bidirectional(op, seed, dtype):
+    """The seed chooses the variant of LSTM, and the auxiliary input: none, its own, or weighed."""
+    draw, is_lstm = _Draw(seed, dtype), "LSTM" in op
+    leading, batch, attributes = draw.sequence(op)
+    attributes["merge_outputs"] = draw.flip()
+    coupled, peephole, projection = (bool(seed >> bit & 1) for bit in range(3))
+    features = draw.size(1, 20)
+    # LiteRT takes the backward weights to be as wide as the input.
+    aux_features = draw.size(1, 20) if seed % 3 == 2 else features
+
+    def gates(shape, count=4):
+        make = draw.weights if isinstance(shape, tuple) else draw.bias
+        if not is_lstm:
+            return [make(shape)]
+        return [None if coupled and n == 0 else make(shape) for n in range(count)]
+
+    weights, states, aux = [], [], []
+    cells = draw.size(2, 9) * 4
+    width = draw.size(3, cells) if is_lstm and projection else cells
+    for _ in range(2):
+        weights += gates((cells, features)) + gates((cells, width))
+        if is_lstm:
+            weights += (gates((cells,), 3) if peephole else [None] * 3) + gates(cells)
+            weights += (
+                [draw.weights((width, cells)), draw.bias(width)] if projection else [None] * 2
+            )
+            states += [draw.values((batch, width), 1), draw.reals((batch, cells))]
+        else:
+            weights += [draw.bias(cells), draw.values((batch, cells), 1)]
+        aux += [x if seed % 3 == 2 else None for x in gates((cells, aux_features))]
+    if is_lstm:
+        attributes |= {clip: 0.8 * draw.flip() for clip in ("cell_clip", "projection_clip")}
+    aux_input = draw.values((*leading, aux_features), 2) if seed % 3 else None
+    inputs = [draw.values((*leading, features), 2), *weights, *states, aux_input, *aux]
+    outputs = [TensorSpec("float32")] * (2 - attributes["merge_outputs"] + (4 if is_lstm else 2))
+    varying = (0, 35, 36, 37, 38, 39) if is_lstm else (0, 4, 8, 9)
+    return Case(op, inputs, outputs, attributes, varying[: None if aux_input else -1])
+
+
+BIDIRECTIONAL = ("BidirectionalSequenceLSTM", "BidirectionalSequenceRNN")
 MAKERS = {
     **{op: partial(lstm, op) for op in ("LSTM", "UnidirectionalSequenceLSTM")},
     **{op: partial(rnn, op) for op in ("RNN", "UnidirectionalSequenceRNN")},

@@ -14,6 +14,7 @@ from bittrue.arithmetic.elementwise.int16 import symmetric
 from bittrue.arithmetic.elementwise.lookup import tabulated
 from bittrue.arithmetic.products.weighted_sum import int16_sum, short_rounded
 from bittrue.arithmetic.profiles.litert import LITERT
+from bittrue.arithmetic.profiles.litert.products import MATRIX_PRODUCT, SUM_16, with_one_scale
 from bittrue.arithmetic.recurrent.cell import Cell, Recurrent, Weights
 from bittrue.arithmetic.recurrent.float_cells import FloatLstm
 from bittrue.arithmetic.recurrent.micro_cells import Library, integer_cells, require_plain_lstm
@@ -210,7 +211,10 @@ _OWN: Table = {
         ),
         ("int32", *_FLOAT32): LITERT.rules["TransposeConv"]["int32", *_FLOAT32],
     },
-    "BatchMatMul": {key: LITERT.rules["BatchMatMul"][key] for key in (INT8_BINARY, ("int16",) * 3)},
+    "BatchMatMul": {
+        INT8_BINARY: with_one_scale(MATRIX_PRODUCT),
+        ("int16",) * 3: with_one_scale(SUM_16),
+    },
     "Add": {
         ("int16",) * 3: fixed_point.without_gain(fixed_point.aligned_sum(1)),
         ("int32",) * 3: Elementwise(_without_activation),

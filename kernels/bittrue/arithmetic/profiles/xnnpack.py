@@ -17,6 +17,7 @@ from bittrue.arithmetic.products.hybrid import (
     RowQuantizer,
     scaled_twice,
 )
+from bittrue.arithmetic.profiles.litert.core import unless_sparse
 from bittrue.arithmetic.profiles.litert.products import with_one_scale
 from bittrue.arithmetic.profiles.litert_optimized import LITERT_OPTIMIZED
 from bittrue.arithmetic.reduction import resize
@@ -214,7 +215,7 @@ def _fit_row(low: Array, high: Array) -> Grid:
 
 
 _QUANTIZE_ROWS = RowQuantizer(_fit_row, in_vectors=round_even, one_by_one=round_even)
-_WEIGHTED_SUM = replace(_IN_FLOAT32, derive=_weighted_sum, takes_groups=True)
+_WEIGHTED_SUM = unless_sparse(replace(_IN_FLOAT32, derive=_weighted_sum, takes_groups=True))
 _HYBRID_SUM = HybridSum(lambda _call: HybridSteps(_QUANTIZE_ROWS, scaled_twice), tolerance=1e-5)
 _HYBRID = ("float32", "int8", "float32")
 # In float32, XNNPACK approximates these or sums in another order.

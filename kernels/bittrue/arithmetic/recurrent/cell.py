@@ -17,8 +17,12 @@ GATES = ("input", "forget", "cell", "output")
 
 
 class Cell(Protocol):
-    def weigh(self, inputs: Array) -> Array:
-        """The part that needs no state, for many steps at once: [time, batch, features]."""
+    @property
+    def weigh(self) -> Callable[..., Array]:
+        """The part that needs no state, for many steps at once: [time, batch, features].
+
+        It takes the input, and the auxiliary input if the cell has one.
+        """
 
     def step(self, weighed: Array, *states: Array) -> tuple[Array, ...]:
         """One step's output, followed by the new states."""
@@ -32,6 +36,11 @@ class Recurrent(Rule):
 @dataclass(frozen=True)
 class IntegerGates(Recurrent):
     """Its cell is an `IntegerLstm`, whose parts generated code can use."""
+
+
+@dataclass(frozen=True)
+class FloatCells(Recurrent):
+    """Its cell is one of `float_cells`, whose parts generated code can use."""
 
 
 def gates_of(call: Call) -> tuple[str, ...]:

@@ -244,8 +244,6 @@ class IntegerSvdf:
         if call.activation != "RELU":
             raise Unsupported(f"the activation is {call.activation}; on int8 it must be RELU")
         source, features, time, *_, state = call.inputs
-        if state.dtype != np.int16:
-            raise Unsupported(f"{state.label} is {state.dtype}; the runtime takes only int16")
         ratio = source.scale * features.scale / state.scale
         self._features = Product(weights[features.role], source.zero_point, double_rounded(ratio))
         self._time, self._rank = weights[time.role].astype(np.int64), call.attributes.rank

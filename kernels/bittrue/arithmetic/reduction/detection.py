@@ -81,23 +81,28 @@ def best_classes(scores: list[float], count: int) -> list[int]:
     library's `partial_sort` keeps, with the worst class at its root, so that heap is kept here too.
     """
     heap = list(range(count))
-
-    def replace(root: int, size: int, entry: int) -> None:
-        hole = root
-        while (child := 2 * hole + 1) < size:
-            if child + 1 < size and not scores[heap[child + 1]] > scores[heap[child]]:
-                child += 1
-            heap[hole], hole = heap[child], child
-        while hole > root and scores[heap[parent := (hole - 1) // 2]] > scores[entry]:
-            heap[hole], hole = heap[parent], parent
-        heap[hole] = entry
-
     for root in reversed(range(count // 2)):
-        replace(root, count, heap[root])
+        sink(heap, scores, root, count, heap[root])
     for entry in range(count, len(scores)):
         if scores[entry] > scores[heap[0]]:
-            replace(0, count, entry)
+            sink(heap, scores, 0, count, entry)
     for size in reversed(range(1, count)):
         entry, heap[size] = heap[size], heap[0]
-        replace(0, size, entry)
+        sink(heap, scores, 0, size, entry)
     return heap
+
+
+def sink(heap: list[int], keys: list[float], root: int, size: int, entry: int) -> None:
+    """Replaces a root, in a heap with the lowest key on top, as the GNU C++ library does."""
+    hole = root
+    while (child := 2 * hole + 1) < size:
+        if child + 1 < size and not keys[heap[child + 1]] > keys[heap[child]]:
+            child += 1
+        heap[hole], hole = heap[child], child
+    lift(heap, keys, root, hole, entry)
+
+
+def lift(heap: list[int], keys: list[float], root: int, hole: int, entry: int) -> None:
+    while hole > root and keys[heap[parent := (hole - 1) // 2]] > keys[entry]:
+        heap[hole], hole = heap[parent], parent
+    heap[hole] = entry

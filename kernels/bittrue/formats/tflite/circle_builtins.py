@@ -33,5 +33,7 @@ CIRCLE_BUILTINS = {
         "InstanceNorm", {"epsilon": (0, "f4"), "activation": (1, "i1")}, _instance_norm
     ),
     "RMS_NORM": CircleBuiltin("RmsNorm", {"epsilon": (0, "f4")}, vars),
-    "GRU": CircleBuiltin("GRU", {"return_sequences": (1, "?")}, _gru),
+    "GRU": CircleBuiltin(
+        "GRU", {"activation": (0, "i1"), "return_sequences": (1, "?"), "time_major": (2, "?")}, _gru
+    ),
 }

@@ -6,19 +6,25 @@ from typing import Any
 
 from flatbuffers import flexbuffers
 
-from bittrue.errors import InvalidModel
+from bittrue.errors import InvalidModel, Unsupported
 
 # How the flexbuffers package fails on damaged bytes.
 _DAMAGE = (struct.error, AssertionError, LookupError, TypeError, ValueError, OverflowError)
+_MAX_ITEMS, _MAX_KEYS = 2**16, 64
 
 
 def read_custom_options(content: bytes, keys: Sequence[str], owner: str) -> dict[str, Any]:
-    """Those of the keys that the map holds. Nothing else is visited: it could be a cycle."""
+    """Those of the keys that the map holds. No other value is visited: it could be a cycle.
+
+    Other keys are refused, but for the converter's own notes, which begin with an underscore.
+    """
     if not content or not keys:
         return {}
     values = {}
     try:
         entries = flexbuffers.GetRoot(content).AsMap
+        # Keys may overlap, so reading them all could take the square of their bytes.
+        names = [entries.Keys[n].AsKey for n in range(min(len(entries), _MAX_KEYS))]
         for key in keys:
             try:
                 entry = entries[key]
@@ -29,6 +35,8 @@ def read_custom_options(content: bytes, keys: Sequence[str], owner: str) -> dict
         raise InvalidModel(
             f"{owner} has custom options that are not a map of numbers, strings and lists"
         ) from None
+    if unread := [name for name in names if name not in keys and not name.startswith("_")]:
+        raise Unsupported(f"the options {unread!r:.200} are not supported")
     return values
 
 
@@ -46,7 +54,7 @@ def _plain(entry: Any) -> Any:
 
 def _items(vector: Any) -> list[Any]:
     # Iterating would take the IndexError of a damaged item for the vector's end.
-    return [vector[index] for index in range(min(len(vector), 2**16))]
+    return [vector[index] for index in range(min(len(vector), _MAX_ITEMS))]
 
 
 def _number(entry: Any) -> Any:

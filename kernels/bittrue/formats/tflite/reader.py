@@ -10,9 +10,9 @@ from bittrue.formats.flatbuffer import Access, checked_offsets, item
 from bittrue.formats.signature import Signature
 from bittrue.formats.tflite import schema
 from bittrue.formats.tflite.circle_builtins import CIRCLE_BUILTINS
-from bittrue.formats.tflite.custom import read_custom_options
 from bittrue.formats.tflite.dialects import TFLITE, Tflite
 from bittrue.formats.tflite.intermediates import read_intermediates
+from bittrue.formats.tflite.options import read_attributes, read_circle_attributes, subgraph_numbers
 from bittrue.formats.tflite.signatures import read_signatures
 from bittrue.formats.tflite.subgraph import Subgraph
 from bittrue.formats.tflite.tensors import Tensors, read_tensors
@@ -22,6 +22,15 @@ from bittrue.graph import Graph, Node
 _BUILTINS = {
     f"custom operator {builtin.name!r}" if builtin.custom else builtin.name: builtin
     for builtin in schema.known_builtins()
+}
+# Sparse tensors are made dense as they are read.
+_BUILTINS["DENSIFY"] = schema.Builtin("DENSIFY", "Identity")
+# By the custom operator that holds the compiled code: its accelerator, and the tool that wrote it.
+_ACCELERATORS = {
+    "custom operator 'ethos-u'": ("an Arm Ethos-U", "Vela"),
+    "custom operator 'edgetpu-custom-op'": ("an Edge TPU", "edgetpu_compiler"),
+    "custom operator 'NeutronGraph'": ("an NXP Neutron NPU", "neutron-converter"),
+    "custom operator 'DISPATCH_OP'": ("an NPU", "LiteRT's ahead-of-time compiler"),
 }
 _DEEPEST = 8
 _MAX_REPEATED = 2**12
@@ -84,12 +93,20 @@ class _Reader:
             for index, table in enumerate(access.tables(subgraph, "Operators"))
         )
         inputs, outputs = (tuple(access.numbers(subgraph, side)) for side in ("Inputs", "Outputs"))
-        is_refused = any(node.unsupported for node in nodes)
-        for index in inputs + outputs:
-            owner = f"subgraph {number}" if number else "the model"
-            name = item(tensors.specs, index, "tensor", owner).name
-            if index in tensors.unsupported and not is_refused:
-                raise Unsupported(f"{name!r:.200}: {tensors.unsupported[index]} are not supported")
+        ends = {
+            index: item(
+                tensors.specs, index, "tensor", f"subgraph {number}" if number else "the model"
+            )
+            for index in inputs + outputs
+        }
+        # A refused node has the rest of the graph named with it. Else these are all there is.
+        lacking = [
+            f"{spec.name!r:.200}: {tensors.unsupported[index]} are not supported"
+            for index, spec in ends.items()
+            if index in tensors.unsupported
+        ]
+        if lacking and not any(node.unsupported for node in nodes):
+            raise Unsupported(" | ".join(lacking))
         # The caller supplies an input, whatever the file stores for it. And an empty tensor looks
         # like a constant, since it has all the data that it needs, even if a node computes it.
         supplied, computed = set(inputs), {index for node in nodes for index in node.outputs}
@@ -119,6 +136,12 @@ class _Reader:
     def _node(self, table: Any, tensors: Tensors, owner: str) -> Node:
         access = self._access
         name = item(self._names, table.OpcodeIndex(), "operator code", owner)
+        if name in _ACCELERATORS:
+            device, tool = _ACCELERATORS[name]
+            raise Unsupported(
+                f"this model was compiled for {device}: {owner} is the {name}, whose code only "
+                f"that accelerator runs. Use the .tflite file from before {tool} was run on it"
+            )
         inputs = tuple(None if i == _OMITTED else i for i in access.numbers(table, "Inputs"))
         outputs = tuple(access.numbers(table, "Outputs"))
         used = [index for index in inputs + outputs if index is not None]
@@ -128,14 +151,12 @@ class _Reader:
         if builtin is None:
             return Node(name, inputs, outputs, unsupported="no such operator")
         try:
-            for index in used:
-                if index in tensors.unsupported:
-                    raise Unsupported(f"{tensors.unsupported[index]} are not supported")
+            if reasons := [tensors.unsupported[i] for i in used if i in tensors.unsupported]:
+                raise Unsupported(f"{' and '.join(dict.fromkeys(reasons))} are not supported")
             if not isinstance(builtin, schema.Builtin):
-                stored = table.BuiltinOptions()
-                options = access.read(stored.Pos if stored else None, builtin.fields)
-                return Node(builtin.op, inputs, outputs, builtin.attributes(options))
-            attributes = _attributes(access, table, builtin, owner)
+                attributes = read_circle_attributes(access, table, builtin)
+                return Node(builtin.op, inputs, outputs, attributes)
+            attributes = read_attributes(access, table, builtin, owner)
             if builtin.has_intermediates:
                 indexes = access.numbers(table, "Intermediates")
                 specs = [item(tensors.specs, index, "tensor", owner) for index in indexes]
@@ -144,14 +165,10 @@ class _Reader:
             return Node(builtin.op, inputs, outputs, unsupported=str(reason))
         if builtin.op == "Reshape":
             return _reshape(inputs, outputs, attributes, tensors)
-        subgraphs = self._subgraphs_of(table, builtin, owner) if builtin.subgraphs else ()
+        if builtin.op == "FullyConnected" and not tensors.sparse.isdisjoint(inputs[1:2]):
+            attributes["sparse_weights"] = True
+        subgraphs = tuple(self._graph(n, owner) for n in subgraph_numbers(table, builtin, owner))
         return Node(builtin.op, inputs, outputs, attributes, subgraphs=subgraphs)
-
-    def _subgraphs_of(self, table: Any, builtin: schema.Builtin, owner: str) -> tuple[Graph, ...]:
-        options = _options(table, builtin)
-        if options is None:
-            raise InvalidModel(f"{owner} ({builtin.op}) does not name its subgraphs")
-        return tuple(self._graph(getattr(options, field)(), owner) for field in builtin.subgraphs)
 
 
 def _size(graph: Graph) -> int:
@@ -175,66 +192,6 @@ def _check_nesting(graph: Graph, depth: int, room: int) -> int:
         for subgraph in node.subgraphs:
             room = _check_nesting(subgraph, depth + 1, room)
     return room
-
-
-def _options(table: Any, builtin: schema.Builtin) -> Any:
-    stored = table.BuiltinOptions()
-    if builtin.table is None or stored is None:
-        return None
-    if table.BuiltinOptionsType() != getattr(tflite.BuiltinOptions, builtin.table):
-        return None
-    options = getattr(tflite, builtin.table)()
-    options.Init(stored.Bytes, stored.Pos)
-    return options
-
-
-def _attributes(access: Access, table: Any, builtin: schema.Builtin, owner: str) -> dict[str, Any]:
-    if builtin.custom:
-        return _custom_attributes(access, table, builtin, owner)
-    options = _options(table, builtin)
-    if options is None:
-        return _zeroed(builtin)
-    for field in builtin.unexpressed:
-        if code := getattr(options, field)():
-            raise Unsupported(f"{field} number {code} is not supported")
-    return {each.attribute: _attribute(access, options, each) for each in builtin.options}
-
-
-def _zeroed(builtin: schema.Builtin) -> dict[str, Any]:
-    """LiteRT reads a missing table of options as zeros, which are not always our defaults."""
-    return {
-        each.attribute: _decoded(each, (0,) * len(each.fields))
-        for each in builtin.options
-        if not (each.is_vector or each.is_text) and (each.names is None or 0 in each.names)
-    }
-
-
-def _custom_attributes(
-    access: Access, table: Any, builtin: schema.Builtin, owner: str
-) -> dict[str, Any]:
-    keys = [field for option in builtin.options for field in option.fields]
-    stored = read_custom_options(bytes(access.numbers(table, "CustomOptions")), keys, owner)
-    return {
-        option.attribute: _decoded(option, tuple(stored[field] for field in option.fields))
-        for option in builtin.options
-        if all(field in stored for field in option.fields)
-    }
-
-
-def _attribute(access: Access, options: Any, option: schema.Option) -> Any:
-    if option.is_vector:
-        return tuple(access.numbers(options, option.fields[0]))
-    if option.is_text:
-        return access.text(getattr(options, option.fields[0])())
-    return _decoded(option, tuple(getattr(options, field)() for field in option.fields))
-
-
-def _decoded(option: schema.Option, values: tuple[Any, ...]) -> Any:
-    if option.names is None:
-        return values if len(values) > 1 else values[0]
-    if values[0] not in option.names:
-        raise Unsupported(f"{option.attribute} number {values[0]} is not supported")
-    return option.names[values[0]]
 
 
 def _with_stored_shape(node: Node, supplied: set[int], tensors: Tensors) -> Node:

@@ -53,8 +53,8 @@ class Builtin:
     op: str
     table: str | None = None
     options: tuple[Option, ...] = ()
-    # Fields that no attribute expresses. A file may only leave them at their default, zero.
-    unexpressed: tuple[str, ...] = ()
+    # Fields that LiteRT does not read. A file must leave any other that has no option at zero.
+    ignored: tuple[str, ...] = ()
     # `name` is a custom operator's, and the options' fields are keys of its flexbuffer map.
     custom: bool = False
     # The inputs that it overwrites. Our operator gives their new values as further outputs.
@@ -76,11 +76,8 @@ ACTIVATION = Option(
         tflite.ActivationFunctionType.RELU6: "RELU6",
     },
 )
-WINDOW = (
-    ACTIVATION,
-    Option("padding", ("Padding",), names_of(tflite.Padding)),
-    Option("strides", ("StrideH", "StrideW")),
-)
+PADDING = Option("padding", ("Padding",), names_of(tflite.Padding))
+WINDOW = (ACTIVATION, PADDING, Option("strides", ("StrideH", "StrideW")))
 CONVOLUTION = (*WINDOW, Option("dilations", ("DilationHFactor", "DilationWFactor")))
 POOL = (*WINDOW, Option("filter_size", ("FilterHeight", "FilterWidth")))
 

@@ -11,6 +11,7 @@ from bittrue.errors import InvalidInput, InvalidModel
 from bittrue.formats.flatbuffer import Access, item, unique_names
 from bittrue.formats.tflite.dialects import Tflite
 from bittrue.formats.tflite.schema import DTYPES, HANDLE
+from bittrue.formats.tflite.sparse import densified
 from bittrue.limits import MAX_RANK
 from bittrue.tensor import Array, Quantization, Shape, TensorSpec, as_array
 
@@ -21,6 +22,7 @@ class Tensors:
     constants: dict[int, Array] = field(default_factory=dict)
     # What no kernel can take about a tensor. It matters only if the graph uses the tensor.
     unsupported: dict[int, str] = field(default_factory=dict)
+    sparse: set[int] = field(default_factory=set)
     int4: set[int] = field(default_factory=set)
     variables: set[int] = field(default_factory=set)
 
@@ -51,7 +53,11 @@ def read_tensors(access: Access, dialect: Tflite, buffers: list[Any], subgraph: 
         # Buffer 0 is the empty one by convention, even in a file that lists no buffers.
         elif table.Buffer() and spec.dtype != HANDLE:
             stored = stored_bytes(access, item(buffers, table.Buffer(), "buffer", owner), owner)
-            if stored.size or 0 in shape:
+            if table.Sparsity() is not None:
+                sparse = densified(access, table.Sparsity(), stored, spec, owner)
+                tensors.constants[index] = sparse
+                tensors.sparse.add(index)
+            elif stored.size or 0 in shape:
                 read = _int4_values if is_int4 else _values
                 tensors.constants[index] = values = read(stored, spec, shape, owner)
                 if not np.may_share_memory(values, stored):
@@ -69,8 +75,8 @@ def _why_unsupported(dialect: Tflite, table: Any, shape: Shape) -> str | None:
         return f"tensors of type {name}"
     if len(shape) > MAX_RANK:
         return f"tensors of rank above {MAX_RANK}"
-    if table.Sparsity() is not None:
-        return "sparse tensors"
+    if table.Sparsity() is not None and (table.Type() not in DTYPES or not table.Buffer()):
+        return "sparse tensors that are computed or have 4 bits"
     if reason := dialect.unsupported_storage(table):
         return reason
     quantization = table.Quantization()

@@ -66,11 +66,13 @@ def _in_place(graph: Subgraph) -> Subgraph:
     variables, nodes = set(graph.variables), []
     for node in graph.nodes:
         inputs = tuple(i if i is None else overwritten.get(i, i) for i in node.inputs)
+        results = len(node.outputs)
         if positions := _BUILTINS[node.op].states:
+            results = 1 if getattr(_attributes(node), "merge_outputs", True) else 2
             states = [i for n, i in enumerate(inputs) if n in positions and i is not None]
             variables.update(states)
-            overwritten.update(zip(node.outputs[1:], states, strict=False))
-        nodes.append(replace(node, inputs=inputs, outputs=node.outputs[: 1 if positions else None]))
+            overwritten.update(zip(node.outputs[results:], states, strict=False))
+        nodes.append(replace(node, inputs=inputs, outputs=node.outputs[:results]))
     if graph.initializer or any(state.before not in variables for state in graph.states):
         raise Unsupported("only the states of recurrent operators can be written")
     return replace(

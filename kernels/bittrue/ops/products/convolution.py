@@ -65,6 +65,9 @@ class FullyConnectedAttributes(BiasTyped, Activated):
     asymmetric_quantize_inputs: bool = Field(
         False, description="With float32 inputs and int8 weights, give each row a zero point"
     )
+    sparse_weights: bool = Field(
+        False, description="The file stores them sparsely, so LiteRT rounds int8 sums twice"
+    )
 
 
 def _convolve(call: Call, values: Array, weights: Array) -> Array:

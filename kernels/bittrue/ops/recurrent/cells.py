@@ -8,22 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from bittrue.arithmetic.recurrent.cell import GATES, Cell, IntegerGates, Recurrent, gates_of
-from bittrue.call import Call, Operand
+from bittrue.arithmetic.recurrent.cell import GATES, gates_of
+from bittrue.call import Call
 from bittrue.errors import InvalidInput
 from bittrue.ops.attributes import AnyCase, Attributes, Integer, Multipliers, Positive, Real
 from bittrue.ops.examples import FLOAT32, MATRIX, Example, codes, int8, plain
-from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
-from bittrue.tensor import Array, Shape, Tensor
-
-_STEPS_AT_ONCE = 64
-# A step in time, and one cell's roundings in it, take about as long as this many multiply-adds.
-_WORK_PER_STEP = 2**19
-_WORK_PER_STATE_ELEMENT = 2**9
+from bittrue.ops.recurrent.steps import KERNELS, is_state, sequence_sizes, work_of_steps
+from bittrue.tensor import Shape, Tensor
 
 _VALUES = ("int8", "int16", "float32")
-_WEIGHTS = ("int8", "uint8", "float32")
+WEIGHTS = ("int8", "uint8", "float32")
 _MEMORY = ("int16", "float32")
 _BIASES = ("int32", "int64", "float32")
 _PEEPHOLE_GATES = ("input", "forget", "output")
@@ -65,57 +60,6 @@ class SequenceLstmAttributes(Multipliers, LstmAttributes):
     time_major: TimeMajor = False
 
 
-class Steps(ReferenceKernel):
-    def __init__(self, call: Call, rule: Recurrent) -> None:
-        self._rule = rule
-        weights = [each for each in call.inputs[1:] if not _is_state(each)]
-        # Weights that the model computes are checked now, and used anew on each run.
-        self.is_fixed = all(each.data is not None for each in weights)
-        with np.errstate(all="ignore"):
-            self.cell = rule.cell(call, {each.role: _data_or_zeros(each) for each in weights})
-
-    def compute(self, call: Call, *inputs: Array) -> list[Array]:
-        by_role = {each.role: values for each, values in zip(call.inputs, inputs, strict=True)}
-        cell: Cell = self.cell if self.is_fixed else self._rule.cell(call, by_role)
-        result = np.empty(call.output.shape, call.output.dtype)
-        sequence, outputs = _by_time(call, inputs[0]), _by_time(call, result)
-        states = [by_role[each.role] for each in call.inputs if _is_state(each)]
-        for start in range(0, len(sequence), _STEPS_AT_ONCE):
-            block = cell.weigh(sequence[start : start + _STEPS_AT_ONCE])
-            for time, weighed in enumerate(block, start):
-                outputs[time], *states = cell.step(weighed, *states)
-        return [result, *states][: len(call.outputs)]
-
-
-class IntegerLstmSteps(Steps):
-    """A class of its own, as the native backend covers this cell alone."""
-
-
-def _is_state(operand: Operand) -> bool:
-    return operand.role.endswith("state")
-
-
-def _data_or_zeros(operand: Operand) -> Array:
-    return np.zeros(operand.shape, operand.dtype) if operand.data is None else operand.data
-
-
-def _by_time(call: Call, values: Array) -> Array:
-    if values.ndim == 2:
-        return values[None]
-    return values if call.attributes.time_major else values.swapaxes(0, 1)
-
-
-def sequence_sizes(call: Call) -> tuple[int, int, int]:
-    """Steps, batch and features."""
-    if not hasattr(call.attributes, "time_major"):
-        call.input.require_rank(2, "batch, features")
-        return 1, call.input.shape[0], call.input.shape[1]
-    time_major = call.attributes.time_major
-    call.input.require_rank(3, "time, batch, features" if time_major else "batch, time, features")
-    first, second, features = call.input.shape
-    return (first, second, features) if time_major else (second, first, features)
-
-
 def _matrix_shape(call: Call, role: str) -> Shape:
     (matrix,) = (each for each in call.inputs if each.role == role)
     matrix.require_rank(2, "rows, columns")
@@ -124,9 +68,15 @@ def _matrix_shape(call: Call, role: str) -> Shape:
     return matrix.shape
 
 
+def _aux_features(call: Call) -> int:
+    aux = call.find("aux_input")
+    return aux.shape[-1] if aux and aux.shape else 0
+
+
 def _results(call: Call, width: int, operands: dict[str, tuple[Shape, str]]) -> list[Shape]:
     """Checks each operand's shape and datatype, which is given for an integer cell."""
     is_integer, weights = call.input.dtype.kind == "i", call.inputs[1].dtype.name
+    operands["aux_input"] = (*call.input.shape[:-1], _aux_features(call)), "int8"
     for operand in call.inputs[1:]:
         shape, dtype = operands[operand.role]
         if not is_integer:
@@ -136,14 +86,14 @@ def _results(call: Call, width: int, operands: dict[str, tuple[Shape, str]]) -> 
             raise operand.invalid(
                 f"is {operand.dtype}{list(operand.shape)}; here it must be {dtype}{list(shape)}"
             )
-    states = [each for each in call.inputs if _is_state(each)]
+    states = [each for each in call.inputs if is_state(each)]
     for state, output in zip(states, call.outputs[1:], strict=False):
         if output.dtype != state.dtype or output.quantization not in (None, state.quantization):
             raise output.invalid(f"must have the datatype and quantization of {state.label}")
     return [(*call.input.shape[:-1], width), *(each.shape for each in states)][: len(call.outputs)]
 
 
-def _lstm_shapes(call: Call) -> list[Shape]:
+def lstm_shapes(call: Call) -> list[Shape]:
     _, batch, features = sequence_sizes(call)
     cells, width = _matrix_shape(call, "recurrent_to_output_weights")
     _check_lstm_parts(call)
@@ -156,6 +106,7 @@ def _lstm_shapes(call: Call) -> list[Shape]:
         "cell_state": ((batch, cells), "int16"),
     }
     for gate in GATES:
+        operands[f"aux_to_{gate}_weights"] = (cells, _aux_features(call)), "int8"
         operands[f"input_to_{gate}_weights"] = (cells, features), "int8"
         operands[f"recurrent_to_{gate}_weights"] = (cells, width), "int8"
         operands[f"cell_to_{gate}_weights"] = (cells,), "int16"
@@ -171,6 +122,7 @@ def _check_lstm_parts(call: Call) -> None:
     gates, given = gates_of(call), {each.role for each in call.inputs}
     for pattern in (
         "recurrent_to_{}_weights",
+        "aux_to_{}_weights",
         "{}_gate_bias",
         "cell_to_{}_weights",
         "{}_layer_norm_weights",
@@ -184,11 +136,12 @@ def _check_lstm_parts(call: Call) -> None:
         raise InvalidInput("got projection_bias without projection_weights")
 
 
-def _rnn_shapes(call: Call) -> list[Shape]:
+def rnn_shapes(call: Call) -> list[Shape]:
     _, batch, features = sequence_sizes(call)
     units = _matrix_shape(call, "weights")[0]
     operands: dict[str, tuple[Shape, str]] = {
         "weights": ((units, features), "int8"),
+        "aux_weights": ((units, _aux_features(call)), "int8"),
         "recurrent_weights": ((units, units), "int8"),
         "bias": ((units,), "int32"),
         "state": ((batch, units), "int8"),
@@ -211,14 +164,7 @@ def _svdf_shapes(call: Call) -> list[Shape]:
     return _results(call, filters // rank, operands)
 
 
-def _work(call: Call) -> int:
-    steps, batch, _ = sequence_sizes(call)
-    products = batch * sum(each.size for each in call.inputs[1:] if not _is_state(each))
-    elements = sum(each.size for each in call.inputs if _is_state(each))
-    return steps * (_WORK_PER_STEP + products + _WORK_PER_STATE_ELEMENT * elements)
-
-
-def _per_gate(pattern: str, datatypes: tuple[str, ...]) -> list[Slot]:
+def per_gate(pattern: str, datatypes: tuple[str, ...]) -> list[Slot]:
     return [Slot(pattern.format(gate), datatypes, optional=gate == "input") for gate in GATES]
 
 
@@ -234,52 +180,52 @@ def _operator(
         (Slot("input", _VALUES), *inputs),
         Slot("output", _VALUES, like_input=True),
         output_shape,
-        {Recurrent: Steps, IntegerGates: IntegerLstmSteps},
+        KERNELS,
         attributes,
         keyed_inputs=2,
-        work=_work,
+        work=work_of_steps,
         more_outputs=tuple(replace(s, name=f"new_{s.name}", optional=True) for s in states),
     )
 
 
-_LSTM = _operator(
+LSTM = _operator(
     "LSTM",
     [
-        *_per_gate("input_to_{}_weights", _WEIGHTS),
-        *_per_gate("recurrent_to_{}_weights", _WEIGHTS),
-        *(Slot(f"cell_to_{g}_weights", (*_WEIGHTS, "int16"), True) for g in _PEEPHOLE_GATES),
-        *_per_gate("{}_gate_bias", _BIASES),
-        Slot("projection_weights", _WEIGHTS, optional=True),
+        *per_gate("input_to_{}_weights", WEIGHTS),
+        *per_gate("recurrent_to_{}_weights", WEIGHTS),
+        *(Slot(f"cell_to_{g}_weights", (*WEIGHTS, "int16"), True) for g in _PEEPHOLE_GATES),
+        *per_gate("{}_gate_bias", _BIASES),
+        Slot("projection_weights", WEIGHTS, optional=True),
         Slot("projection_bias", _BIASES, optional=True),
         Slot("output_state", _VALUES),
         Slot("cell_state", _MEMORY),
         *(Slot(f"{gate}_layer_norm_weights", _MEMORY, optional=True) for gate in GATES),
     ],
-    output_shape=_lstm_shapes,
+    output_shape=lstm_shapes,
     attributes=LstmAttributes,
 )
-_RNN = _operator(
+RNN = _operator(
     "RNN",
     [
-        Slot("weights", _WEIGHTS),
-        Slot("recurrent_weights", _WEIGHTS),
+        Slot("weights", WEIGHTS),
+        Slot("recurrent_weights", WEIGHTS),
         Slot("bias", _BIASES),
         Slot("state", _VALUES),
     ],
-    output_shape=_rnn_shapes,
+    output_shape=rnn_shapes,
     attributes=CellAttributes,
 )
 
 OPERATORS = (
-    _LSTM,
-    replace(_LSTM, name="UnidirectionalSequenceLSTM", attributes=SequenceLstmAttributes),
-    _RNN,
-    replace(_RNN, name="UnidirectionalSequenceRNN", attributes=SequenceAttributes),
+    LSTM,
+    replace(LSTM, name="UnidirectionalSequenceLSTM", attributes=SequenceLstmAttributes),
+    RNN,
+    replace(RNN, name="UnidirectionalSequenceRNN", attributes=SequenceAttributes),
     _operator(
         "SVDF",
         [
-            Slot("feature_weights", _WEIGHTS),
-            Slot("time_weights", (*_WEIGHTS, "int16")),
+            Slot("feature_weights", WEIGHTS),
+            Slot("time_weights", (*WEIGHTS, "int16")),
             Slot("bias", _BIASES, optional=True),
             Slot("state", (*_MEMORY, "int8")),
         ],

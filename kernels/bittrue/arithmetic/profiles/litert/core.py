@@ -8,19 +8,34 @@ from bittrue.arithmetic.reduction.softmax import FIXED_POINT_SOFTMAX
 from bittrue.arithmetic.rescale import double_rounded, double_rounded_on_x86, float64_rounded
 from bittrue.arithmetic.rules import (
     BYTES,
+    Accumulate,
     Elementwise,
+    Formula,
     Reduce,
     Table,
     binary,
     unary,
 )
+from bittrue.call import Call
 
 _CONVOLUTION = fixed_point.weighted_sum(fixed_point.float64_ratio, double_rounded)
+_FULLY_CONNECTED = fixed_point.weighted_sum(fixed_point.float64_ratio, float64_rounded)
+
+
+def unless_sparse(rule: Accumulate) -> Accumulate:
+    """LiteRT has one kernel for sparse weights, whichever kernels are asked for."""
+
+    def derive(call: Call) -> Formula:
+        is_sparse = getattr(call.attributes, "sparse_weights", False)
+        return (_CONVOLUTION if is_sparse else rule).derive(call)
+
+    return replace(rule, derive=derive)
+
 
 RULES: Table = {
     "Conv2D": binary(replace(_CONVOLUTION, takes_groups=True)),
     "DepthwiseConv2D": binary(_CONVOLUTION),
-    "FullyConnected": binary(fixed_point.weighted_sum(fixed_point.float64_ratio, float64_rounded)),
+    "FullyConnected": binary(unless_sparse(_FULLY_CONNECTED)),
     "Add": binary(fixed_point.without_gain(fixed_point.aligned_sum(1))),
     "Sub": binary(fixed_point.without_gain(fixed_point.aligned_sum(-1))),
     "Mul": binary(fixed_point.product(fixed_point.float64_ratio, double_rounded_on_x86)),

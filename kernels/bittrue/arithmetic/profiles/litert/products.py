@@ -15,6 +15,7 @@ from bittrue.arithmetic.products.hybrid import (
     symmetric,
 )
 from bittrue.arithmetic.products.weighted_sum import int16_sum, short_rounded
+from bittrue.arithmetic.reduction.float32_sums import Float64Sum
 from bittrue.arithmetic.rescale import double_rounded, float64_rounded
 from bittrue.arithmetic.rules import (
     INT8_BINARY,
@@ -33,7 +34,7 @@ _HYBRID = ("float32", "int8", "float32")
 _FLOAT32 = ("float32", "float32", "float32")
 
 _FLOAT_SUM = FloatSum(tolerance=1e-5)
-_CONVOLUTION_16 = int16_sum(fixed_point.float64_ratio, double_rounded, short_rounded)
+SUM_16 = int16_sum(fixed_point.float64_ratio, double_rounded, short_rounded)
 
 
 def _hybrid_convolution(call: Call) -> HybridSteps:
@@ -71,25 +72,22 @@ def with_one_scale(rule: Accumulate) -> Accumulate:
 
 _TRANSPOSED: dict[Datatypes, Rule] = {
     **binary(fixed_point.weighted_sum(fixed_point.float64_ratio, double_rounded)),
-    _INT16X8: _CONVOLUTION_16,
+    _INT16X8: SUM_16,
     _HYBRID: HybridSum(lambda _call: HybridSteps(asymmetric, scaled_twice)),
     _FLOAT32: _FLOAT_SUM,
 }
-_MATRIX_PRODUCT = with_one_scale(
-    fixed_point.weighted_sum(fixed_point.float64_ratio, double_rounded)
-)
-_MATRIX_PRODUCT_16 = with_one_scale(
-    int16_sum(fixed_point.float64_ratio, double_rounded, short_rounded)
-)
+# With a scale for each column, LiteRT takes the scale for zero. Each is applied here.
+MATRIX_PRODUCT = fixed_point.weighted_sum(fixed_point.float64_ratio, double_rounded)
 
 RULES: Table = {
     "Conv2D": {
-        _INT16X8: replace(_CONVOLUTION_16, takes_groups=True),
+        _INT16X8: replace(SUM_16, takes_groups=True),
         _HYBRID: HybridSum(_hybrid_convolution),
         _FLOAT32: _FLOAT_SUM,
     },
+    "Conv3D": {_FLOAT32: Float64Sum(tolerance=_FLOAT_SUM.tolerance)},
     "DepthwiseConv2D": {
-        _INT16X8: _CONVOLUTION_16,
+        _INT16X8: SUM_16,
         _HYBRID: HybridSum(lambda _call: HybridSteps(asymmetric, scaled_once)),
         _FLOAT32: _FLOAT_SUM,
     },
@@ -108,12 +106,12 @@ RULES: Table = {
         for (values, weights, output), rule in _TRANSPOSED.items()
     },
     "BatchMatMul": {
-        INT8_BINARY: _MATRIX_PRODUCT,
+        INT8_BINARY: MATRIX_PRODUCT,
         ("int8", "int8", "int32"): Accumulate(
             lambda _call: Formula(lambda acc: acc), ignores_zero_points=True
         ),
-        _INT16X8: _MATRIX_PRODUCT_16,
-        ("int16", "int16", "int16"): _MATRIX_PRODUCT_16,
+        _INT16X8: SUM_16,
+        ("int16", "int16", "int16"): SUM_16,
         _HYBRID: HybridSum(_hybrid_matrix_product),
         _FLOAT32: _FLOAT_SUM,
     },

@@ -5,6 +5,7 @@ from bittrue.arithmetic.reduction import normalization, reduce, resize, softmax
 from bittrue.arithmetic.reduction.detection import Detect
 from bittrue.arithmetic.reduction.float32_sums import Float32Reduction
 from bittrue.arithmetic.reduction.log_softmax import fixed_point_log_softmax, float32_log_softmax
+from bittrue.arithmetic.reduction.soft_suppression import SoftSuppress
 from bittrue.arithmetic.rescale import double_rounded
 from bittrue.arithmetic.rows import RowFunction, Rowwise
 from bittrue.arithmetic.rules import BYTES, Reduce, Table, unary
@@ -63,6 +64,7 @@ RULES: Table = {
     "LocalResponseNormalization": {
         _FLOAT32: Rowwise(normalization.local_response, tolerance=_LIBRARY_TOLERANCE)
     },
+    **{f"NonMaxSuppressionV{n}": {("float32", "int32"): SoftSuppress()} for n in (4, 5)},
     "DetectionPostProcess": {
         (boxes, scores, "float32"): Detect()
         for boxes in ("uint8", "float32")

@@ -16,6 +16,7 @@ from bittrue.arithmetic.products.weighted_sum import (
     sums_in_64_bits,
 )
 from bittrue.arithmetic.profiles.litert import LITERT
+from bittrue.arithmetic.profiles.litert.core import unless_sparse
 from bittrue.arithmetic.rescale import double_rounded, single_rounded, upward_rounded
 from bittrue.arithmetic.rules import (
     INT8_BINARY,
@@ -119,7 +120,7 @@ def rules(is_arm: bool) -> Table:
         },
         "DepthwiseConv2D": depthwise,
         "FullyConnected": {
-            **binary(on_bytes),
+            **binary(unless_sparse(on_bytes)),
             ("uint8", "uint8", "int16"): on_bytes,
             _INT16X8: replace(on_int16, is_wide=asks_for_64_bits),
         },

@@ -12,10 +12,15 @@ BUILTINS = (
         "Concatenation",
         "ConcatenationOptions",
         (Option("axis", ("Axis",)),),
-        ("FusedActivationFunction",),
     ),
     # LiteRT takes the depth multiplier from the shapes, and files hold wrong ones.
-    Builtin("DEPTHWISE_CONV_2D", "DepthwiseConv2D", "DepthwiseConv2DOptions", CONVOLUTION),
+    Builtin(
+        "DEPTHWISE_CONV_2D",
+        "DepthwiseConv2D",
+        "DepthwiseConv2DOptions",
+        CONVOLUTION,
+        ignored=("DepthMultiplier",),
+    ),
     Builtin("DEQUANTIZE", "Dequantize"),
     Builtin("LOGISTIC", "Logistic"),
     Builtin("MAX_POOL_2D", "MaxPool2D", "Pool2DOptions", POOL),

@@ -7,7 +7,6 @@ _WITHOUT_OPTIONS = {
     "ADD_N": "AddN",
     "ATAN2": "Atan2",
     "BITWISE_XOR": "BitwiseXor",
-    "CAST": "Cast",
     "CEIL": "Ceil",
     "COS": "Cos",
     "ELU": "Elu",
@@ -49,13 +48,13 @@ _WITHOUT_OPTIONS = {
 
 BUILTINS = (
     *(Builtin(name, op) for name, op in _WITHOUT_OPTIONS.items()),
+    Builtin("CAST", "Cast", "CastOptions", ignored=("InDataType", "OutDataType")),
     Builtin("DIV", "Div", "DivOptions", (ACTIVATION,)),
     Builtin(
         "FAKE_QUANT",
         "FakeQuant",
         "FakeQuantOptions",
         (Option("min", ("Min",)), Option("max", ("Max",)), Option("num_bits", ("NumBits",))),
-        ("NarrowRange",),
     ),
     Builtin("GELU", "Gelu", "GeluOptions", (Option("approximate", ("Approximate",)),)),
     Builtin("LEAKY_RELU", "LeakyRelu", "LeakyReluOptions", (Option("alpha", ("Alpha",)),)),

@@ -13,14 +13,28 @@ _CELL = (
 )
 _LSTM = (*_CELL, Option("cell_clip", ("CellClip",)), Option("projection_clip", ("ProjClip",)))
 _TIME_MAJOR = Option("time_major", ("TimeMajor",))
+_BOTH_WAYS = (_TIME_MAJOR, Option("merge_outputs", ("MergeOutputs",)))
 
 BUILTINS = (
+    Builtin(
+        "BIDIRECTIONAL_SEQUENCE_LSTM",
+        "BidirectionalSequenceLSTM",
+        "BidirectionalSequenceLSTMOptions",
+        (*_LSTM, *_BOTH_WAYS),
+        states=(35, 36, 37, 38),
+    ),
+    Builtin(
+        "BIDIRECTIONAL_SEQUENCE_RNN",
+        "BidirectionalSequenceRNN",
+        "BidirectionalSequenceRNNOptions",
+        (*_CELL, *_BOTH_WAYS),
+        states=(4, 8),
+    ),
     Builtin(
         "LSTM",
         "LSTM",
         "LSTMOptions",
         _LSTM,
-        ("KernelType",),
         states=(18, 19),
         has_intermediates=True,
     ),
@@ -29,7 +43,6 @@ BUILTINS = (
         "UnidirectionalSequenceLSTM",
         "UnidirectionalSequenceLSTMOptions",
         (*_LSTM, _TIME_MAJOR),
-        ("DiagonalRecurrentTensors",),
         states=(18, 19),
         has_intermediates=True,
     ),

@@ -21,9 +21,7 @@ BUILTINS = (
     Builtin("ARG_MAX", "ArgMax", "ArgMaxOptions", (_INDEX_TYPE,)),
     Builtin("ARG_MIN", "ArgMin", "ArgMinOptions", (_INDEX_TYPE,)),
     Builtin("CUMSUM", "Cumsum", "CumsumOptions", named_options("exclusive", "reverse")),
-    Builtin(
-        "L2_NORMALIZATION", "L2Normalization", "L2NormOptions", (), ("FusedActivationFunction",)
-    ),
+    Builtin("L2_NORMALIZATION", "L2Normalization", "L2NormOptions"),
     Builtin("L2_POOL_2D", "L2Pool2D", "Pool2DOptions", POOL),
     Builtin(
         "LOCAL_RESPONSE_NORMALIZATION",
@@ -32,6 +30,8 @@ BUILTINS = (
         named_options("radius", "bias", "alpha", "beta"),
     ),
     Builtin("LOG_SOFTMAX", "LogSoftmax"),
+    Builtin("NON_MAX_SUPPRESSION_V4", "NonMaxSuppressionV4"),
+    Builtin("NON_MAX_SUPPRESSION_V5", "NonMaxSuppressionV5"),
     Builtin("REDUCE_ALL", "ReduceAll", *_REDUCER),
     Builtin("REDUCE_ANY", "ReduceAny", *_REDUCER),
     Builtin("REDUCE_MAX", "ReduceMax", *_REDUCER),
