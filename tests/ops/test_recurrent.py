@@ -9,7 +9,7 @@ import bittrue
 from bittrue import InvalidInput, LimitExceeded, Tensor, TensorSpec, Unsupported
 from bittrue.formats.tflite.writer import write_tflite
 from support.case import assert_close, assert_informative, assert_same, tensor
-from support.cases.recurrent_cases import FLOATS, MAKERS
+from support.cases.recurrent_cases import BIDIRECTIONAL, FLOATS, MAKERS, bidirectional
 from support.oracles import litert
 
 KINDS = [(op, t) for op in MAKERS for t in ("int8", *FLOATS) if (t, "RNN" in op) != ("int8", True)]
@@ -48,8 +48,8 @@ def test_equals_litert(op, dtype):
         model = with_states(case).model()
         expected = list(litert.run(model, case.feeds).values())
         assert_agrees(case, case.run(), expected[0])
-        # Compiling is slow, and the first sixteen seeds have every variant.
-        backend = {} if seed < 16 else {"backend": "reference"}
+        # Compiling is slow. Sixteen seeds have every variant, and floats have tests of their own.
+        backend = {} if seed < 16 and dtype == "int8" else {"backend": "reference"}
         loaded = bittrue.load(model, **backend).run(case.feeds).values()
         for actual, wanted in zip(loaded, expected, strict=True):
             assert_agrees(case, actual, wanted)
@@ -62,12 +62,54 @@ def test_state_fed_back_equals_litert_invoked_again(op, dtype):
     for seed in (0, 5, 10, 15):
         case = MAKERS[op](seed, dtype)
         content = write_tflite(replace(case.graph(), inputs=(0,)))
-        rng, model, state = np.random.default_rng(seed), bittrue.load(content), {}
+        model = bittrue.load(
+            content, backend="auto" if dtype == "int8" or seed == 5 else "reference"
+        )
+        rng, state = np.random.default_rng(seed), {}
         feeds = [{"input0": rng.permuted(case.inputs[0].data)} for _ in range(4)]
         assert [each.name for each in model.states] == [f"input{n}" for n in case.varying[1:]]
         for feed, expected in zip(feeds, litert.run_in_turn(content, feeds), strict=True):
             state = model.run(feed | state, states=True)
             assert_agrees(case, state.pop("output"), expected["output"])
+
+
+def test_hybrid_cells_in_whole_vectors_equal_litert_in_every_bit():
+    cases = [MAKERS[op](seed, "hybrid") for op in MAKERS if op != "SVDF" for seed in range(32)]
+    plain = [x for x in cases if len(x.inputs) < 21 or x.inputs[21] is None]
+    whole = [x for x in plain if x.inputs[x.varying[-1]].data.shape[1] % 4 == 0]
+    assert len(whole) > 20
+    for case in whole:
+        assert_same(case.run(), litert.run_case(case), case)
+
+
+def transposed(case):
+    """The same sequences, with time and batch changing places."""
+    inputs = [Tensor(x.data.swapaxes(0, 1)) if x and x.data.ndim == 3 else x for x in case.inputs]
+    return case.but(
+        inputs=inputs,
+        attributes=case.attributes | {"time_major": not case.attributes["time_major"]},
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "hybrid"])
+@pytest.mark.parametrize("op", BIDIRECTIONAL)
+def test_both_directions_equal_litert(op, dtype):
+    """LiteRT has faults in one layout or the other, so it gets the one in which it is right."""
+    is_hybrid_rnn = "RNN" in op and dtype == "hybrid"
+    for seed in (n for n in range(18) if not (is_hybrid_rnn and n % 3 == 1)):
+        case = bidirectional(op, seed, dtype)
+        is_sound = case.attributes["time_major"] != is_hybrid_rnn
+        sound = case if is_sound else transposed(case)
+        expected = list(litert.run(sound.model(), sound.feeds).values())
+        loaded = bittrue.load(case.model(), backend="reference").run(case.feeds).values()
+        for actual, wanted in zip(loaded, expected, strict=True):
+            turned = wanted if is_sound or wanted.ndim < 3 else wanted.swapaxes(0, 1)
+            assert_close(actual, turned, FLOAT_SUMS * (dtype == "float32"), case)
+
+
+def test_auxiliary_weights_need_their_input():
+    with pytest.raises(InvalidInput, match="auxiliary weights without aux_input"):
+        changed(bidirectional(BIDIRECTIONAL[1], 2, "float32"), at9=None).run()
 
 
 @pytest.mark.parametrize("time_major", [False, True])

@@ -148,8 +148,8 @@ def bidirectional(op, seed, dtype):
     attributes["merge_outputs"] = draw.flip()
     coupled, peephole, projection = (bool(seed >> bit & 1) for bit in range(3))
     features = draw.size(1, 20)
-    # LiteRT takes the backward weights to be as wide as the input.
-    aux_features = draw.size(1, 20) if seed % 3 == 2 else features
+    # LiteRT steps through the auxiliary input as if it were as wide as the input.
+    aux_features = draw.size(1, 20) if seed % 3 == 2 and is_lstm else features
 
     def gates(shape, count=4):
         make = draw.weights if isinstance(shape, tuple) else draw.bias

@@ -15,7 +15,7 @@ from bittrue.arithmetic.elementwise.lookup import tabulated
 from bittrue.arithmetic.products.weighted_sum import int16_sum, short_rounded
 from bittrue.arithmetic.profiles.litert import LITERT
 from bittrue.arithmetic.profiles.litert.products import MATRIX_PRODUCT, SUM_16, with_one_scale
-from bittrue.arithmetic.recurrent.cell import Cell, Recurrent, Weights
+from bittrue.arithmetic.recurrent.cell import Cell, FloatCells, Weights
 from bittrue.arithmetic.recurrent.float_cells import FloatLstm
 from bittrue.arithmetic.recurrent.micro_cells import Library, integer_cells, require_plain_lstm
 from bittrue.arithmetic.reduction.detection import Detect
@@ -240,7 +240,7 @@ _OWN: Table = {
         ("int32", "int8", "float32"): LITERT.rules["EmbeddingLookup"]["int32", "int8", "float32"]
     },
     "DetectionPostProcess": {_FLOAT32: Detect(takes_several_classes=False)},
-    "UnidirectionalSequenceLSTM": {_FLOAT32: Recurrent(_plain_float_lstm, tolerance=1e-5)},
+    "UnidirectionalSequenceLSTM": {_FLOAT32: FloatCells(_plain_float_lstm, tolerance=1e-5)},
 }
 
 TFLITE_MICRO = Profile(
