@@ -5,6 +5,7 @@ A server gives each job an account. On a thread with none, as in the library, no
 
 import math
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +25,7 @@ class Account(Protocol):
     """Any thread may call it. What is still taken when the job ends is given back then."""
 
     def take(self, size: int, is_resident: bool = False) -> None:
-        """Raises an `Error` if there is no room."""
+        """Raises a `MemoryError` if there is no room."""
 
     def give_back(self, size: int) -> None: ...
 
@@ -32,14 +33,15 @@ class Account(Protocol):
 class _ThreadState(threading.local):
     account: Account | None = None
     arena: Array | None = None
+    arena_account: Account | None = None
     # Of the aligned part of the arena.
     arena_size = -1
     arena_address = 0
 
 
 thread_state = _ThreadState()
-# Large arenas that no job uses now. Reusing one saves faulting its pages in again.
-_spare_arenas: list[Array] = []
+# Large arenas that no job uses now, and since when. Reusing one saves faulting its pages in again.
+_spare_arenas: list[tuple[Array, float]] = []
 _spares_lock = threading.Lock()
 
 
@@ -85,24 +87,24 @@ def empty(shape: Shape, dtype: DType) -> Array:
 def new_arena(size: int) -> Array:
     """Replaces the calling thread's arena with one of at least `size` bytes."""
     release_arena()
-    with _spares_lock:
-        # One far too large would count against this job, and crowd out others.
-        fitting = [x for x in _spare_arenas if size <= len(x) <= 2 * size]
-        arena = min(fitting, key=len, default=None)
-        if size > _KEPT_ARENA_BYTES:
-            # A new arena replaces a spare one, so there are never more than were in use at once.
-            gone = min(_spare_arenas, key=len, default=None) if arena is None else arena
-            _spare_arenas[:] = [x for x in _spare_arenas if x is not gone]
-            del gone
-        else:
-            arena = None
-    if arena is None:
-        claim(size)
-        arena = np.zeros(size, np.uint8)
-    elif account := thread_state.account:
-        account.take(len(arena), is_resident=True)
-    thread_state.arena = arena
+    is_large = size > _KEPT_ARENA_BYTES
+    spare = _spare_arena(size) if is_large else None
+    if account := thread_state.account if is_large else None:
+        account.take(size if spare is None else len(spare), is_resident=spare is not None)
+    thread_state.arena = arena = np.zeros(size, np.uint8) if spare is None else spare
+    thread_state.arena_account = account
     return arena
+
+
+def _spare_arena(size: int) -> Array | None:
+    """With none that fits, the oldest goes, so there are never more than were in use at once."""
+    with _spares_lock:
+        for place, (arena, _) in enumerate(_spare_arenas):
+            # One far too large would count against this job, and crowd out others.
+            if size <= len(arena) <= 2 * size:
+                return _spare_arenas.pop(place)[0]
+        del _spare_arenas[:1]
+        return None
 
 
 def release_arena() -> None:
@@ -110,13 +112,16 @@ def release_arena() -> None:
     if (arena := thread_state.arena) is not None and len(arena) > _KEPT_ARENA_BYTES:
         thread_state.arena, thread_state.arena_size = None, -1
         with _spares_lock:
-            _spare_arenas.append(arena)
+            _spare_arenas.append((arena, time.monotonic()))
+        if thread_state.arena_account:
+            thread_state.arena_account.give_back(len(arena))
 
 
 def spare_bytes() -> int:
-    return sum(map(len, _spare_arenas))
+    return sum(len(arena) for arena, _ in _spare_arenas[:])
 
 
-def free_spare_arenas() -> None:
+def free_spare_arenas(unused_for: float = 0) -> None:
     with _spares_lock:
-        _spare_arenas.clear()
+        newest = time.monotonic() - unused_for
+        _spare_arenas[:] = [each for each in _spare_arenas if each[1] > newest]

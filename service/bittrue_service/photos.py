@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bittrue import InvalidInput, InvalidModel, LimitExceeded, TensorSpec
+from bittrue.memory import claim, reserved
 from bittrue.runtime.executor import Executor
 from bittrue.runtime.thread_pool import check_stop
 from bittrue.tensor import Array, Shape
@@ -18,6 +19,11 @@ from bittrue_service.tensor_files.fitting import fitted
 from bittrue_service.tensor_files.reading import Stored, reading
 
 _FORMATS = ("JPEG", "PNG")
+# pillow takes four bytes a pixel for each copy: as decoded, upright, and in the model's mode.
+# Transparency takes three more.
+_BYTES_PER_PIXEL, _WITH_TRANSPARENCY = 12, 24
+# Normalizing goes through float64.
+_BYTES_PER_VALUE = 24
 
 
 class Preparation:
@@ -67,19 +73,24 @@ class Preparation:
         """Quantized values, or float32 ones that may still need quantizing."""
         layout, config = self._layout, self._config
         uploads = [_Upload(f"photo {n} of {label}", file) for n, file in enumerate(files)]
-        pixels = sum(each.checked_pixels(settings.max_photo_pixels) for each in uploads)
+        sizes = [each.checked_size(settings.max_photo_pixels) for each in uploads]
+        pixels = sum(count for count, _ in sizes)
         if self.has_free_size and pixels * layout.channels > settings.max_elements:
             raise LimitExceeded(
                 f"{label} has {pixels * layout.channels:,} elements once decoded; "
                 f"the limit is {settings.max_elements:,} (--max-elements)"
             )
         samples = []
-        for upload in uploads:
+        for upload, (_, decoded_bytes) in zip(uploads, sizes, strict=True):
             check_stop()
-            decoded = images.read_pixels(
-                upload.content, upload.name, layout, config.crop, config.bgr
-            )
-            values = images.mapped(decoded, self.mapping, self._spec)
+            with reserved(decoded_bytes):
+                decoded = images.read_pixels(
+                    upload.content, upload.name, layout, config.crop, config.bgr
+                )
+            # As float32 at most, once alone and once in the batch.
+            claim(8 * decoded.size)
+            with reserved(_BYTES_PER_VALUE * decoded.size * (self.mapping != images.CODES)):
+                values = images.mapped(decoded, self.mapping, self._spec)
             values = values.transpose(2, 0, 1) if layout.channels_first else values
             samples.append(fitted(Stored(upload.name, values), self._spec, takes_float32=True))
             if samples[-1].shape != samples[0].shape:
@@ -95,13 +106,14 @@ class _Upload:
     def __str__(self) -> str:
         return self.name
 
-    def checked_pixels(self, limit: int) -> int:
-        """From the header alone."""
+    def checked_size(self, limit: int) -> tuple[int, int]:
+        """Its pixels, and the bytes that decoding takes, from the header alone."""
         from PIL import Image, UnidentifiedImageError
 
         with reading(self.name, "an image"):
             try:
-                width, height = Image.open(io.BytesIO(self.content), formats=_FORMATS).size
+                image = Image.open(io.BytesIO(self.content), formats=_FORMATS)
+                width, height = image.size
             except UnidentifiedImageError:
                 raise ValueError(f"it is no JPEG or PNG, and begins {self.content[:8]!r}") from None
             except Image.DecompressionBombError:
@@ -111,4 +123,6 @@ class _Upload:
             raise LimitExceeded(
                 f"{self} is over the limit of {limit:,} pixels (--max-photo-pixels)"
             )
-        return width * height
+        each = _WITH_TRANSPARENCY if image.has_transparency_data else _BYTES_PER_PIXEL
+        # Every row has a pointer, and resizing takes weights for each row and each column.
+        return width * height, each * width * height + 64 * (width + height)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import ByteSize, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from bittrue.limits import MAX_RANK
@@ -40,6 +40,9 @@ class Settings(BaseSettings):
         default=None, description="A bearer token that all but health and the web page require"
     )
     model_control: bool = Field(default=False, description="Allow loading and unloading by request")
+    strict_readiness: bool = Field(
+        default=False, description="Be ready only if every model serves, and not just one"
+    )
     poll: float | None = Field(
         default=None, gt=0, description="Seconds between looks for new, changed and removed models"
     )
@@ -72,6 +75,11 @@ class Settings(BaseSettings):
     )
     max_bytes_in_flight: int = Field(
         default=256 * _MIB, ge=1, description="The most bytes of bodies and replies held at once"
+    )
+    max_memory: ByteSize | None = Field(
+        default=None,
+        gt=0,
+        description="The memory to stay within, such as 2GiB; by default the container's limit",
     )
     max_queue: int = Field(default=128, ge=0, description="The most requests waiting for a worker")
     deadline: float = Field(

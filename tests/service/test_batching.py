@@ -10,6 +10,8 @@ import pytest
 from bittrue.runtime.executor import Executor
 from bittrue.runtime.thread_pool import WorkerPool, check_stop
 from bittrue_service.http.app import create_app
+from bittrue_service.processes.shared_state import SharedState
+from bittrue_service.scheduling.memory_budget import MemoryBudget
 from bittrue_service.scheduling.queue import Dispatcher, Job
 from bittrue_service.service import Service
 from bittrue_service.settings import Settings
@@ -254,7 +256,7 @@ class Work:
 
     def __init__(self, threads):
         self.pool = WorkerPool(threads)
-        self.dispatcher = Dispatcher(self.pool)
+        self.dispatcher = Dispatcher(self.pool, MemoryBudget(2**40, SharedState()))
         self.batches, self.finished, self.proceed = [], [], threading.Semaphore(0)
 
     def add(self, item):

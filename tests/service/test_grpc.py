@@ -340,3 +340,27 @@ def test_without_the_extra(monkeypatch):
     monkeypatch.setattr(main, "configure_logging", lambda _: None)
     with pytest.raises(bittrue.Unsupported, match=r"pip install 'bittrue\[grpc\]'"):
         main.serve(Settings(port=0, grpc_port=0))
+
+
+@pytest.mark.slow
+def test_messages_stay_within_the_memory_limit(tmp_path):
+    """Two bytes on the wire are an empty input, which takes many times that once parsed."""
+    write_repository(tmp_path, {"uint8.tflite": echo_model("uint8")})
+    limit, path = 768 * 2**20, "/inference.GRPCInferenceService/ModelInfer"
+    with started(tmp_path, f"--max-memory={limit}") as server:
+        with pytest.raises(grpc.RpcError, match="--max-memory"):
+            server.channel.unary_unary(path)(b"\x2a\x00" * 30_000_000)
+        request = service_pb2.ModelInferRequest(model_name="unknown")
+        request.raw_input_contents.append(bytes(60_000_000))
+        content = request.SerializeToString()
+
+        def send(_):
+            with channel_to(server) as channel, pytest.raises(grpc.RpcError) as refusal:
+                channel.unary_unary(path)(content)
+            return refusal.value.code().name
+
+        assert send(0) == "NOT_FOUND"
+        with ThreadPoolExecutor(16) as pool:
+            assert set(pool.map(send, range(16))) <= {"UNAVAILABLE", "NOT_FOUND"}
+        assert server.memory("VmHWM") < limit
+        assert server.client.is_server_ready()

@@ -120,7 +120,11 @@ def test_names_that_sanitise_alike_are_not_guessed():
     assert "could be 'a/b' or 'a:b'" in refusal(*verify({"a_b.bin": RIGHT[0]}))
 
 
-@pytest.mark.parametrize("names", [CHAIN_NAMES, HOSTILE, ("file", "arr_0", "FILE")], ids=range(3))
+@pytest.mark.parametrize(
+    "names",
+    [CHAIN_NAMES, HOSTILE, ("file", "arr_0", "FILE"), ("/conv/Conv_output_0", "C:/x", "//y")],
+    ids=range(4),
+)
 @pytest.mark.parametrize("target", [["a/b"], ["a/b", "--raw"], ["a/b.npz"], ["a/b.json"]], ids=str)
 def test_verify_reads_what_trace_writes(names, target):
     Path("model.tflite").write_bytes(chain_model(names))
@@ -131,7 +135,8 @@ def test_verify_reads_what_trace_writes(names, target):
     written = {x for x in Path().rglob("*") if x.is_file()} - {Path("model.tflite"), Path("x.json")}
     assert all(Path(target[0]) in (x, x.parent) for x in written)
     if target[0].endswith("npz"):
-        assert not any(".." in name for name in zipfile.ZipFile(target[0]).namelist())
+        members = zipfile.ZipFile(target[0]).namelist()
+        assert not any(".." in name or name.startswith(("/", "C:")) for name in members)
 
 
 def test_what_trace_writes():

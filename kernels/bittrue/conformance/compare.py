@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from bittrue.conformance.memory_order import Evidence
+from bittrue.memory import reserved
 from bittrue.tensor import Array
 
 _EXAMPLES = 10
+_SLICE = 2**16
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,18 @@ def compare(expected: Sequence[Array], actual: Sequence[Array], tolerance: float
     gap: float = 0
     count, examples = 0, list[Mismatch]()
     for output, (wanted, given) in enumerate(zip(expected, actual, strict=True)):
-        unequal = differing(wanted, given, tolerance)
-        if not unequal.any():
-            continue
-        ours, theirs = wanted[unequal], given[unequal]
-        count, gap = count + len(ours), max(gap, _largest_gap(ours, theirs))
-        for at, one, other in zip(np.flatnonzero(unequal)[:_EXAMPLES], ours, theirs, strict=False):
-            index = tuple(map(int, np.unravel_index(at, wanted.shape)))
-            examples.append(Mismatch(output, index, one.item(), other.item()))
-    return Comparison(count, gap, tuple(examples[:_EXAMPLES]))
+        with reserved(4 * wanted.size + 2 * wanted.nbytes * bool(tolerance)):
+            unequal = np.ravel(differing(wanted, given, tolerance))
+        for start in range(0, unequal.size, _SLICE):
+            if not len(places := start + np.flatnonzero(unequal[start : start + _SLICE])):
+                continue
+            ours, theirs = wanted.flat[places], given.flat[places]
+            count, gap = count + len(ours), max(gap, _largest_gap(ours, theirs))
+            shown = places[: _EXAMPLES - len(examples)]
+            for at, one, other in zip(shown, ours, theirs, strict=False):
+                index = tuple(map(int, np.unravel_index(at, wanted.shape)))
+                examples.append(Mismatch(output, index, one.item(), other.item()))
+    return Comparison(count, gap, tuple(examples))
 
 
 def compare_with(expected: Array, evidence: Evidence, tolerance: float) -> Comparison:

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from bittrue.backend import Step
 from bittrue.conformance.layout import Layout
 from bittrue.limits import MODEL_LIMITS
+from bittrue.memory import empty
 from bittrue.registry import Choice
 from bittrue.runtime.catalog import default_catalog
 from bittrue.runtime.planning.inferred import naming_node, present
@@ -19,7 +18,7 @@ from bittrue.tensor import Array, TensorSpec
 
 
 def run_step(step: Step, inputs: Sequence[Array], pool: WorkerPool) -> list[Array]:
-    outputs = [np.empty(each.shape, each.dtype) for each in step.call.outputs]
+    outputs = [empty(each.shape, each.dtype) for each in step.call.outputs]
     ReferenceStage(step).sized().compute(inputs, outputs, pool)
     return outputs
 

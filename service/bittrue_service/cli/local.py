@@ -19,7 +19,7 @@ from bittrue_service.settings import Settings
 # A server's limits protect its other users. Here there are none, and Ctrl-C is the deadline.
 _UNLIMITED: dict[str, Any] = {
     **dict.fromkeys(("max_body_bytes", "max_reply_bytes", "max_bytes_in_flight"), 2**40),
-    **dict.fromkeys(("max_work", "max_op_work"), 2**60),
+    **dict.fromkeys(("max_work", "max_op_work", "max_memory"), 2**60),
     **dict.fromkeys(("deadline", "idle_timeout"), 1e7),
     "max_elements": 2**31,
     "max_queue": 2**16,

@@ -32,9 +32,9 @@ from bittrue_service.wire.decode import TensorReader, quantization_of, refuse_sh
 from bittrue_service.wire.encode import (
     Encoded,
     Output,
-    check_reply_size,
     encode_json,
     encode_tensors,
+    reserve_reply,
 )
 from bittrue_service.wire.request_schemas import InferRequest, OutputParameters
 
@@ -102,7 +102,7 @@ def trace(call: ModelCall[InferRequest], accept_encoding: str) -> Encoded:
         sent_as(math.prod(tensor.spec.shape or ()), tensor.spec.dtype, asked, parameters)
         for tensor, asked in wanted.values()
     )
-    check_reply_size(sizes, call.settings.max_reply_bytes)
+    reserve_reply(sizes, call.settings.max_reply_bytes)
     arrays, seconds = call.layout.executor.timed_trace(call.inputs)
     outputs, model = [], call.model
     for name, (known, asked) in wanted.items():
@@ -165,7 +165,8 @@ def operands_reply(call: ModelCall[Any], inquiry: Inquiry, index: int) -> Encode
     if step is None or layout.graph.nodes[index].subgraphs:
         raise InvalidInput(f"operands_of is {index}, which is no node that runs as one operator")
     operands = (*step.call.inputs, *step.call.outputs)
-    check_reply_size(((x.size, x.dtype, False) for x in operands), call.settings.max_reply_bytes)
+    sizes = ((x.size, x.dtype, False) for x in operands)
+    reserve_reply(sizes, call.settings.max_reply_bytes, copies=3)
     inquiry.locate(tries_faults=False)
     request = operator_request(layout, index, inquiry.believed)
     return encode_json(call.header | {"op": step.key.op, "request": request})

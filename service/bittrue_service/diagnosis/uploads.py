@@ -11,6 +11,7 @@ from bittrue.conformance.dump import read_dump
 from bittrue.conformance.layout import Layout
 from bittrue.conformance.memory_order import Dumped
 from bittrue.conformance.summary import summarize_verdict
+from bittrue.memory import claim
 from bittrue.tensor import Array
 from bittrue_service.diagnosis.bodies import ModelVerifyRequest, ReadRequest, UploadedFile
 from bittrue_service.diagnosis.model_call import ModelCall, operands_reply
@@ -127,6 +128,8 @@ def _files(entries: Sequence[UploadedFile], binary: memoryview) -> tuple[list[Fi
     start = len(binary) - sum(each.size or 0 for each in entries)
     if start < 0:
         raise InvalidInput(f"the body is truncated: it lacks {-start:,} bytes of its files")
+    # Each is copied, and may be decoded as text of four bytes a character.
+    claim(6 * (len(binary) - start))
     files, rest = [], binary[:start]
     for each in entries:
         if (each.size is None) == (each.text is None):

@@ -10,6 +10,7 @@ from bittrue.api.selection import parse_backend
 from bittrue.conformance.vectors.draft import Outline, Part
 from bittrue.conformance.vectors.generate import make_cases
 from bittrue.conformance.vectors.model_file import as_tflite
+from bittrue.memory import claim
 from bittrue.runtime.catalog import default_catalog
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue_service.diagnosis.bodies import OpenOperand, VectorsRequest
@@ -25,7 +26,7 @@ from bittrue_service.wire.decode import (
     quantization_of,
     refuse_shared_memory,
 )
-from bittrue_service.wire.encode import Encoded, check_reply_size
+from bittrue_service.wire.encode import Encoded, reserve_reply
 from bittrue_service.wire.json_envelope import parse_document
 from bittrue_service.wire.request_schemas import ResultBody, validate
 
@@ -57,13 +58,14 @@ def make_vectors(
     tensors = [each for case in cases[-1 if is_one else 0 :] for each in case.tensors]
     is_binary = request.format in ("npz", "tflite")
     sizes = ((each.data.size, each.data.dtype, is_binary) for each in tensors)
-    check_reply_size(sizes, settings.max_reply_bytes)
+    reserve_reply(sizes, settings.max_reply_bytes, copies=4)
     # Every case repeats the names and the scales that the body fixed.
     if (text := _described_bytes(vectors)) > settings.max_reply_bytes:
         raise LimitExceeded(
             f"names and scales could take {text:,} bytes; "
             f"the limit is {settings.max_reply_bytes:,} (--max-reply-bytes)"
         )
+    claim(2 * text)
     if request.format == "json":
         echoed = {} if request.id is None else {"id": request.id}
         return _reply(orjson.dumps(echoed | as_document(vectors)), {}, "application/json")

@@ -27,7 +27,7 @@ from bittrue_service.repository.store import Repository
 from bittrue_service.scheduling.admission import Ticket
 from bittrue_service.service import Service
 from bittrue_service.settings import Settings
-from bittrue_service.wire.encode import Encoded, check_reply_size, json_data
+from bittrue_service.wire.encode import Encoded, json_data, reserve_reply
 
 # The OpenAI API's own limit.
 _MAX_TEXTS = 2048
@@ -113,7 +113,7 @@ class _Call:
         # Base64 takes four characters for three bytes.
         is_base64 = request.encoding_format == "base64"
         sent = (elements * 4 // 3 if is_base64 else elements), np.dtype(np.float32), is_base64
-        check_reply_size([sent], self._settings.max_reply_bytes)
+        reserve_reply([sent], self._settings.max_reply_bytes, copies=4)
         for index, text in enumerate(self.texts):
             check_stop()
             tokens.append(encoder.tokens(f"input[{index}]", text, truncate))

@@ -17,8 +17,8 @@ from bittrue_service.errors import NotFound, Unavailable
 from bittrue_service.grpc.infer_request import GrpcInferRequest, parameters_of
 from bittrue_service.inference import infer as inference
 from bittrue_service.management import descriptions, replica
+from bittrue_service.repository.entry import Entry
 from bittrue_service.repository.overrides import parse_overrides
-from bittrue_service.repository.store import Entry
 from bittrue_service.scheduling.admission import Ticket
 from bittrue_service.service import Service
 from bittrue_service.wire import Json

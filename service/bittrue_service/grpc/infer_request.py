@@ -7,6 +7,7 @@ import numpy as np
 from tritonclient.grpc import service_pb2
 
 from bittrue import InvalidInput, LimitExceeded
+from bittrue.memory import claim
 from bittrue.tensor import Array, DType
 from bittrue_service.inference.validation import CheckedInput, CheckedRequest
 from bittrue_service.repository.served import ServedModel
@@ -90,6 +91,8 @@ class GrpcInferRequest:
         return arrays
 
     def encode(self, fields: dict[str, Any], outputs: list[Output]) -> Any:
+        # Beside the copy in the message, serializing takes up to three, and grpcio one.
+        claim(4 * sum(each.values.nbytes for each in outputs))
         reply = service_pb2.ModelInferResponse(
             model_name=fields["model_name"], model_version=fields["model_version"], id=self._id
         )
@@ -151,6 +154,7 @@ def _from_list(contents: Any, each: CheckedInput) -> Array:
         raise InvalidInput(
             f"has {len(values):,} values in {field}, but shape {shape} takes {math.prod(shape):,}"
         )
+    claim(16 * len(values))
     listed = np.fromiter(values, listed_as, len(values))
     return listed if each.photos else _narrowed(listed, DTYPES[datatype]).reshape(each.shape)
 

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from grpc_health.v1 import health_pb2
 from tritonclient.grpc import service_pb2
 
 from bittrue import Error, InvalidInput, LimitExceeded
 from bittrue_service.errors import status_of
 from bittrue_service.grpc.calls import HEALTH, INFERENCE, METHODS, STREAMED, Call, Method, health_of
+from bittrue_service.grpc.receiving import Receiver, parse, parse_within
 from bittrue_service.management.access import (
     CLIENT_LEFT,
     WRONG_KEY,
@@ -21,6 +21,7 @@ from bittrue_service.management.access import (
     report_fault,
     request_id_of,
 )
+from bittrue_service.scheduling.memory_budget import out_of_memory
 from bittrue_service.service import Service
 
 _CODES = {
@@ -54,21 +55,23 @@ class GrpcServer:
     def __init__(self, service: Service, address: str) -> None:
         self._service, self._access = service, Access(service)
         self._stopping, self._held_until = asyncio.Event(), 0.0
-        settings = service.settings
+        longest = min(service.settings.max_body_bytes + 2**24, 2**31 - 1)
+        self._receiver = Receiver(service.memory, longest)
         options = {
             # grpcio refuses a longer message itself. Up to here, our refusal names the flag.
-            "grpc.max_receive_message_length": min(settings.max_body_bytes + 2**24, 2**31 - 1),
+            "grpc.max_receive_message_length": longest,
             "grpc.max_send_message_length": -1,
             "grpc.so_reuseport": 1,
         }
         self._server = grpc.aio.server(options=list(options.items()))
         streams = {
             INFERENCE: {"ModelStreamInfer": grpc.stream_stream_rpc_method_handler(self._stream)},
-            HEALTH: {"Watch": grpc.unary_stream_rpc_method_handler(self._watch)},
+            HEALTH: {"Watch": grpc.stream_stream_rpc_method_handler(self._watch)},
         }
         for name, methods in METHODS.items():
+            # On the wire, a unary call is a stream of one. Taken so, its message can be dropped.
             handlers = streams[name] | {
-                route: grpc.unary_unary_rpc_method_handler(partial(self._unary, name, route))
+                route: grpc.stream_unary_rpc_method_handler(partial(self._unary, name, route))
                 for route in methods
             }
             self._server.add_generic_rpc_handlers(
@@ -89,12 +92,16 @@ class GrpcServer:
             await asyncio.sleep(_SETTLE_SECONDS)
         await self._server.stop(grace)
 
-    async def _unary(self, name: str, route: str, content: bytes, context: Any) -> bytes:
-        headers = dict(context.invocation_metadata())
+    async def _unary(self, name: str, route: str, _requests: Any, context: Any) -> bytes:
+        headers, method = dict(context.invocation_metadata()), METHODS[name][route]
+        content = await self._only(context, method.is_probe)
         try:
-            reply = await self._answer(METHODS[name][route], name, route, content, headers)
+            reply = await self._answer(method, name, route, content, headers)
         except _Refusal as refusal:
-            await context.abort(_CODES[refusal.status], refusal.text)
+            # An abort's traceback would keep the message until the next collection.
+            context.set_code(_CODES[refusal.status])
+            context.set_details(refusal.text)
+            return b""
         if self._held_until:
             await asyncio.sleep(self._held_until - time.monotonic())
         return bytes(reply.SerializeToString())
@@ -117,20 +124,33 @@ class GrpcServer:
 
     async def _next(self, context: Any) -> Any:
         """A stream that is idle must not hold up a drain."""
-        reading = asyncio.ensure_future(context.read())
+        reading = asyncio.ensure_future(self._receiver.read(context))
         stopping = asyncio.ensure_future(self._stopping.wait())
         try:
             await asyncio.wait((reading, stopping), return_when=asyncio.FIRST_COMPLETED)
             if not reading.done():
                 await context.abort(_CODES[503], "the server is shutting down")
             return reading.result()
+        except TimeoutError:
+            await context.abort(_CODES[503], str(out_of_memory()))
         finally:
             reading.cancel()
             stopping.cancel()
 
-    async def _watch(self, content: bytes, context: Any) -> AsyncIterator[bytes]:
+    async def _only(self, context: Any, is_probe: bool) -> Any:
+        read = self._receiver.read if is_probe else self._receiver.read_in_turn
         try:
-            name, sent = _parse(health_pb2.HealthCheckRequest, content).service, None
+            content = await read(context)
+        except TimeoutError:
+            await context.abort(_CODES[503], str(out_of_memory()))
+        if content is grpc.aio.EOF:
+            await context.abort(_CODES[400], "the call has no message")
+        return content
+
+    async def _watch(self, _requests: Any, context: Any) -> AsyncIterator[bytes]:
+        content = await self._only(context, is_probe=True)
+        try:
+            name, sent = parse(health_pb2.HealthCheckRequest, content).service, None
         except InvalidInput as error:
             await context.abort(_CODES[400], str(error))
         while True:
@@ -159,25 +179,20 @@ class GrpcServer:
                         )
                     if not method.is_probe:
                         ticket.hold(size)
-                    message = _parse(method.request, content)
+                    message = await parse_within(service.memory, ticket, method.request, content)
                     reply = await method.answer(Call(service, message, size, ticket, state))
                 status = 200
                 return reply
         except Error as error:
             status, state["error"] = status_of(error), str(error)
+        except MemoryError:
+            status, state["error"] = 503, str(out_of_memory())
         except Exception:
             status, state["error"] = 500, report_fault(state["request_id"])
         finally:
             seconds = time.perf_counter() - started
             self._access.record(route, "gRPC", f"/{name}/{route}", status, seconds, state)
         raise _Refusal(status, state["error"])
-
-
-def _parse(kind: Any, content: bytes) -> Any:
-    try:
-        return kind.FromString(content)
-    except DecodeError:
-        raise InvalidInput(f"the message is not a valid {kind.DESCRIPTOR.name}") from None
 
 
 async def _never() -> None:

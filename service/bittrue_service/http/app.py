@@ -28,6 +28,7 @@ from bittrue_service.http.routes import (
     server,
 )
 from bittrue_service.management.access import CLIENT_LEFT
+from bittrue_service.scheduling.memory_budget import out_of_memory
 from bittrue_service.service import Service
 
 
@@ -55,6 +56,7 @@ def create_app(service: Service) -> FastAPI:
 
     handlers: dict[Any, Any] = {
         bittrue.Error: _refuse,
+        MemoryError: _out_of_memory,
         HTTPException: _no_route,
         ClientLeft: _client_left,
     }
@@ -85,6 +87,10 @@ def create_app(service: Service) -> FastAPI:
 async def _refuse(request: Request, error: bittrue.Error) -> Response:
     request.scope["state"]["error"] = str(error)
     return error_response(request.scope, status_of(error), str(error))
+
+
+async def _out_of_memory(request: Request, _error: MemoryError) -> Response:
+    return await _refuse(request, out_of_memory())
 
 
 async def _leave_to_the_middleware(_request: Request, error: Exception) -> Response:

@@ -88,7 +88,7 @@ class HttpInferRequest:
 def with_photo(model: ServedModel, body: Body, query: Mapping[str, str]) -> Body:
     """The ordinary request that a body of one JPEG or PNG file stands for."""
     model = model.at_signature(query.get("signature"))
-    inputs, file = list(model.default.inputs.specs), body.json + body.binary
+    inputs = list(model.default.inputs.specs)
     if len(inputs) != 1:
         raise InvalidInput("a photo as the body needs a model of one input; send a BYTES tensor")
     if unknown := query.keys() - PHOTO_QUERY:
@@ -99,7 +99,8 @@ def with_photo(model: ServedModel, body: Body, query: Mapping[str, str]) -> Body
             wanted[key] = orjson.loads(query[key])
         except orjson.JSONDecodeError:
             wanted[key] = query[key]
-    binary = struct.pack("<I", len(file)) + file
+    size = struct.pack("<I", len(body.json) + len(body.binary))
+    binary = b"".join((size, body.json, body.binary))
     tensor = {"name": inputs[0], "datatype": "BYTES", "shape": [1]}
     envelope = {
         "parameters": {key: query[key] for key in PHOTO_QUERY[:3] if key in query},

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from bittrue import Error
+from bittrue.memory import claim
 from bittrue.tensor import Array
 from bittrue_service.inference.request import Inference
 from bittrue_service.observability.statistics import Execution
@@ -67,6 +68,7 @@ def _compute_jointly(
     inferences: list[Inference[Any]], inputs: list[dict[str, Array]]
 ) -> list[dict[str, Array]]:
     started = time.perf_counter()
+    claim(sum(values.nbytes for each in inputs for values in each.values()))
     joined = {name: np.concatenate([each[name] for each in inputs]) for name in inputs[0]}
     executor = inferences[0].executor
     results = executor.run(joined, states=bool(executor.states.specs))
@@ -83,7 +85,7 @@ def _compute_jointly(
 def _attempt(step: Callable[..., Result], *arguments: Any) -> Result | Exception:
     try:
         return step(*arguments)
-    except CancelledError:
+    except (CancelledError, MemoryError):
         raise
     except Error as error:
         # Without its traceback, which would keep every member's body until the next collection.

@@ -8,6 +8,7 @@ import numpy as np
 from bittrue import InvalidInput, LimitExceeded, Tensor, TensorSpec
 from bittrue.api.run_op import prepare_op, run_prepared
 from bittrue.limits import MODEL_LIMITS
+from bittrue.memory import claim
 from bittrue.runtime.planning.step import Selection
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.tensor import Array
@@ -20,7 +21,7 @@ def quantize(
     values: Array, spec: TensorSpec, selection: Selection | None, pool: WorkerPool
 ) -> Array:
     """With no selection, by the neutral profile."""
-    if np.isnan(values).any():
+    if np.isnan(values.max(initial=0)):
         index = np.isnan(values).argmax()
         raise InvalidInput(
             f"input {spec.name!r:.200} has NaN at index {index}, which cannot be quantized"
@@ -54,6 +55,7 @@ def classify(tensor: Tensor, count: int, labels: Sequence[str], batched: bool) -
             f"that is {len(rows) * count:,} classes; the limit is {_MAX_CLASSES:,}, "
             "which no flag raises"
         )
+    claim(2 * rows.nbytes + 16 * rows.size + 256 * len(rows) * count)
     # Both reverse the order without overflow, and NaN sorts last.
     order = np.argsort(-rows if rows.dtype.kind == "f" else ~rows, kind="stable")[:, :count]
     texts = np.empty(order.shape, object)

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Any, Generic, Protocol, TypeVar
 
 from bittrue import Tensor, TensorSpec
+from bittrue.memory import claim
 from bittrue.runtime import budget
 from bittrue.runtime.executor import Executor
 from bittrue.tensor import Array
@@ -83,6 +84,7 @@ class Inference(Generic[Reply]):
     def decode(self, queue_seconds: float) -> dict[str, Array]:
         started, checked = time.perf_counter(), self._checked
         check_timeout(checked.parameters, queue_seconds)
+        claim(checked.reply_bytes)
         arrays = self._request.decode(checked)
         if checked.photos:
             self._prepare_photos(arrays)
@@ -102,7 +104,8 @@ class Inference(Generic[Reply]):
                 arrays[name] = quantize(values, each.spec, None, model.pool) if is_float else values
         shapes = [arrays[name].shape for name in model.default.inputs.specs]
         if shapes != checked.shapes:
-            self.cost = checked.cost_of(model, shapes)
+            self.cost, reply_bytes = checked.cost_of(model, shapes)
+            claim(reply_bytes - checked.reply_bytes)
 
     def compute(self, arrays: dict[str, Array]) -> dict[str, Array]:
         started, executor = time.perf_counter(), self.executor

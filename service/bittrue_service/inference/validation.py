@@ -58,7 +58,7 @@ class CheckedRequest:
         self.inputs = _match_inputs(model, request, arrays)
         self.outputs = _match_outputs(model, request)
         self.shapes = [self.inputs[name].shape for name in model.default.inputs.specs]
-        self.cost = self.cost_of(model, self.shapes)
+        self.cost, self.reply_bytes = self.cost_of(model, self.shapes)
         self.photos = sum(x.tensor.shape[0] for x in self.inputs.values() if x.photos)
         self.quantizes = sum(
             DTYPES[x.tensor.datatype] != x.spec.dtype for x in self.inputs.values() if not x.photos
@@ -82,8 +82,8 @@ class CheckedRequest:
             return self.selection, frozenset((name, shape[1:]) for name, shape in shapes.items())
         return None
 
-    def cost_of(self, model: ServedModel, shapes: Sequence[Shape]) -> Cost:
-        """Also checks the limits."""
+    def cost_of(self, model: ServedModel, shapes: Sequence[Shape]) -> tuple[Cost, int]:
+        """With the most bytes that the reply can have. Also checks the limits."""
         executor, settings = model.default, self.settings
         cost = executor.cost(shapes)
         samples = shapes[0][0] if model.is_batched and shapes else cost.samples
@@ -95,8 +95,7 @@ class CheckedRequest:
             sent_as(round(scale * math.prod(spec.shape or ())), spec.dtype, wanted, self.parameters)
             for _, spec, wanted in self.outputs
         )
-        check_reply_size(sizes, settings.max_reply_bytes)
-        return cost
+        return cost, check_reply_size(sizes, settings.max_reply_bytes)
 
     def check_results(self, model: ServedModel, results: Mapping[str, Array]) -> None:
         """For sizes that depend on values."""

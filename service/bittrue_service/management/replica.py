@@ -1,11 +1,12 @@
 """Questions and changes that concern every process of the replica."""
 
 import asyncio
+from collections import Counter
 
 from bittrue_service.errors import Forbidden, Unavailable
 from bittrue_service.observability.statistics import Statistics
+from bittrue_service.repository.entry import Entry
 from bittrue_service.repository.overrides import Overrides
-from bittrue_service.repository.store import Entry
 from bittrue_service.service import Service
 from bittrue_service.wire import Json
 
@@ -15,6 +16,10 @@ def require_ready(service: Service) -> None:
         raise Unavailable("the server is shutting down")
     if not service.is_started:
         raise Unavailable("the server is loading its models")
+    if service.place.failing.total():
+        # Probes need no key, so the reply names no model.
+        which = "not every model serves" if service.settings.strict_readiness else "no model serves"
+        raise Unavailable(f"{which}; POST /v2/repository/index says why")
 
 
 async def readiness(service: Service, entry: Entry) -> Entry:
@@ -42,7 +47,8 @@ async def statistics(service: Service, name: str | None, version: str | None) ->
 
 
 async def index(service: Service, only_ready: bool) -> list[Json]:
-    entries = await asyncio.to_thread(service.repository.index_with_new_files)
+    waiting = set[str]().union(*await service.in_every_process(_loading))
+    entries = await asyncio.to_thread(service.repository.index_with_new_files, waiting)
     return [
         {"name": x.name, "version": x.version, "state": x.state, "reason": x.reason}
         for x in entries
@@ -56,7 +62,11 @@ def require_control(service: Service) -> None:
 
 
 async def load(service: Service, name: str, overrides: Overrides) -> None:
-    await service.in_every_process(_load, name, overrides, changes=True)
+    service.loading[name] += 1
+    try:
+        await service.in_every_process(_load, name, overrides, changes=True)
+    finally:
+        service.loading -= Counter([name])
 
 
 async def unload(service: Service, name: str) -> None:
@@ -68,15 +78,18 @@ async def _own_statistics(service: Service) -> dict[tuple[str, str], Statistics]
     return {(x.name, x.version): x.served.statistics for x in entries if x.served}
 
 
+async def _loading(service: Service) -> set[str]:
+    return set(service.loading)
+
+
 async def _serves(service: Service, name: str, version: str) -> bool:
     return service.repository.entry(name, version).served is not None
 
 
 async def _load(service: Service, name: str, overrides: Overrides) -> None:
-    # Not on a worker: compiling must not take one from inference.
-    await asyncio.to_thread(service.repository.load, name, overrides)
+    await asyncio.wrap_future(service.loader.submit(service.repository.load, name, overrides))
 
 
 async def _unload(service: Service, name: str) -> None:
-    await asyncio.to_thread(service.repository.unload, name)
+    await asyncio.wrap_future(service.loader.submit(service.repository.unload, name))
     service.metrics.forget_model(name)

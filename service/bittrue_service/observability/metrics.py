@@ -88,7 +88,7 @@ class _Counts(Collector):
         family = kind(self._name, self._text, labels=self._labels)
         bounds = [*map(floatToGoString, self._bounds), "+Inf"]
         for labels, series in self.series.items():
-            values = list(map(str, labels))
+            values = list(map(_label, labels))
             if isinstance(family, HistogramMetricFamily):
                 buckets = zip(bounds, itertools.accumulate(series.counts), strict=True)
                 family.add_metric(values, list(buckets), series.total)
@@ -97,6 +97,12 @@ class _Counts(Collector):
             named = dict(zip(self._labels, values, strict=True))
             family.add_sample(f"{self._name}_created", named, series.created)
         yield family
+
+
+def _label(value: object) -> str:
+    """A model's name may hold control characters, for which the format has no escapes."""
+    text = str(value)
+    return text if text.isprintable() else text.encode("unicode_escape").decode()
 
 
 def exposition(processes: list[list[Metric]]) -> bytes:
@@ -131,9 +137,11 @@ class _Levels(Collector):
         scheduler = self._scheduler
         yield GaugeMetricFamily("bittrue_queue_length", "Requests waiting", scheduler.waiting)
         yield GaugeMetricFamily("bittrue_bytes_in_flight", "Body bytes held", scheduler.bytes_held)
+        reserved = scheduler.memory.reserved
+        yield GaugeMetricFamily("bittrue_memory_reserved_bytes", "For running jobs", reserved)
         ready = GaugeMetricFamily(
             "bittrue_model_ready", "1 if it serves", labels=["model", "version"]
         )
         for entry in self._repository.index():
-            ready.add_metric([entry.name, entry.version], entry.served is not None)
+            ready.add_metric([_label(entry.name), entry.version], entry.served is not None)
         yield ready

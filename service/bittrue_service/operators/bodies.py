@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from bittrue import InvalidInput
+from bittrue.memory import claim
 from bittrue.ops.attributes import INTEGER_PARAMETERS
 from bittrue.tensor import Array
 from bittrue_service.wire import request_schemas as wire
@@ -72,6 +73,7 @@ class OperatorRequest(wire.Strict):
 def read_int4(reader: TensorReader, label: str, tensor: OperandBody) -> Array:
     """As int8. Two values share a byte, the first in its low half; JSON may also list each one."""
     shape, size = tuple(tensor.shape), math.prod(tensor.shape)
+    claim(5 * size)
     as_bytes = tensor.model_copy(update={"datatype": "INT8"})
     if tensor.data is not None and ArrayText.of(tensor.data).count_commas() + 1 != (size + 1) // 2:
         values = reader.read(label, as_bytes, shape)

@@ -29,9 +29,9 @@ from bittrue_service.wire.decode import (
 from bittrue_service.wire.encode import (
     Encoded,
     Output,
-    check_reply_size,
     encode_json,
     encode_tensors,
+    reserve_reply,
 )
 from bittrue_service.wire.json_envelope import parse_document
 from bittrue_service.wire.request_schemas import (
@@ -77,7 +77,7 @@ class OperatorCall:
             sent_as(each.size, each.dtype, self._wanted(position), self._request.parameters)
             for position, each in enumerate(self._step.call.outputs)
         )
-        check_reply_size(sizes, self._max_reply_bytes)
+        reserve_reply(sizes, self._max_reply_bytes)
         results, backend = run_prepared(self._step, self._pool)
         outputs = [self._present(position, result) for position, result in enumerate(results)]
         return encode_tensors(self._fields(backend), outputs, accept_encoding)

@@ -12,6 +12,7 @@ from typing import Any
 
 from bittrue import Error
 from bittrue_service.errors import Unavailable
+from bittrue_service.scheduling.memory_budget import out_of_memory
 
 _LENGTH = struct.Struct("Q")
 _log = logging.getLogger("bittrue")
@@ -68,6 +69,8 @@ class Link:
             self._send(number, "result", await self._answer(*arguments))
         except Error as error:
             self._send(number, "error", error)
+        except MemoryError:
+            self._send(number, "error", out_of_memory())
         except Exception as error:
             _log.exception("internal error")
             self._send(number, "error", RuntimeError(f"in another process: {error!r}"))

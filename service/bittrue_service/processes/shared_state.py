@@ -3,6 +3,8 @@
 import copy
 import mmap
 
+_COUNTERS = 5
+
 
 class SharedCounter:
     """A sum to which each process adds in a slot of its own, so that it needs no lock."""
@@ -13,6 +15,10 @@ class SharedCounter:
     @property
     def own(self) -> int:
         return self._slots[self._index]
+
+    @own.setter
+    def own(self, amount: int) -> None:
+        self._slots[self._index] = amount
 
     def add(self, amount: int) -> None:
         self._slots[self._index] += amount
@@ -26,7 +32,7 @@ class SharedState:
 
     def __init__(self, processes: int = 1) -> None:
         self.processes, self.index = processes, 0
-        self._numbers = memoryview(mmap.mmap(-1, 8 * (2 * processes + 1))).cast("q")
+        self._numbers = memoryview(mmap.mmap(-1, 8 * (_COUNTERS * processes + 1))).cast("q")
 
     def of_process(self, index: int) -> "SharedState":
         place = copy.copy(self)
@@ -39,12 +45,27 @@ class SharedState:
 
     @property
     def bytes_held(self) -> SharedCounter:
-        return SharedCounter(self._numbers[: self.processes], self.index)
+        return self._counter(0)
 
     @property
     def started(self) -> SharedCounter:
         """The processes that have loaded their models."""
-        return SharedCounter(self._numbers[self.processes : -1], self.index)
+        return self._counter(1)
+
+    @property
+    def failing(self) -> SharedCounter:
+        """The processes whose models do not serve as readiness demands."""
+        return self._counter(2)
+
+    @property
+    def memory(self) -> SharedCounter:
+        """The bytes that are in use or reserved, beside bodies and replies."""
+        return self._counter(3)
+
+    @property
+    def memory_floor(self) -> SharedCounter:
+        """The bytes that are in use with no request."""
+        return self._counter(4)
 
     @property
     def draining(self) -> bool:
@@ -52,3 +73,7 @@ class SharedState:
 
     def begin_drain(self) -> None:
         self._numbers[-1] = 1
+
+    def _counter(self, number: int) -> SharedCounter:
+        start = number * self.processes
+        return SharedCounter(self._numbers[start : start + self.processes], self.index)

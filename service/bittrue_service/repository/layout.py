@@ -2,6 +2,7 @@
 Hugging Face folders."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -11,14 +12,13 @@ from pathlib import Path
 from bittrue import InvalidInput, InvalidModel
 from bittrue.formats import SUFFIXES
 from bittrue_service.repository.hub import best_first, repository_of
+from bittrue_service.repository.listing import entries, find, listed_once
 from bittrue_service.repository.sidecars import HUB_CONFIG, SIDE_FILES, TOKENIZER
 from bittrue_service.repository.triton import PBTXT, TritonConfig, read_triton_config
 
 DEMO = Path(__file__).parent.parent / "demo"
 ONLY_VERSION = "1"
 
-# Hidden names cover Kubernetes' ..data and the ._ files that macOS leaves in archives.
-_NOT_MODELS = (".", "__MACOSX", "__pycache__", "lost+found")
 _EXPORTS = "onnx"
 # The folders of sentence-transformers' modules, such as 1_Pooling.
 _MODULE = re.compile(r"\d+_[A-Z]\w+")
@@ -50,7 +50,7 @@ class Source:
     def side_file(self, name: str) -> Path | None:
         """In any case: the file may have been named on a system that ignores it."""
         try:
-            return next(filter(None, (_find(folder, name) for folder in self.folders)), None)
+            return next(filter(None, (find(folder, name) for folder in self.folders)), None)
         except OSError as error:
             raise InvalidModel(f"cannot look for {name}: {error.strerror}") from None
 
@@ -63,9 +63,10 @@ class Source:
 def find_models(root: Path, lone_name: str | None = None) -> list[Source]:
     """`root` is a repository, one model's folder, or a model file."""
     try:
-        sources = _mark_clashes(_scan(root, is_lone=lone_name is not None))
+        with listed_once():
+            sources = _mark_clashes(_scan(root, is_lone=lone_name is not None))
     except OSError as error:
-        raise InvalidInput(f"cannot read {str(root)!r}: {error.strerror}") from None
+        raise _unreadable(root, error) from None
     if lone_name is None:
         return sources
     sources = [x for x in sources if not x.is_spare]
@@ -75,14 +76,27 @@ def find_models(root: Path, lone_name: str | None = None) -> list[Source]:
     return [replace(source, name=lone_name) for source in sources if source.name in names]
 
 
+def check_readable(root: Path) -> None:
+    """Takes the same time however much the folder holds."""
+    try:
+        if not root.is_file():
+            os.scandir(root).close()
+    except OSError as error:
+        raise _unreadable(root, error) from None
+
+
+def _unreadable(root: Path, error: OSError) -> InvalidInput:
+    return InvalidInput(f"cannot read {str(root)!r}: {error.strerror}")
+
+
 def _scan(root: Path, is_lone: bool) -> list[Source]:
     if root.is_file():
         return [_lone_file(root)]
-    loose = [entry for entry in _entries(root) if _is_model(entry)]
-    inner = [source for entry in _entries(root) if entry.is_dir() for source in _versions(entry)]
+    loose = [entry for entry in entries(root) if _is_model(entry)]
+    inner = [source for entry in entries(root) if entry.is_dir() for source in _versions(entry)]
     is_named_plainly = all(x.stem.lower() == "model" for x in loose)
     has_only_versions = all(_is_version(x.folders[-1]) for x in inner if x.has_file)
-    has_config = _find(root, PBTXT) is not None
+    has_config = find(root, PBTXT) is not None
     if exports := _hub_files(root):
         inner = [x for x in inner if x.has_file or not _MODULE.fullmatch(x.name)]
         folders = {x.name for x in inner if x.has_file}
@@ -102,7 +116,8 @@ def _scan(root: Path, is_lone: bool) -> list[Source]:
             return _versions(root)
     sources = [Source(_name(file.stem), ONLY_VERSION, file, (root,)) for file in loose]
     # An empty folder does not clash with a file of its name.
-    sources += [x for x in inner if x.has_file or all(x.name != file.stem for file in loose)]
+    stems = {file.stem for file in loose}
+    sources += [x for x in inner if x.has_file or x.name not in stems]
     return sorted(sources, key=lambda source: source.name)
 
 
@@ -152,7 +167,7 @@ def _versions(folder: Path) -> list[Source]:
     """A folder with no model that can be read gives one source, with the reason."""
     nothing = Source(_name(folder.name), ONLY_VERSION, folder, (folder,))
     try:
-        triton = read_triton_config(_find(folder, PBTXT), nothing.name)
+        triton = read_triton_config(find(folder, PBTXT), nothing.name)
         if triton.unsupported:
             raise InvalidModel(triton.unsupported)
         found = list(_in_versions(replace(nothing, triton=triton)))
@@ -175,7 +190,7 @@ def _versions(folder: Path) -> list[Source]:
 
 def _in_versions(model: Source) -> Iterator[Source]:
     folder, wanted = model.file, model.triton.model_file
-    places = [(str(int(x.name)), x) for x in _entries(folder) if _is_version(x)]
+    places = [(str(int(x.name)), x) for x in entries(folder) if _is_version(x)]
     if not places and not wanted and (exports := _hub_files(folder)):
         # NAME/model.onnx is the model NAME, whatever lies beside it.
         own = [each.name for each in _model_files(folder, "")]
@@ -187,11 +202,11 @@ def _in_versions(model: Source) -> Iterator[Source]:
 
 
 def _model_files(place: Path, wanted: str) -> list[Path]:
-    entries = _entries(place)
+    listed = entries(place)
     if wanted:
-        files = [each for each in entries if each.name == wanted]
+        files = [each for each in listed if each.name == wanted]
     else:
-        files = [x for x in entries if _is_model(x) or x.name == "model.onnx"]
+        files = [x for x in listed if _is_model(x) or x.name == "model.onnx"]
         # A folder's only model file may keep the name that it was downloaded under.
         files = [each for each in files if each.stem.lower() == "model"] or files
     # Triton keeps an ONNX model with external data as a folder, with model.onnx inside.
@@ -201,17 +216,17 @@ def _model_files(place: Path, wanted: str) -> list[Path]:
 def _why_empty(folder: Path, triton: TritonConfig) -> str:
     if triton.model_file:
         return f"no version of it has {triton.model_file!r:.200}, its default_model_filename"
-    places = [x for x in _entries(folder) if _is_version(x)] or [folder]
-    held = ", ".join(_name(each.name) for place in places for each in _entries(place)[:5])
+    places = [x for x in entries(folder) if _is_version(x)] or [folder]
+    held = ", ".join(_name(each.name) for place in places for each in entries(place)[:5])
     return f"it holds no {' or '.join(SUFFIXES)} file" + (f", only {held:.300}" if held else "")
 
 
 def _hub_files(folder: Path) -> list[str]:
     """The model files of a Hugging Face folder, relative to it. Any other folder has none."""
-    if not (_find(folder, HUB_CONFIG) or _find(folder, TOKENIZER) or repository_of(folder)):
+    if not (find(folder, HUB_CONFIG) or find(folder, TOKENIZER) or repository_of(folder)):
         return []
     places = [x for x in (folder, folder / _EXPORTS) if x.is_dir()]
-    files = (each for place in places for each in _entries(place) if _is_model(each))
+    files = (each for place in places for each in entries(place) if _is_model(each))
     return [each.relative_to(folder).as_posix() for each in files]
 
 
@@ -230,19 +245,6 @@ def _mark_clashes(sources: list[Source]) -> list[Source]:
             problem = f"{_name(files)} are both version {source.version} of it; keep one"
             merged[source.name, source.version] = replace(first, problem=problem)
     return list(merged.values())
-
-
-def _find(folder: Path, name: str) -> Path | None:
-    """The name is only compared with what folders list, so it cannot lead out of them."""
-    first, _, rest = name.lower().partition("/")
-    found = next((x for x in _entries(folder) if x.name.lower() == first), None)
-    if found and rest:
-        return _find(found, rest) if found.is_dir() else None
-    return found
-
-
-def _entries(folder: Path) -> list[Path]:
-    return sorted(each for each in folder.iterdir() if not each.name.startswith(_NOT_MODELS))
 
 
 def _is_model(path: Path) -> bool:

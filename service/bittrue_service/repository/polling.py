@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import TypeAlias
 
 from bittrue import Error
+from bittrue_service.errors import Unavailable
 from bittrue_service.repository.layout import Source
+from bittrue_service.repository.listing import listed_once, starting_with
 from bittrue_service.repository.overrides import Overrides
 from bittrue_service.repository.store import Repository
 
@@ -50,8 +52,12 @@ class Poller:
                 self._repository.load(name, Overrides())
             except Error as error:
                 _log.warning("%s", error, extra={"fields": {"model": name}})
+                if isinstance(error, Unavailable):
+                    # Unless requests held the memory that it needed.
+                    self._handled[name] = set()
         return removed
 
+    @listed_once()
     def _stamps(self) -> _Stamps:
         stamps: _Stamps = {}
         for source in self._repository.scan():
@@ -67,8 +73,7 @@ class Poller:
         """Also what may be external data: a model folder's files, or those named after it."""
         with suppress(OSError, Error):
             file, is_loose = source.file, self._repository.root in (source.file, source.file.parent)
-            prefix = file.name if is_loose else ""
-            beside = (x for x in file.parent.iterdir() if x.name.startswith(prefix))
             if source.has_file:
-                return source.files() | {x for x in beside if x.is_file() and x.name[0] != "."}
+                beside = starting_with(file.parent, file.name if is_loose else "")
+                return source.files() | {x for x in beside if x.is_file()}
         return set()

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Hashable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from bittrue import Error, InvalidInput, InvalidModel, LimitExceeded
 from bittrue.api.model_file import ModelFile
 from bittrue.api.selection import select
 from bittrue.formats.signature import find_signature
+from bittrue.memory import claim
 from bittrue.runtime.executor import Executor
 from bittrue.runtime.lru_cache import LruCache
 from bittrue.runtime.planning.step import Selection
@@ -21,6 +23,7 @@ from bittrue_service.errors import Unavailable
 from bittrue_service.observability.statistics import Statistics
 from bittrue_service.repository.reshape import Reshape
 from bittrue_service.repository.sidecars import TOKENIZER, ModelConfig, parse_labels
+from bittrue_service.scheduling.memory_budget import MemoryBudget
 
 # Beside the configured one, this many choices of profile and backend stay compiled.
 _MAX_VARIANTS = 4
@@ -71,6 +74,8 @@ class ServedModel:
         self.signature = self._file.signature.name if self._file.signature else None
         file_format = self._file.format
         self.platform = file_format.platform
+        if config.profile == "" and parent is None:
+            self._warn(f"its empty profile means the default, {file_format.default_profile}")
         try:
             selection = select(config.profile or file_format.default_profile, config.backend)
         except InvalidInput as error:
@@ -82,6 +87,7 @@ class ServedModel:
         self._variants: LruCache[Selection, Executor] = LruCache(_MAX_VARIANTS)
         self._compilations: dict[tuple[Selection, bool], Future[None]] = {}
         self._lock = threading.Lock()
+        self._memory: MemoryBudget | None = None
         # The metadata that assigns packed labels describes the first subgraph.
         if not labels and not (self._file.signature and self._file.signature.subgraph):
             self._take_packed_labels(content)
@@ -138,6 +144,12 @@ class ServedModel:
             raise type(served)(str(served))
         return served
 
+    def count_against(self, memory: MemoryBudget) -> None:
+        """For the code and the packed weights that requests make it compile later."""
+        for each in (self, *self.other_signatures.values()):
+            if isinstance(each, ServedModel):
+                each._memory = memory
+
     def state_batching(self, is_batched: bool) -> None:
         """Follows a Triton configuration, where the model's shapes allow it."""
         specs = (*self.default.inputs.specs.values(), *self.default.outputs.specs.values())
@@ -183,11 +195,14 @@ class ServedModel:
 
     def _compile(self, selection: Selection, traced: bool) -> None:
         try:
-            if (executor := self._existing(selection)) is None:
-                executor = self._file.executor(selection, self.pool)
-                self._variants.put(selection, executor)
-            if traced:
-                executor.prepare_trace()
+            with self._memory.charging() if self._memory else nullcontext():
+                # Each compilation packs the weights anew.
+                claim(2 * sum(each.nbytes for each in self.default.graph.constants.values()))
+                if (executor := self._existing(selection)) is None:
+                    executor = self._file.executor(selection, self.pool)
+                    self._variants.put(selection, executor)
+                if traced:
+                    executor.prepare_trace()
         finally:
             with self._lock:
                 del self._compilations[selection, traced]

@@ -3,72 +3,76 @@
 import logging
 import os
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bittrue import Error, InvalidInput, InvalidModel
+from bittrue import InvalidInput, InvalidModel
 from bittrue.formats import SUFFIXES
+from bittrue.memory import free_spare_arenas
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue_service.allocator import return_freed_memory
-from bittrue_service.diagnosis.slow_nodes import on_reference_kernels
 from bittrue_service.errors import NotFound, Unavailable
-from bittrue_service.repository.layout import DEMO, Source, find_models
+from bittrue_service.processes.shared_state import SharedState
+from bittrue_service.repository.entry import Entry, attempt
+from bittrue_service.repository.layout import (
+    DEMO,
+    ONLY_VERSION,
+    Source,
+    check_readable,
+    find_models,
+)
+from bittrue_service.repository.listing import listed_once
 from bittrue_service.repository.loading import from_disk, from_upload
 from bittrue_service.repository.overrides import Overrides
 from bittrue_service.repository.served import ServedModel
 from bittrue_service.repository.triton import PBTXT
+from bittrue_service.scheduling.memory_budget import MemoryBudget, default_limit
 
 _log = logging.getLogger("bittrue")
 _NAMES_IN_A_MESSAGE = 30
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A version that serves, or else the kind and text of the error that its requests get."""
-
-    name: str
-    version: str
-    served: ServedModel | None = None
-    refusal: type[Error] = Unavailable
-    reason: str = ""
-
-    @property
-    def state(self) -> str:
-        if self.served:
-            return "READY"
-        return "LOADING" if self.refusal is Unavailable else "UNAVAILABLE"
-
-    @property
-    def complaint(self) -> str:
-        return f"model {self.name!r} is not ready: {self.reason}"
-
-    def require(self) -> ServedModel:
-        if self.served is None:
-            raise self.refusal(self.complaint)
-        return self.served
+_UNLOADED = "unloaded"
 
 
 class Repository:
     """A model's versions are replaced all at once, and a request keeps the one that it found."""
 
-    def __init__(self, root: Path | None, lone_name: str | None, pool: WorkerPool) -> None:
+    def __init__(
+        self,
+        root: Path | None,
+        lone_name: str | None,
+        pool: WorkerPool,
+        memory: MemoryBudget | None = None,
+        scans_later: bool = False,
+    ) -> None:
+        """If it `scans_later`, that is left to `discover`."""
         # Links are not resolved: the name that the user typed is the one to serve under.
         self.root = Path(os.path.normpath((root or DEMO).expanduser().absolute()))
         self._lone_name, self._pool = lone_name, pool
+        self._memory = memory or MemoryBudget(default_limit(), SharedState())
+        self._sources: list[Source] = []
+        self._trusted_links: set[Path] = set()
+        self._models: dict[str, dict[str, Entry]] = {}
+        self._changing = threading.Lock()
+        self._stopping = self.started = self.is_discovered = False
+        # Called after start-up and after each later change.
+        self.on_change: Callable[[], None] = lambda: None
+        check_readable(self.root)
+        # A name for more than one model is a wrong flag, which must stop the start.
+        if lone_name or not scans_later:
+            self.discover()
+
+    @listed_once()
+    def discover(self) -> None:
         self._sources = self.scan()
         # What the folder held at start-up was the operator's own choice, wherever it leads.
         self._trusted_links = self._links_outward(self._sources)
-        self._models: dict[str, dict[str, Entry]] = {}
+        models: dict[str, dict[str, Entry]] = {}
         for source in filter(_is_listed_early, self._sources):
             entry = Entry(source.name, source.version, reason="loading")
-            self._models.setdefault(source.name, {})[source.version] = entry
-        self._changing = threading.Lock()
-        self._stopping = False
-        self.started = False
+            models.setdefault(source.name, {})[source.version] = entry
+        self._models, self.is_discovered = models, True
 
     def scan(self) -> list[Source]:
         return find_models(self.root, self._lone_name)
@@ -77,20 +81,40 @@ class Repository:
         entries = (entry for versions in self._models.values() for entry in versions.values())
         return sorted(entries, key=_order)
 
-    def index_with_new_files(self) -> list[Entry]:
-        """Also lists what has appeared in the folder, and waits for a load."""
+    def why_not_ready(self, is_strict: bool) -> str | None:
+        """A model that was unloaded on purpose does not count, as in Triton."""
+        wanted = [entry for entry in self.index() if entry.reason != _UNLOADED]
+        failed = [entry for entry in wanted if entry.served is None]
+        if failed and (is_strict or len(failed) == len(wanted)):
+            return f"{len(failed)} of {len(wanted)} model versions do not serve"
+        if self._lone_name and not self._models:
+            return "there is no model to serve under --model-name"
+        return None
+
+    def index_with_new_files(self, waiting: Collection[str] = ()) -> list[Entry]:
+        """Also lists what has appeared in the folder, and the names `waiting` for their loads."""
         entries = {(entry.name, entry.version): entry for entry in self.index()}
         with suppress(InvalidInput):
             for source in (each for each in self.scan() if self.started or _is_listed_early(each)):
                 reason = source.problem or "not loaded"
                 new = Entry(source.name, source.version, refusal=NotFound, reason=reason)
+                if not self.is_discovered:
+                    new = Entry(source.name, source.version, reason="loading")
                 entries.setdefault((source.name, source.version), new)
-        return sorted(entries.values(), key=_order)
+        for name in set(waiting) - {name for name, _ in entries}:
+            entries[name, ONLY_VERSION] = Entry(name, ONLY_VERSION)
+        listed = (
+            Entry(x.name, x.version, reason="loading") if x.name in waiting and not x.served else x
+            for x in entries.values()
+        )
+        return sorted(listed, key=_order)
 
     def versions(self, name: str) -> dict[str, Entry]:
         models = self._models
         if versions := models.get(self._own_name(name)):
             return versions
+        if not self.is_discovered:
+            raise Unavailable("the server is loading its models")
         known = ", ".join(map(repr, sorted(models)[:_NAMES_IN_A_MESSAGE])) or "none"
         more = ", ..." if len(models) > _NAMES_IN_A_MESSAGE else ""
         raise NotFound(f"unknown model {name!r:.200}; the models are {known}{more}")
@@ -114,13 +138,15 @@ class Repository:
         """Start-up. A model that fails is reported, and the others still serve."""
         if not any(source.has_file for source in self._sources):
             _log.warning("%s holds no model (%s)", self.root, ", ".join(SUFFIXES))
-        with self._changing:
-            for name in dict.fromkeys(source.name for source in self._sources):
+        by_name: dict[str, list[Source]] = {}
+        for source in self._sources:
+            by_name.setdefault(source.name, []).append(source)
+        with self._changing, listed_once():
+            for name, sources in by_name.items():
                 if self._stopping:
                     return
-                sources = [source for source in self._sources if source.name == name]
                 self._publish(name, self._from_disk(sources, Overrides()))
-        return_freed_memory()
+        self._changed()
         self.started = True
 
     def stop_loading(self) -> None:
@@ -128,17 +154,22 @@ class Repository:
 
     def load(self, name: str, overrides: Overrides) -> None:
         """Loads or reloads. If a version fails that served, or is new, nothing changes."""
+        if not self.is_discovered:
+            raise Unavailable("the server is loading its models")
         try:
-            self._replace(self._own_name(name), overrides)
+            with listed_once():
+                self._replace(self._own_name(name), overrides)
         finally:
-            return_freed_memory()
+            self._changed()
 
     def _replace(self, name: str, overrides: Overrides) -> None:
         with self._changing:
             if overrides.files:
                 entries = [
-                    _attempt(name, x, partial(from_upload, name, x, overrides, self._pool))
-                    for x in overrides.files
+                    self._attempt(
+                        name, x, partial(from_upload, name, x, overrides, self._pool), len(file)
+                    )
+                    for x, file in overrides.files.items()
                 ]
             else:
                 entries = self._from_disk(self._rescan(name), overrides)
@@ -161,9 +192,9 @@ class Repository:
             name, versions = self._own_name(name), list(self.versions(name))
             # A name that only an upload had is forgotten, so that such names cannot pile up.
             on_disk = any(source.name == name for source in self._sources)
-            entries = [Entry(name, each, refusal=NotFound, reason="unloaded") for each in versions]
+            entries = [Entry(name, each, refusal=NotFound, reason=_UNLOADED) for each in versions]
             self._publish(name, entries if on_disk else [])
-        return_freed_memory()
+        self._changed()
 
     def remove(self, name: str) -> None:
         """For a model whose files have gone."""
@@ -171,12 +202,21 @@ class Repository:
             self._sources = [source for source in self._sources if source.name != name]
             self._publish(name, [])
         _log.info("model removed", extra={"fields": {"model": name}})
+        self._changed()
+
+    def _changed(self) -> None:
+        self.on_change()
+        free_spare_arenas()
         return_freed_memory()
+        self._memory.note_new_floor()
 
     def _publish(self, name: str, entries: list[Entry]) -> None:
-        # Readers take no lock, so the table is replaced, never changed.
-        models = {**self._models, name: {entry.version: entry for entry in entries}}
-        self._models = {name: versions for name, versions in models.items() if versions}
+        versions = {entry.version: entry for entry in entries}
+        if versions and name in self._models:
+            self._models[name] = versions
+        else:
+            # Readers take no lock, so a table never changes its size.
+            self._models = {x: y for x, y in (self._models | {name: versions}).items() if y}
 
     def _own_name(self, name: str) -> str:
         if name in self._models:
@@ -208,9 +248,15 @@ class Repository:
             fields = {"fields": {"model": sources[0].name}}
             _log.warning("these have no effect in %s: %s", PBTXT, ", ".join(ignored), extra=fields)
         return [
-            _attempt(x.name, x.version, partial(from_disk, x, overrides, self._pool))
+            self._attempt(x.name, x.version, partial(from_disk, x, overrides, self._pool), _size(x))
             for x in sources
         ]
+
+    def _attempt(
+        self, name: str, version: str, load: Callable[[], ServedModel], size: int
+    ) -> Entry:
+        # At start-up no other model is at stake, so a load that might fit is tried.
+        return attempt(name, version, load, self._memory, size if self.started else None)
 
 
 def _is_listed_early(source: Source) -> bool:
@@ -222,19 +268,8 @@ def _order(entry: Entry) -> tuple[str, int]:
     return entry.name, int(entry.version)
 
 
-def _attempt(name: str, version: str, load: Callable[[], ServedModel]) -> Entry:
-    started, fields = time.perf_counter(), {"model": name, "version": version}
+def _size(source: Source) -> int:
     try:
-        served = load()
-    except Error as error:
-        _log.error("model failed to load", extra={"fields": {**fields, "error": str(error)}})
-        return Entry(name, version, refusal=type(error), reason=str(error))
-    except Exception as error:
-        _log.exception("model failed to load", extra={"fields": fields})
-        return Entry(name, version, refusal=InvalidModel, reason=f"internal error: {error!r}")
-    seconds = round(time.perf_counter() - started, 3)
-    nodes, backends = served.default.graph.nodes, served.default.node_backends
-    if slow := on_reference_kernels((n, nodes[n].op, backends[n]) for n in backends):
-        fields["on_reference_kernels"] = slow
-    _log.info("model loaded", extra={"fields": {**fields, "seconds": seconds}})
-    return Entry(name, version, served)
+        return source.file.stat().st_size
+    except OSError:
+        return 0

@@ -15,6 +15,7 @@ from bittrue import LimitExceeded
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue_service.errors import ClientLeft, Unavailable
 from bittrue_service.processes.shared_state import SharedState
+from bittrue_service.scheduling.memory_budget import MemoryBudget
 from bittrue_service.scheduling.queue import Dispatcher, Job
 from bittrue_service.settings import Settings
 
@@ -26,14 +27,18 @@ Departure: TypeAlias = Callable[[], Awaitable[object]]
 # About what it costs to wake a worker and then the event loop. Cheaper work runs on the loop.
 HAND_OFF_SECONDS = 150e-6
 _SMALL_REQUEST_BYTES = 4096
+# A shorter body is not checked against --max-memory, though it counts.
+_UNCOUNTED_BODY_BYTES = 2**20
 # Watching for a client's departure takes a task, which a job that ends sooner than this is spared.
 _UNWATCHED_SECONDS = 0.1
 
 
 class Scheduler:
-    def __init__(self, pool: WorkerPool, settings: Settings, place: SharedState) -> None:
-        self.pool, self.settings = pool, settings
-        self.dispatcher = Dispatcher(pool)
+    def __init__(
+        self, pool: WorkerPool, settings: Settings, place: SharedState, memory: MemoryBudget
+    ) -> None:
+        self.pool, self.settings, self.memory = pool, settings, memory
+        self.dispatcher = Dispatcher(pool, memory)
         self.max_queue = place.share_of(settings.max_queue)
         self.held = place.bytes_held
 
@@ -92,6 +97,9 @@ class Ticket:
             raise Unavailable(
                 f"the server already holds its {limit:,} bytes of requests and replies"
             )
+        if (held := self._bytes + size) > _UNCOUNTED_BODY_BYTES:
+            # Its pieces are joined, which takes as much again.
+            self._scheduler.memory.require(held + size, 2 * held)
 
     def check_queue(self) -> None:
         limit = self._scheduler.max_queue

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bittrue.runtime.thread_pool import WorkerPool
+from bittrue_service.scheduling.memory_budget import MemoryBudget
 
 # How far down the queue a worker looks for jobs to batch.
 _MAX_CONSIDERED = 256
@@ -53,8 +54,8 @@ class _Batch:
 class Dispatcher:
     """Its public methods are for the event loop's thread."""
 
-    def __init__(self, pool: WorkerPool) -> None:
-        self._pool = pool
+    def __init__(self, pool: WorkerPool, memory: MemoryBudget) -> None:
+        self._pool, self._memory = pool, memory
         self._lock = threading.Lock()
         # In the order of arrival.
         self._queue: dict[Job, None] = {}
@@ -135,7 +136,7 @@ class Dispatcher:
             batch.began, batch.wanted = time.perf_counter(), len(jobs)
             for job in jobs:
                 job.batch = batch
-        _run(jobs)
+        _run(jobs, self._memory)
         # After a forced exit, the pool and the loop are closed.
         with suppress(RuntimeError):
             with self._lock:
@@ -162,10 +163,11 @@ def _filled(jobs: list[Job]) -> float:
     return sum(job.share for job in jobs)
 
 
-def _run(jobs: list[Job]) -> None:
+def _run(jobs: list[Job], memory: MemoryBudget) -> None:
     # An error's traceback holds this frame, so no local name may hold an outcome in turn.
     try:
-        _assign(jobs, jobs[0].work([job.item for job in jobs]))
+        with memory.charging(is_shared=len(jobs) > 1):
+            _assign(jobs, jobs[0].work([job.item for job in jobs]))
     except BaseException as failure:
         _assign(jobs, [failure] * len(jobs))
 

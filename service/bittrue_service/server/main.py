@@ -42,7 +42,7 @@ def serve(settings: Settings) -> None:
     if settings.models and hub.is_hub_source(settings.models):
         settings = settings.model_copy(update={"models": hub.download(settings.models)})
     reuse_freed_memory()
-    service = Service(settings, SharedState(settings.processes))
+    service = Service(settings, SharedState(settings.processes), scans_later=True)
     listener = _listen(settings.host, settings.port)
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         # Connections inherit it: the kernel drops a client that leaves its reply unread.
@@ -52,6 +52,7 @@ def serve(settings: Settings) -> None:
     reserved = None if settings.grpc_port is None else _reserve(settings.host, settings.grpc_port)
     grpc_address = address_of(reserved) if reserved else None
     fields = {"url": url, "threads": service.total_threads, "processes": settings.processes}
+    fields |= {"max_memory": service.memory.limit}
     fields |= {"grpc": grpc_address} if grpc_address else {}
     logging.getLogger("bittrue").info("listening on %s", url, extra={"fields": fields})
     sys.setswitchinterval(_SWITCH_SECONDS)
@@ -70,7 +71,7 @@ def serve(settings: Settings) -> None:
 def _serve_as_child(
     settings: Settings, grpc_address: str | None, parent: int, place: SharedState, ends: Ends
 ) -> None:
-    service = Service(settings, place)
+    service = Service(settings, place, scans_later=True)
     ChildServer(_configure(service), service, grpc_address, ends, parent).run()
 
 
@@ -128,7 +129,8 @@ class _DrainingServer(Transports):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self._service.place.draining and sig == signal.SIGINT:
-            self.force_exit = self.should_exit = True
+            # Python would wait for every thread, and a kernel or a load cannot be interrupted.
+            os._exit(0)
         elif not self._service.place.draining:
             self._service.place.begin_drain()
             delay = self._service.settings.drain_delay if sig == signal.SIGTERM else 0

@@ -9,8 +9,11 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from bittrue import Error, InvalidInput, LimitExceeded
+from bittrue.memory import claim
 
 MAX_FILES = 2**14
+# What is unpacked is read, parsed, converted and joined.
+_COPIES = 4
 _STRING_BYTES = 64
 
 
@@ -40,6 +43,7 @@ class Budget:
 
     def __init__(self, limit: int = 2**40, flag: str = "") -> None:
         self._limit, self._left = limit, limit
+        self._most_pieces = 0
         self._flag = flag and f" ({flag})"
 
     def open(self, content: bytes, origin: str) -> zipfile.ZipFile:
@@ -56,6 +60,8 @@ class Budget:
             raise LimitExceeded(
                 f"{origin} has over {most:,} lines, or numbers in one tensor{self._flag}"
             )
+        claim(_STRING_BYTES * max(count - self._most_pieces, 0))
+        self._most_pieces = max(count, self._most_pieces)
 
     def spend(self, size: int, origin: str) -> None:
         self._left -= size
@@ -63,6 +69,7 @@ class Budget:
             raise LimitExceeded(
                 f"with {origin}, the files unpack to over {self._limit:,} bytes{self._flag}"
             )
+        claim(_COPIES * size)
 
 
 @contextmanager
@@ -70,7 +77,7 @@ def reading(origin: str, kind: str) -> Iterator[None]:
     """Parsers raise all sorts of exceptions on a damaged file."""
     try:
         yield
-    except Error:
+    except (Error, MemoryError):
         raise
     except Exception as error:
         raise InvalidInput(f"cannot read {origin} as {kind}: {error!s:.300}") from None

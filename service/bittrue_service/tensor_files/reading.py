@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bittrue import InvalidInput
+from bittrue.memory import claim
 from bittrue.tensor import Array, DType, as_array
 from bittrue_service.tensor_files import text
 from bittrue_service.tensor_files.blocks import Block, first_column, in_order
@@ -36,6 +37,8 @@ OTHER_FORMATS = (".pb", ".pkl", ".pt", ".zip", ".wav", ".gz", ".xlsx", ".mat", "
 _SHORTEST_TEXT = 16
 # What a parsed number takes in memory.
 _NUMBER_BYTES = 8
+# And what a number, a list or a dictionary takes as an object.
+_OBJECT_BYTES = 100
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 # What `numpy.savez` calls an array that was given no name.
 _POSITIONAL = re.compile(r"arr_\d+")
@@ -94,6 +97,7 @@ def _from_text(content: str, file: File, budget: Budget) -> list[Stored]:
         content = _LISTED_CRC.sub(r"\2 crc32=0x\1", content)
     if not content:
         raise InvalidInput(f"{file.name} is empty, or not text in UTF-8, UTF-16 or Windows-1252")
+    claim(8 * len(content))
     budget.check_pieces(content.count("\n"), file.name)
     blocks = text.blocks_of(content, file.name)
     if not blocks:
@@ -145,6 +149,7 @@ def parse_json(content: bytes, origin: str) -> Any:
             found[key] = value
         return found
 
+    claim(8 * len(content) + _OBJECT_BYTES * sum(map(content.count, (b",", b"[", b"{"))))
     with reading(origin, "JSON"):
         return json.loads(content, object_pairs_hook=members)
 

@@ -5,7 +5,7 @@ import json
 import math
 import zipfile
 from collections.abc import Container, Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -58,5 +58,6 @@ def _is_safe_key(name: str) -> bool:
         name.isprintable()
         and len(name.encode()) <= _LONGEST_KEY_BYTES
         and not any(each in name for each in ("..", "\\"))
-        and not name.startswith("arr_")
+        and not name.startswith(("arr_", "/"))
+        and not PureWindowsPath(name).is_absolute()
     )

@@ -7,6 +7,7 @@ import numpy as np
 import orjson
 
 from bittrue import InvalidInput, Quantization, Unsupported
+from bittrue.memory import claim
 from bittrue.tensor import Array, DType, Shape, as_array
 from bittrue_service.limits import RequestLimits
 from bittrue_service.wire import HEADER_LENGTH
@@ -14,6 +15,9 @@ from bittrue_service.wire.datatypes import DTYPES
 from bittrue_service.wire.json_arrays import parse_array
 from bittrue_service.wire.json_envelope import ArrayText
 from bittrue_service.wire.request_schemas import OperandBody, ResultBody, TensorParameters
+
+# Of a Python object beside its content, and the reference to it.
+_FILE_BYTES = 64
 
 
 class TensorReader:
@@ -89,11 +93,14 @@ class TensorReader:
 def from_binary(data: memoryview, dtype: DType, shape: Shape) -> Array:
     if dtype.kind == "b" and np.frombuffer(data, np.uint8).max(initial=0) > 1:
         raise InvalidInput("has a byte above 1; BOOL takes 0 or 1")
-    return as_array(np.frombuffer(data, dtype.newbyteorder("<")).reshape(shape))
+    values = np.frombuffer(data, dtype.newbyteorder("<")).reshape(shape)
+    claim(0 if values.flags.aligned else values.nbytes)
+    return as_array(values)
 
 
 def split_files(data: memoryview, count: int) -> Array:
     """Each BYTES element is its length in four bytes, and then its content."""
+    claim(len(data) + _FILE_BYTES * count)
     files = np.empty(count, object)
     for index in range(count):
         end = 4 + int.from_bytes(data[:4], "little")
@@ -111,6 +118,8 @@ def _from_base64(data: ArrayText, count: int) -> Array:
     try:
         if data.count_commas() + 1 != count or data.count(b"[") > count + 1:
             raise ValueError
+        # The parser sets aside several times its text.
+        claim(4 * (data.stop - data.start) + 2 * _FILE_BYTES * count)
         listed = orjson.loads(memoryview(data.text)[data.start : data.stop])
         texts = (each[0] if isinstance(each, list) else each for each in listed)
         return np.fromiter(map(decode_base64, texts), object, count)

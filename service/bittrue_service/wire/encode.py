@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 
 from bittrue import LimitExceeded, Quantization
+from bittrue.memory import claim
 from bittrue.runtime.thread_pool import check_stop
 from bittrue.tensor import Array, DType
 from bittrue_service.wire import HEADER_LENGTH
@@ -48,7 +49,7 @@ def encode_json(document: Any) -> Encoded:
     return Encoded([orjson.dumps(document)], "application/json")
 
 
-def check_reply_size(tensors: Iterable[tuple[int, DType, bool]], limit: int) -> None:
+def check_reply_size(tensors: Iterable[tuple[int, DType, bool]], limit: int) -> int:
     """Takes each tensor's elements, datatype and whether it is binary. JSON counts at worst."""
     size = sum(
         count * (dtype.itemsize if binary else _widest_in_json(dtype))
@@ -59,6 +60,12 @@ def check_reply_size(tensors: Iterable[tuple[int, DType, bool]], limit: int) -> 
             f"the reply could take {size:,} bytes; the limit is {limit:,} (--max-reply-bytes). "
             "Binary is smallest"
         )
+    return size
+
+
+def reserve_reply(tensors: Iterable[tuple[int, DType, bool]], limit: int, copies: int = 1) -> None:
+    """Checks the reply's size, and counts it against the running job's memory."""
+    claim(copies * check_reply_size(tensors, limit))
 
 
 @cache
@@ -87,6 +94,7 @@ def encode_tensors(
     headers = {HEADER_LENGTH: str(sum(map(len, text)))} if is_binary else {}
     pieces = text + blobs
     if sum(map(len, pieces)) >= _SMALLEST_COMPRESSED and (encoding := _encoding(accept_encoding)):
+        claim(sum(map(len, pieces)))
         stream = zlib.compressobj(level=1, wbits=_WINDOW_BITS[encoding])
         pieces = [*map(stream.compress, pieces), stream.flush()]
         headers |= {"Content-Encoding": encoding, "Vary": "Accept-Encoding"}

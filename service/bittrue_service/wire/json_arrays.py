@@ -13,6 +13,7 @@ import numpy as np
 import simdjson
 
 from bittrue import InvalidInput
+from bittrue.memory import empty, reserved
 from bittrue.runtime.thread_pool import check_stop
 from bittrue.tensor import Array, DType, Shape
 from bittrue_service.wire.datatypes import NAMES
@@ -60,9 +61,11 @@ def parse_array(array: ArrayText, dtype: DType, shape: Shape) -> Array:
         raise InvalidInput(
             f"has {count:,} values in its data, but shape {list(shape)} takes {size:,}"
         )
-    values = np.empty(size, dtype)
+    values = empty((size,), dtype)
     if size:
-        if is_nested and not _is_nested_like(array, shape):
+        with reserved(4 * (array.stop - array.start) * is_nested):
+            is_misnested = is_nested and not _is_nested_like(array, shape)
+        if is_misnested:
             raise InvalidInput(
                 f"has data whose nesting contradicts the shape {list(shape)}; "
                 "send it flat, or nested exactly like the shape"

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from bittrue import InvalidInput, LimitExceeded
+from bittrue.memory import claim
 from bittrue_service.wire import HEADER_LENGTH
 
 # What may remain once the arrays are cut out. Per-channel scales are most of a large one.
@@ -28,6 +29,9 @@ _COUNTED_AT_ONCE = 2**18
 _MAX_FIELDS = 256
 # Each value costs far more as a Python object than as text.
 _MAX_VALUES = 2**18
+_VALUE_BYTES = 400
+# A character may take four bytes, both in the document and in the string parsed from it.
+_TEXT_COPIES = 10
 _NOT_TEXT = (
     f"the body is not JSON text. Binary tensors need the header {HEADER_LENGTH}, "
     "and a compressed body needs Content-Encoding"
@@ -78,6 +82,7 @@ class Outline:
     def __init__(self, text: bytes, max_envelope: int = MAX_ENVELOPE_BYTES) -> None:
         # Windows tools save JSON as UTF-16. A large UTF-8 body is spared the copies.
         if (encoding := json.detect_encoding(text)) != "utf-8":
+            claim(_TEXT_COPIES * len(text))
             text = text.decode(encoding, "replace").encode()
         self.envelope, self.arrays = _cut_out_arrays(text, max_envelope)
 
@@ -98,10 +103,12 @@ def parse_document(text: bytes, max_depth: int, max_envelope: int = MAX_ENVELOPE
 
 
 def _parse(envelope: bytes, arrays: list[ArrayText], max_depth: int) -> Any:
-    if envelope.count(b",") > _MAX_VALUES:
+    if (values := envelope.count(b",")) > _MAX_VALUES:
         raise LimitExceeded(
             f"the JSON has over {_MAX_VALUES:,} values beside its tensors' data{_FIXED}"
         )
+
+    claim(_TEXT_COPIES * len(envelope) + _VALUE_BYTES * values)
 
     def restore(fields: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(fields) > _MAX_FIELDS:

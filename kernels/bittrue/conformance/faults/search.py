@@ -1,7 +1,7 @@
 """Which usual faults give a wrong result exactly, and which a test case would expose."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 
@@ -13,6 +13,8 @@ from bittrue.conformance.faults.catalog import FAULTS, Fault, pair_of
 from bittrue.conformance.faults.guesses import Guesser
 from bittrue.conformance.faults.site import ByElement, Site, has_quantized
 from bittrue.errors import Error
+from bittrue.memory import reserved
+from bittrue.ops.slicing import BYTES_PER_ELEMENT, operand_elements
 from bittrue.runtime.thread_pool import check_stop
 from bittrue.tensor import Array
 
@@ -149,12 +151,19 @@ class _Search:
         return []
 
 
+@contextmanager
+def _searching(step: Step) -> Iterator[None]:
+    """A call whose parts cannot be taken as the usual kernels take them has no usual fault."""
+    memory = reserved(BYTES_PER_ELEMENT * operand_elements(step.call))
+    with memory, np.errstate(all="ignore"), suppress(Error):
+        yield
+
+
 def fitting_faults(
     step: Step, inputs: Sequence[Array], expected: Sequence[Array], actual: Sequence[Array]
 ) -> tuple[Fault, ...]:
     """`step` has a reference kernel, and gives `expected` for the inputs."""
-    # A call whose parts cannot be taken as the usual kernels take them has no usual fault.
-    with np.errstate(all="ignore"), suppress(Error):
+    with _searching(step):
         if site := Site.of(step, inputs, expected):
             return _Search(site, actual[0]).faults()
     return ()
@@ -168,7 +177,7 @@ def faults_of_part(
     has_crc32: Callable[[Array], bool] | None,
 ) -> tuple[tuple[Fault, ...], Array | None]:
     """`part` is a result and a mask of its known elements. Also gives the first fault's result."""
-    with np.errstate(all="ignore"), suppress(Error):
+    with _searching(step):
         if site := Site.of(step, inputs, [expected]):
             search = _Search(site, *part, has_crc32)
             return search.faults(), search.result()
@@ -178,7 +187,7 @@ def faults_of_part(
 def exposed_faults(step: Step, inputs: Sequence[Array], expected: Sequence[Array]) -> list[str]:
     """The faults that change the result, in whichever of their ways they are built."""
     exposed: dict[str, bool] = {}
-    with np.errstate(all="ignore"), suppress(Error):
+    with _searching(step):
         site = Site.of(step, inputs, expected)
         if site is None:
             return []

@@ -23,6 +23,7 @@ from bittrue.conformance.vectors.weighted_shapes import SHAPERS
 from bittrue.conformance.verify import under
 from bittrue.errors import Error, InvalidInput
 from bittrue.limits import Limits
+from bittrue.memory import claim
 from bittrue.ops.attributes import INTEGER_PARAMETERS
 from bittrue.runtime.catalog import default_catalog
 from bittrue.runtime.thread_pool import WorkerPool, check_stop
@@ -87,6 +88,7 @@ def make_cases(
             rivals = (best, *itertools.islice(trials, _RIVALS - 1))
             best = max(rivals, key=lambda x: (len(x.findings - found), _variety(x.case) > 2))
         cases.append(best.case)
+        claim(sum(each.data.nbytes for each in best.case.inputs if each))
         found |= best.findings
         costs.append((sum(each.data.size for each in best.case.tensors), best.work))
         least = (sum(x) + min(x) * (count - len(cases)) for x in zip(*costs, strict=True))

@@ -13,6 +13,7 @@ from bittrue.backend import Step
 from bittrue.errors import prefixed
 from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
+from bittrue.memory import empty
 from bittrue.registry import Kernel
 from bittrue.runtime.planning.control_flow import Control
 from bittrue.runtime.planning.inferred import Inferred
@@ -104,7 +105,7 @@ class SizedPlan:
         return values.astype(self.plan.graph.tensors[tensor].dtype).reshape(sizes.shape)
 
     def allocate(self, tensor: int, samples: int) -> Array:
-        return np.empty((samples, *self.shape(tensor)), self.plan.graph.tensors[tensor].dtype)
+        return empty((samples, *self.shape(tensor)), self.plan.graph.tensors[tensor].dtype)
 
     def run(self, values: dict[int, Array], samples: int, pool: WorkerPool) -> None:
         """`values` holds the inputs, and any arrays for the computed outputs to fill."""

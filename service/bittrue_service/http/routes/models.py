@@ -15,8 +15,8 @@ from bittrue_service.http.responses import Reply, json_response
 from bittrue_service.http.routes import service_of
 from bittrue_service.inference import infer as inference
 from bittrue_service.management import descriptions, replica
+from bittrue_service.repository.entry import Entry
 from bittrue_service.repository.served import ServedModel
-from bittrue_service.repository.store import Entry
 from bittrue_service.wire import response_schemas
 from bittrue_service.wire.request_schemas import InferRequest
 

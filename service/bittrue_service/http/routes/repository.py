@@ -67,6 +67,9 @@ async def _envelope(
     settings = service_of(request).settings
     body = await read_body(request, ticket, min(limit, settings.max_body_bytes))
     text = b"{}" if not body.json or body.json.isspace() else body.json
-    return await asyncio.to_thread(
-        lambda: validate(schema, parse_document(text, settings.max_json_depth, limit))
-    )
+
+    def parse() -> Envelope:
+        with service_of(request).memory.charging():
+            return validate(schema, parse_document(text, settings.max_json_depth, limit))
+
+    return await asyncio.to_thread(parse)

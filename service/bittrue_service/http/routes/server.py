@@ -32,7 +32,7 @@ async def live() -> Response:
 
 @router.get("/v2/health/ready", **documented(Health))
 async def ready(request: Request) -> Response:
-    """200 once start-up has finished, and until a drain begins."""
+    """200 from the end of start-up until a drain begins, unless the models do not serve."""
     replica.require_ready(service_of(request))
     return json_response({"live": True, "ready": True})
 
