@@ -148,7 +148,7 @@ def test_reshapes_share_memory_unless_both_sides_are_the_callers(outputs, kernel
 def test_a_convolution_feeds_a_depthwise_one_through_a_ring(
     isa, shape, taps, first, second, is_guarded, monkeypatch, request
 ):
-    monkeypatch.setattr("bittrue.native.fusion._MIN_LINE_BUFFER_BYTES", 0)
+    monkeypatch.setattr("bittrue.native.fusion.convolutions._MIN_LINE_BUFFER_BYTES", 0)
     if is_guarded:
         request.getfixturevalue("guard_pages")
     g, any_shape = GraphBuilder(), (1, 1, 1, 40)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from bittrue.arithmetic.rules import Elementwise
 from bittrue.backend import Compiled, Step
 from bittrue.native.compiled_graph import Entry, compile_graph
-from bittrue.native.fusion import Unit
 from bittrue.native.isa import Isa, current_isa
 from bittrue.native.kernel import lowerings
 from bittrue.native.stage import NativeStage
+from bittrue.native.unit import Unit
 from bittrue.registry import Implementation
 
 
@@ -39,7 +39,7 @@ class NativeBackend:
             wanted = {*needed, *(i for node in graph.refusals for i in by_node[node].inputs)}
         stages = []
         for run in reversed(runs):
-            own = [by_node[node] for node in sorted(n for entry in run for n in entry.nodes)]
+            own = [by_node[node] for node in sorted({n for entry in run for n in entry.nodes})]
             stages.append(NativeStage(graph.code, run, own, wanted))
             wanted.update(stages[-1].reads)
         return Compiled(stages[::-1], graph.refusals)
@@ -47,7 +47,7 @@ class NativeBackend:
 
 def _runs(entries: Sequence[Entry], steps: dict[int, Step]) -> list[list[Entry]]:
     """Cuts the entries wherever a step that has none must run in between."""
-    own = sorted(steps[node].position for entry in entries for node in entry.nodes)
+    own = sorted({steps[node].position for entry in entries for node in entry.nodes})
 
     def foreign_steps_before(entry: Entry) -> int:
         position = steps[entry.nodes[-1]].position

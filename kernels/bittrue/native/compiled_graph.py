@@ -9,10 +9,11 @@ import numpy as np
 
 from bittrue.errors import Error, Unsupported, prefixed
 from bittrue.native import disk_cache
-from bittrue.native.fusion import Unit, fuse
+from bittrue.native.fusion import fuse
 from bittrue.native.jit import MachineCode, target_name
 from bittrue.native.kernel import generate
 from bittrue.native.routine import Routine, Source, compiled, shared_constants
+from bittrue.native.unit import Unit
 from bittrue.sizes.dim import active
 from bittrue.sizes.evaluation import json_reader, json_writer
 from bittrue.spill import release
@@ -108,7 +109,7 @@ def _twin_key(unit: Unit, units: Mapping[int, Unit], digests: Mapping[int, bytes
     numbers: dict[int, int] = {}
     tensors = (i for node in unit.nodes for i in (*units[node].inputs, *units[node].outputs))
     wiring = [numbers.setdefault(each, len(numbers)) for each in (*tensors, *unit.inputs)]
-    return *(digests[node] for node in unit.nodes), *wiring
+    return *(digests[node] for node in unit.nodes + unit.relies_on), *wiring
 
 
 def _to_sections(graph: CompiledGraph) -> list[bytes | memoryview]:
