@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from bittrue.tensor import Array, TensorSpec
 
 
@@ -43,9 +45,14 @@ class View:
     axes: tuple[int, ...]
     # The file has int8 where the graph has uint8, 128 higher.
     is_raised: bool = False
+    # The file has float16 where the graph has float32.
+    is_rounded: bool = False
 
     def of(self, stored: Array) -> Array:
         values = stored.transpose(self.axes).copy()
+        if self.is_rounded:
+            with np.errstate(over="ignore"):
+                return values.astype(np.float16)
         if self.is_raised:
             values ^= 0x80
         return values.view("int8") if self.is_raised else values

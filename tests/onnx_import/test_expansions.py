@@ -55,6 +55,13 @@ NODES = [
     ("Einsum", [X, real(5, 3), real(3, 7, 12)], {"equation": "bid,ik,kzd->b"}),
     ("Einsum", [X, real(3)], {"equation": "bid,k->kdb"}),
 ]
+# A quantizer follows these in an optimized model.
+EXACT = (
+    "QAttention",
+    "QEmbedLayerNormalization",
+    "EmbedLayerNormalization",
+    "DynamicQuantizeMatMul",
+)
 
 
 @pytest.mark.parametrize(("op", "operands", "attributes"), NODES, ids=[each[0] for each in NODES])
@@ -63,12 +70,5 @@ def test_node(op, operands, attributes):
     model, feeds = oracle.one_node(op, operands, dtypes, attributes)
     actual = bittrue.load(model.SerializeToString(), backend="reference").run(feeds)
     for name, expected in oracle.run(model, feeds, oracle.UNOPTIMIZED).items():
-        limit = 2e-6 * np.abs(expected).max()
+        limit = 0 if op in EXACT and oracle.USES_AVX2 else 2e-6 * np.abs(expected).max()
         np.testing.assert_allclose(actual[name], expected, 0, limit, strict=True)
-
-
-def test_a_cache_of_keys_is_refused():
-    operands = [X, W, BIAS, None, real(2, 2, 3, 4, 4)]
-    model, _ = oracle.one_node("Attention", operands, ["float32"], HEADS)
-    with pytest.raises(bittrue.Unsupported, match="its input 'past' is not supported"):
-        bittrue.load(model.SerializeToString())

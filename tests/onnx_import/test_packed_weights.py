@@ -169,3 +169,34 @@ def test_weights_of_the_wrong_size_are_refused():
     next(each for each in model.graph.node[0].attribute if each.name == "N").i += 1
     with pytest.raises(bittrue.InvalidModel, match="304 values for each of 24 columns"):
         bittrue.load(model.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits", "axes", "has_zero_points", "real"),
+    [
+        (np.uint8, 4, (0, 2), True, f32),
+        (np.uint8, 2, (0, 2), False, f32),
+        (np.uint8, 8, (0, 2), False, np.float16),
+        (ml_dtypes.int4, 4, (0, 2), False, f32),
+        (ml_dtypes.int4, 4, (1, 0), True, np.float16),
+        (ml_dtypes.uint4, 4, (-1, 2), True, f32),
+        (ml_dtypes.uint4, 4, (0, 1), False, f32),
+    ],
+)
+def test_gathered_blocks(dtype, bits, axes, has_zero_points, real):
+    rng, shape = np.random.default_rng(bits), [19, 17, 44]
+    sizes = [-(-n // 16) if axis == axes[1] else n for axis, n in enumerate(shape)]
+    lowest = -8 if dtype == ml_dtypes.int4 else 0
+    table, offsets = (
+        packed(each, bits) if dtype == np.uint8 else (each + lowest).astype(dtype)
+        for each in (rng.integers(0, 2**bits, shape), rng.integers(0, 2**bits, sizes))
+    )
+    operands = [table, np.int64([[3, -1, 16], [0, 3, -17]]), rng.normal(size=sizes).astype(real)]
+    options = {"bits": bits, "block_size": 16, "gather_axis": axes[0], "quantize_axis": axes[1]}
+    model, feeds = oracle.one_node(
+        "GatherBlockQuantized", operands + [offsets] * has_zero_points, [real], options, [1]
+    )
+    actual = bittrue.load(model.SerializeToString(), backend="reference").run(feeds)
+    assert_same(actual["output0"], oracle.run(model, feeds)["output0"])
+    graph = read_onnx(model.SerializeToString())
+    assert sum(each.nbytes for each in graph.constants.values()) < 1.3 * model.ByteSize() + 4096

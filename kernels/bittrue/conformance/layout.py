@@ -28,6 +28,8 @@ class NamedTensor:
 
     def stored(self, values: Array) -> Array:
         """The inverse of the view."""
+        if self.view.is_rounded:
+            values = values.astype(np.float32)
         if self.view.is_raised:
             values = values.view(np.uint8) ^ np.uint8(_RAISE)
         return self.in_stored_order(values)
@@ -129,7 +131,7 @@ class Layout:
                 np.subtract(quantization.zero_points, _RAISE * view.is_raised),
                 None if axis is None else view.axes.index(axis % len(shape)),
             )
-        dtype = np.int8 if view.is_raised else stored.dtype
+        dtype = np.int8 if view.is_raised else np.float16 if view.is_rounded else stored.dtype
         spec = TensorSpec(dtype, quantization, [shape[axis] for axis in view.axes], name)
         self.tensors[name] = NamedTensor(spec, kind, view, self.producers.get(view.tensor))
         self._names.setdefault(view.tensor, []).append(name)

@@ -22,7 +22,9 @@ class RowNormalization(Rule):
 
 
 def is_sequential(options: Any, length: int) -> bool:
-    return bool(options.sequential) or length < (LANES if options.centered else 2 * LANES)
+    return bool(options.sequential or options.two_passes) or length < (
+        LANES if options.centered else 2 * LANES
+    )
 
 
 def mean_of(lanes: Sequence[Array], rest: Sequence[Array], length: int) -> Array:
@@ -45,13 +47,17 @@ def deviation(squares: Array, length: int, epsilon: float) -> Array:
     return result
 
 
+def takes_mean_first(options: Any) -> bool:
+    return bool(options.two_passes and options.centered)
+
+
 def sequential_step(
-    mean: Array, squares: Array, value: Array, count: Array, centered: bool
+    mean: Array, squares: Array, value: Array, count: Array, options: Any
 ) -> tuple[Array, Array]:
-    """Welford's update, for the value that makes `count`."""
-    if not centered:
-        return mean, squares + value * value
+    """Welford's update, for the value that makes `count`, unless the mean is already known."""
     step = value - mean
+    if options.two_passes or not options.centered:
+        return mean, squares + step * step
     mean = mean + step / count
     return mean, squares + step * (value - mean)
 
@@ -73,9 +79,11 @@ def normalized(rows: Array, scale: Array, bias: Array | None, options: Any) -> A
     columns, mean = rows.T[..., None], np.zeros((len(rows), 1), np.float32)
     if is_sequential(options, length):
         squares = mean
+        if takes_mean_first(options):
+            mean = sum(columns, mean) / np.float32(length)
         for count, value in enumerate(columns, 1):
             number = np.asarray(count, np.float32)
-            mean, squares = sequential_step(mean, squares, value, number, options.centered)
+            mean, squares = sequential_step(mean, squares, value, number, options)
         size = deviation(squares, length, options.epsilon)
         return sequential_result(rows - mean, size, scale, bias)
     if options.centered:

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from bittrue.errors import InvalidModel
 from bittrue.formats.onnx.builder import Builder, Emitted
+from bittrue.formats.onnx.halves import drop_idle_roundings
+from bittrue.formats.onnx.narrow import UNPACK
 from bittrue.formats.onnx.source import Name, Port, Source
 from bittrue.formats.onnx.values import Stored, Value
 from bittrue.graph import Graph, Node, View
@@ -22,16 +24,19 @@ def assemble(source: Source, builder: Builder, values: Mapping[Name, Value]) -> 
         with builder.assumptions.learning():
             outputs.append(_own_tensor(builder, port, values, ports))
         ports.setdefault(outputs[-1], port)
-    computed = [name for node in source.nodes for name in node.outputs]
+    computed = [name for node in source.nodes if node.op != UNPACK for name in node.outputs]
     computed += [port.name for port in source.outputs]
     shown = {name: values[name] for name in computed if isinstance(name, str) and name in values}
+    idle = drop_idle_roundings(builder, outputs)
+    unrounded = {name: x.stored.unrounded for name, x in shown.items() if x.stored in idle}
+    shown |= {name: Value(x, shown[name].order) for name, x in unrounded.items() if x}
 
     named = {x: (port.name, _signature(x, port, x in inputs, builder)) for x, port in ports.items()}
     numbers = _numbers(builder, ports, [each.stored for each in shown.values()])
     return replace(
         _graph(builder, numbers, inputs, outputs, named, _example(source, builder)),
         views={
-            name: View(numbers[value.stored], value.places, name in source.unsigned)
+            name: View(numbers[value.stored], value.places, name in source.unsigned, name in unrounded)
             for name, value in shown.items()
         },
         size_names={numbers[x]: port.size_names for x, port in ports.items()},
@@ -39,6 +44,7 @@ def assemble(source: Source, builder: Builder, values: Mapping[Name, Value]) -> 
 
 
 def assemble_inner(builder: Builder, inputs: Sequence[Stored], outputs: Sequence[Stored]) -> Graph:
+    drop_idle_roundings(builder, outputs)
     ones = [1] * builder.assumptions.symbol_count
     return _graph(builder, _numbers(builder, inputs, outputs), inputs, outputs, {}, ones)
 

@@ -54,10 +54,12 @@ class Packed:
     shape: Shape
 
 
-def note_narrow_results(nodes: Sequence[SourceNode]) -> None:
-    """A QuantizeLinear takes its type from its zero point, which it is given as a byte."""
+def note_narrow_types(nodes: Sequence[SourceNode]) -> None:
+    """Converters are given bytes, but two operators must know the type that those stand for."""
     types = {node.outputs[0]: node.attributes["type"] for node in nodes if node.op == UNPACK}
     for node in nodes:
-        if node.op.endswith("QuantizeLinear") and node.input(2) in types:
+        if node.op.endswith("GatherBlockQuantized"):
+            node.attributes = {**node.attributes, "type": types.get(node.input(0), 0)}
+        if node.op in ("QuantizeLinear", "com.microsoft.QuantizeLinear") and node.input(2) in types:
             stated = node.attributes.get("output_dtype") or types[node.inputs[2]]
             node.attributes = {**node.attributes, "output_dtype": stated}

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from bittrue.errors import InvalidModel, Unsupported
 from bittrue.formats.onnx.local_functions import Function, Reference, inlined
-from bittrue.formats.onnx.narrow import NARROW, UNPACK, Packed, note_narrow_results
+from bittrue.formats.onnx.narrow import NARROW, UNPACK, Packed, note_narrow_types
 from bittrue.formats.onnx.source import (
     MadeUp,
     Name,
@@ -83,7 +83,7 @@ def _without_constant_nodes(graph: Subgraph) -> Subgraph:
             nodes.append(with_subgraphs(node, _without_constant_nodes))
         else:
             _keep(node.outputs[0], value, node.opset, constants, nodes)
-    note_narrow_results(nodes)
+    note_narrow_types(nodes)
     return replace(graph, nodes=nodes, constants=constants)
 
 

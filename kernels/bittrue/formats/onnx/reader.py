@@ -12,6 +12,7 @@ import numpy as np
 from bittrue.arithmetic.profiles.onnxruntime import UNOPTIMIZED
 from bittrue.discovery import table_of
 from bittrue.errors import InvalidInput, InvalidModel, LimitExceeded, Unsupported
+from bittrue.formats.onnx import halves
 from bittrue.formats.onnx.assembly import assemble, marked
 from bittrue.formats.onnx.builder import Builder
 from bittrue.formats.onnx.converter import Converters, Inputs
@@ -234,7 +235,7 @@ def _convert_node(builder: Builder, node: SourceNode, values: dict[Name, Value])
     builder.label = str(node.outputs[0])
     inputs = Inputs([values[name] if name else None for name in node.inputs])
     try:
-        converted = converters()[node.op](builder, node, inputs)
+        results = halves.convert(converters()[node.op], builder, node, inputs)
     except (LookupError, ValueError, TypeError, ArithmeticError) as error:
         # Converters rely on what ONNX's specification promises of ranks and lengths.
         shapes = [list(each.shape) for each in inputs.values if each]
@@ -242,7 +243,6 @@ def _convert_node(builder: Builder, node: SourceNode, values: dict[Name, Value])
             f"its attributes and its inputs of shapes {shapes!s:.200} do not fit together"
         ) from error
     node.require_all_read()
-    results = [converted] if isinstance(converted, Value) else converted
     for name, result in zip_longest(node.outputs, results):
         if name and result is None:
             raise Unsupported(f"its output {name!r:.200} is not supported")

@@ -69,6 +69,8 @@ class SourceNode:
     is_in_quantized_graph: bool = False
     # Its graph has had a default session's rewrites, which its subgraphs then get too.
     is_optimized: bool = False
+    # The runtime has a float16 kernel for none of its readers.
+    feeds_only_float32: bool = False
 
     def turned_into(self, op: str, inputs: list[Name], **attributes: Any) -> "SourceNode":
         return SourceNode(op, inputs, list(self.outputs), attributes, self.opset, self.index)

@@ -22,6 +22,9 @@ class Stored:
     # Its shape or its known data may change with a free size.
     is_free: bool = False
     symbolic: Array | None = None
+    # The float32 tensor that this float16 one is rounded from, and whether the file asks for that.
+    unrounded: "Stored | None" = None
+    is_cast: bool = False
 
     @property
     def is_known(self) -> bool:

@@ -87,7 +87,9 @@ class Vec(NDArrayOperatorsMixin):
         if old == _HALF != new:
             return _widened_half(self.view(np.uint16).astype(np.uint32)).astype(new)
         if new == _HALF != old:
-            raise Unsupported("the native backend does not round to float16")
+            if old != np.float32:
+                raise Unsupported("the native backend rounds only float32 to float16")
+            return _rounded_to_half(self.view(np.uint32)).astype(np.uint16).view(new)
         if new == _BOOL:
             return self if old == _BOOL else self != 0
         if scalar_type(old) == scalar_type(new):
@@ -213,6 +215,17 @@ def _widened_half(bits: Any) -> Vec:
     unsigned = np.where(magnitude >= 0x7C00 << 13, magnitude | 0x7F800000, finite)
     widened: Vec = (unsigned | (bits & 0x8000) << 16).view(np.float32)
     return widened
+
+
+def _rounded_to_half(bits: Any) -> Vec:
+    """Ties go to even. A sum rounds the subnormals: floats near 0.5 have their step."""
+    magnitude = bits & 0x7FFFFFFF
+    normal = (magnitude + (magnitude >> 13 & 1) + 0xFFF - (112 << 23)) >> 13
+    subnormal = (magnitude.view(np.float32) + 0.5).view(np.uint32) - (126 << 23)
+    finite = np.where(magnitude < 113 << 23, subnormal, np.minimum(normal, 0x7C00))
+    not_a_number = np.maximum(magnitude >> 13 & 0x7FFF, 0x7C01)
+    rounded: Vec = np.where(magnitude > 0x7F800000, not_a_number, finite) | bits >> 16 & 0x8000
+    return rounded
 
 
 def _choose(keys: Vec, table: Array) -> Vec:

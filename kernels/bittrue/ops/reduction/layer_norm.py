@@ -20,6 +20,7 @@ class LayerNormalizationAttributes(Attributes):
     epsilon: Real = Field(1e-5, description="Added to the variance")
     centered: bool = Field(True, description="Subtract the mean. Without that it is an RMS norm")
     sequential: bool = Field(False, description="Sum in order, as SkipLayerNormalization does")
+    two_passes: bool = Field(False, description="Sum in order, the mean first and then the squares")
 
 
 class LayerNormalization(ReferenceKernel):

@@ -5,9 +5,7 @@ import numpy as np
 from bittrue.errors import InvalidInput
 from bittrue.formats.onnx.builder import Builder
 from bittrue.formats.onnx.converter import Converters, Inputs
-from bittrue.formats.onnx.converters.indexing import joined, sliced_along
 from bittrue.formats.onnx.converters.reductions import reduced
-from bittrue.formats.onnx.converters.shapes import unsqueezed
 from bittrue.formats.onnx.source import SourceNode
 from bittrue.formats.onnx.values import Value
 
@@ -50,34 +48,6 @@ def _lp_normalization(builder: Builder, node: SourceNode, inputs: Inputs) -> Val
     return _where_above(builder, norm, 0, apply("Div", inputs[0], norm))
 
 
-def _rotary(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    """Turns pairs of each head's values by an angle that depends on the token's position."""
-    apply, value = builder.elementwise, inputs[0]
-    heads, is_interleaved = node.integer("num_heads", 0), node.integer("interleaved", 0)
-    if value.rank == 3:
-        sizes = [heads, value.shape[2] // heads]
-        shape = builder.emit("Concatenation", builder.sizes(value, [0, 1]), sizes)
-        value = builder.emit("Reshape", value, shape).transposed((0, 2, 1, 3))
-    turned = node.integer("rotary_embedding_dim", 0) or value.shape[3]
-    cos, sin = (
-        unsqueezed(builder, builder.emit("Gather", x, inputs[3]) if inputs.get(3) else x, [1])
-        for x in (inputs[1], inputs[2])
-    )
-    halves = (0, turned // 2, 1), (turned // 2, turned, 1)
-    ranges = ((0, turned, 2), (1, turned, 2)) if is_interleaved else halves
-    a, b = (sliced_along(builder, value, 3, *each) for each in ranges)
-    first = apply("Sub", apply("Mul", a, cos), apply("Mul", b, sin))
-    second = apply("Add", apply("Mul", a, sin), apply("Mul", b, cos))
-    pairs = builder.emit("Pack", first, second, axis=4 if is_interleaved else 3)
-    shape = builder.emit("Concatenation", builder.sizes(value, [0, 1, 2]), [turned])
-    result = builder.emit("Reshape", pairs, shape)
-    if turned < value.shape[3]:
-        result = joined(builder, [result, sliced_along(builder, value, 3, turned, None)], 3)
-    if inputs[0].rank == 4:
-        return result
-    return builder.emit("Reshape", result.transposed((0, 2, 1, 3)), builder.sizes(inputs[0]))
-
-
 CONVERTERS: Converters = {
     "Celu": _celu,
     "Swish": _swish,
@@ -89,5 +59,4 @@ CONVERTERS: Converters = {
     "Atan": lambda b, _node, x: b.elementwise("Atan2", x[0], 1),
     "IsInf": _is_infinite,
     "LpNormalization": _lp_normalization,
-    "RotaryEmbedding": _rotary,
 }

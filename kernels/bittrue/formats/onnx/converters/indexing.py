@@ -88,7 +88,7 @@ def _slice(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     return _sliced(builder, inputs[0], axes, inputs[1], inputs[2], steps)
 
 
-def _from_the_start(builder: Builder, indexes: Value, value: Value, axes: int | range) -> Value:
+def from_the_start(builder: Builder, indexes: Value, value: Value, axes: int | range) -> Value:
     """ONNX counts negative indexes from the end."""
     if indexes.is_constant and indexes.constant.min(initial=0) >= 0:
         return indexes
@@ -100,7 +100,7 @@ def _from_the_start(builder: Builder, indexes: Value, value: Value, axes: int | 
 
 def _gather(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     value, axis = inputs[0], inputs[0].axis(node.integer("axis", 0))
-    indexes = _from_the_start(builder, inputs[1], value, axis)
+    indexes = from_the_start(builder, inputs[1], value, axis)
     if indexes.rank != 1:
         return builder.emit("Gather", value, indexes, axis=axis)
     picked = builder.emit("Gather", value.as_stored, indexes, axis=value.place(axis))
@@ -111,7 +111,7 @@ def _gather_nd(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     node.require_default(batch_dims=0)
     value, indexes = inputs.all()
     axes = range(min(indexes.shape[-1], value.rank + 1))
-    return builder.emit("GatherNd", value, _from_the_start(builder, indexes, value, axes))
+    return builder.emit("GatherNd", value, from_the_start(builder, indexes, value, axes))
 
 
 def _pad(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:

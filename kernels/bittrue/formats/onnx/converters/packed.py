@@ -60,13 +60,22 @@ def _by_column(value: Value, columns: int, count: int) -> Array:
     return value.constant.reshape(columns, count)
 
 
-def _n_bits(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    node.require_default(weight_prepacked=0)
-    depth, columns, block_size = (node.integer(name) for name in ("K", "N", "block_size"))
-    if (bits := node.integer("bits", 4)) not in (2, 4, 8):
+def bits_and_block_size(node: SourceNode, default_size: int | None = None) -> tuple[int, int]:
+    bits, block_size = node.integer("bits", 4), node.integer("block_size", default_size)
+    if bits not in (2, 4, 8):
         raise Unsupported(f"attribute 'bits' is {bits}; only 2, 4 and 8 run")
     if block_size < 16 or block_size.bit_count() != 1:
         raise InvalidInput(f"attribute 'block_size' is {block_size}, not a power of 2 from 16 up")
+    return bits, block_size
+
+
+def _n_bits(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    node.require_default(weight_prepacked=0)
+    depth, columns, (bits, block_size) = (
+        node.integer("K"),
+        node.integer("N"),
+        bits_and_block_size(node),
+    )
     _require_depth(rows := inputs[0], depth)
     blocks, given, groups = -(-depth // block_size), inputs.get(3), inputs.get(4)
     weights = _by_column(inputs[1], columns, blocks * block_size * bits // 8)

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from bittrue.formats.onnx.halves import has_half_kernel
 from bittrue.formats.onnx.rewrites import (
     cleanup,
     functions,
@@ -20,6 +21,7 @@ _QUANTIZERS = (
     "QuantizeLinear",
     "DequantizeLinear",
     "QuantizeMatMul",
+    "QAttention",
     "MatMulNBits",
     "PackedMatMul",
 )
@@ -61,8 +63,13 @@ def note_kernels(source: Source, is_optimized: bool) -> None:
     is_quantized = _is_quantized(source)
     rewrite(source, weight_only.unfused)
     constants: set[Name] = {"", *source.constants}
+    halves = {
+        name for node in filter(has_half_kernel, source.nodes) for name in node.inputs if name
+    }
+    halves.update(port.name for port in source.outputs)
     for node in source.nodes:
         node.is_in_quantized_graph, node.is_optimized = is_quantized, is_optimized
+        node.feeds_only_float32 = halves.isdisjoint(node.outputs)
         node.has_packed_weights = node.input(1) in constants and (is_optimized or node.op != "Conv")
         # The runtime folds constants, but never through a DequantizeLinear.
         if is_optimized and node.op != DEQUANTIZE and constants.issuperset(node.inputs):

@@ -45,14 +45,19 @@ def _unsigned(wiring: Wiring, name: Name) -> tuple[Array, int, int] | None:
 def _weights(wiring: Wiring, stored: SourceNode, column_axis: int) -> _Weights | None:
     """None unless the scales are per tensor, per column, or per block of the depth."""
     scales, found = wiring.constants.get(stored.input(1)), _unsigned(wiring, stored.input(0))
-    if not found or scales is None or scales.dtype != np.float32:
+    if not found or scales is None or scales.dtype not in (np.float16, np.float32):
         return None
     values, bits, zero = found
     given = _unsigned(wiring, stored.input(2)) if stored.input(2) else None
     offsets = given[0] if given else np.full(scales.shape, zero, np.uint8)
     if bool(given) != bool(stored.input(2)) or (given and given[1:] != found[1:]):
         return None
-    if values.ndim != 2 or not values.size or stored.integer("output_dtype", 0) not in (0, 1):
+    stated = stored.integer("output_dtype", 0)
+    if (
+        values.ndim != 2
+        or not values.size
+        or (stated and (stated, scales.dtype) != (1, np.float32))
+    ):
         return None
     axis, block_size = stored.integer("axis", 1), stored.integer("block_size", 0)
     if column_axis:

@@ -55,6 +55,10 @@ def _sequential(b: Builder, isa: Isa, call: Call, rows: int, length: int) -> Non
         first = part * _ROWS_TOGETHER
         starts = [least(first + lane, rows - 1) * length for lane in range(_ROWS_TOGETHER)]
         mean, squares = (Variable(b.full(0, np.float32, _ROWS_TOGETHER)) for _ in range(2))
+        if layer_norm.takes_mean_first(options):
+            for at in b.loop(length):
+                mean.value += concatenate([b.input().load(start + at) for start in starts])
+            mean.value /= np.float32(length)
         for at in b.loop(length):
             values = concatenate([b.input().load(start + at) for start in starts])
             count = b.as_vector(at + 1).astype(np.float32)
@@ -64,7 +68,7 @@ def _sequential(b: Builder, isa: Isa, call: Call, rows: int, length: int) -> Non
                 squares.value,
                 values,
                 count,
-                options.centered,
+                options,
             )
         found.store(0, mean.value)
         found.store(
