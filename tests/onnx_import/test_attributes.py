@@ -43,6 +43,11 @@ def test_quantize_divides_in_its_precision(values, scale, precision, backend):
     )
 
 
+def test_before_opset_23_the_division_is_in_float32():
+    operands = [VALUES.astype(f16), f16(0.03), np.int8(3)]
+    assert_follows(*oracle.one_node("QuantizeLinear", operands, ["int8"], opset=21))
+
+
 @pytest.mark.parametrize(
     ("scale", "number", "result"), [(f32, 10, f16), (f16, 1, f32), (f16, 0, f16)]
 )

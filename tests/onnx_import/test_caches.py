@@ -100,7 +100,7 @@ def assert_close(actual, expected):
 def test_node(name, backend):
     op, operands, attributes, outputs = NODES[name]
     varying = [n for n, each in enumerate(operands) if np.ndim(each) > 2]
-    varying += [5, 6] if op == "GroupQueryAttention" and backend == "reference" else []
+    varying += [5] if op == "GroupQueryAttention" and backend == "reference" else []
     model, feeds = oracle.one_node(op, operands, [f32] * outputs, attributes, varying)
     actual = bittrue.load(model.SerializeToString(), backend=backend).run(feeds)
     for key, expected in oracle.run(model, feeds, oracle.UNOPTIMIZED).items():
@@ -111,9 +111,9 @@ def test_node(name, backend):
 def test_a_decoder_feeds_its_caches_back():
     """The lengths come from the mask, as in the models that ONNX Runtime's builder writes."""
     net = Net()
-    x, mask = net.input("x", ("batch", "new", 128)), net.input("mask", ("batch", "all"), "int64")
+    x, mask = net.input("x", ("batch", "new", 128)), net.input("mask", ("batch", "all"))
     caches = [net.input(name, ("batch", 2, "past", 16)) for name in ("keys", "values")]
-    last = net.Cast(net.Sub(net.ReduceSum(mask, np.int64([1])), np.int64(1)), to=6)
+    last = net.Cast(net.Sub(net.ReduceSum(mask, np.int64([1])), f32(1)), to=6)
     total = net.Cast(net.Gather(net.Shape(mask), np.int64(1)), to=6)
     operands = x, "", "", *caches, last, total, *TABLES
     model = net.model(
@@ -122,7 +122,7 @@ def test_a_decoder_feeds_its_caches_back():
     loaded, session = bittrue.load(model.SerializeToString()), oracle.session(model)
     keys = values = np.zeros((2, 2, 0, 16), f32)
     for count in (5, 1, 1, 1):
-        mask = np.ones((2, keys.shape[2] + count), np.int64)
+        mask = np.ones((2, keys.shape[2] + count), f32)
         feeds = {"x": real(2, count, 128), "mask": mask, "keys": keys, "values": values}
         with only_compiled_code() if keys.size else nullcontext():
             _, keys, values = results = list(loaded.run(feeds).values())

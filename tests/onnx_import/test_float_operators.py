@@ -93,6 +93,7 @@ AFTER_A_CONVOLUTION = {
     "softmax": lambda n, x: n.Softmax(x, axis=2),
     "across samples": lambda n, x: n.Softmax(x, axis=0),
     "layer": lambda n, x: n.LayerNormalization(x, n.random(6, 8), n.random(6, 8), axis=2),
+    "response": lambda n, x: n.LRN(x, size=3, alpha=2.0),
     "instance": lambda n, x: n.InstanceNormalization(x, n.random(4), n.random(4)),
     "shape": lambda n, x: n.Add(x, n.Cast(n.ReduceSum(n.Shape(x, end=2)), to=1)),
     "pixels": lambda n, x: n.DepthToSpace(x, blocksize=2, mode="CRD"),

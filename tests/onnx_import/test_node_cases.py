@@ -21,9 +21,15 @@ CONSTANT_FROM = {
     **{op: 1 for op in converters() if op.startswith("Reduce")},
 }
 
-# A case with any other datatype may be refused: 4-bit and 8-bit floats, strings, sequences and
-# so on cannot be read, and float16, float64 and uint64 are only moved and cast.
-DATATYPES = {"bool", "float32", "int64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32))}
+# A case with any other datatype may be refused: narrower types, strings, sequences and
+# so on cannot be read, and float64 and uint64 are only moved and cast.
+DATATYPES = {
+    "bool",
+    "float16",
+    "float32",
+    "int64",
+    *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32)),
+}
 # These must be refused as unsupported.
 REFUSED = {
     "pool_[123]d_dilations": "pooling windows have no gaps",

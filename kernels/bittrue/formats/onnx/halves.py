@@ -68,7 +68,7 @@ def convert(
     count = 1 if node.op == "LayerNormalization" else len(results)
     for number, result in enumerate(results[:count] if first.dtype == np.float16 else ()):
         if result and result.dtype == np.float32 and any(node.outputs[number : number + 1]):
-            results[number] = _narrowed(builder, result, remembers=not rounds)
+            results[number] = narrowed(builder, result, remembers=not rounds)
     return results
 
 
@@ -96,7 +96,7 @@ def _settled(builder: Builder, value: Value) -> Value:
     if not value.stored.unrounded:
         return value
     unrounded = Value(value.stored.unrounded, value.order)
-    return _narrowed(builder, unrounded, remembers=False)
+    return narrowed(builder, unrounded, remembers=False)
 
 
 def _widened(builder: Builder, value: Value, rounds: bool = False) -> Value:
@@ -105,7 +105,7 @@ def _widened(builder: Builder, value: Value, rounds: bool = False) -> Value:
     return builder.cast(value, np.float32) if value.dtype == np.float16 else value
 
 
-def _narrowed(builder: Builder, value: Value, remembers: bool) -> Value:
+def narrowed(builder: Builder, value: Value, remembers: bool) -> Value:
     result = builder.cast(value, np.float16)
     result.stored.unrounded = value.stored if remembers else None
     return result

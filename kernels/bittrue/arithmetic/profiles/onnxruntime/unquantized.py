@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from bittrue.arithmetic.reduction.global_average import PlaneAverage
 from bittrue.arithmetic.reduction.interpolate import Resample
 from bittrue.arithmetic.reduction.interpolate_fixed import FixedPointResample
 from bittrue.arithmetic.reduction.layer_norm import RowNormalization
+from bittrue.arithmetic.reduction.normalization import local_response
 from bittrue.arithmetic.rounding import fused_multiply_add
+from bittrue.arithmetic.rows import Rowwise
 from bittrue.arithmetic.rules import (
     BYTES,
     Datatypes,
@@ -45,7 +48,7 @@ _AS_LITERT = (
 _FUNCTIONS = ("Exp", "Log", "Sin", "Cos", "Atan2", "Elu", "HardSwish")
 _SUMS = (
     *("AveragePool2D", "LogSoftmax"),
-    *("LocalResponseNormalization", "ReduceProd", "Cumsum"),
+    *("ReduceProd", "Cumsum"),
 )
 
 
@@ -125,6 +128,9 @@ _OWN: Table = {
     "Logistic": unary(FmaFunction.of(qlinear.logistic), _FLOAT),
     "MultiplyAdd": unary(FmaFunction.of(_multiply_add), _FLOAT),
     "LayerNormalization": unary(RowNormalization(tolerance=_SUM), _FLOAT),
+    "LocalResponseNormalization": unary(
+        Rowwise(partial(local_response, is_centered=True), tolerance=_SUM), _FLOAT
+    ),
     "GlobalAveragePool": unary(PlaneAverage(tolerance=_SUM), _FLOAT),
     "InterpolateFixedPoint": unary(FixedPointResample()),
     "Sum": _float32_sum(divides=False),

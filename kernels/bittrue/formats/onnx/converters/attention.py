@@ -140,8 +140,8 @@ def _standard(builder: Builder, node: SourceNode, inputs: Inputs) -> list[Value 
     def unless_blind(rows: Value) -> Value:
         if not offset:
             return rows
-        best = builder.emit("ReduceMax", offset, [offset.rank - 1], keep_dims=True)
-        sees_any = builder.elementwise("NotEqual", best, -np.inf, dtype=np.bool_)
+        is_seen = builder.elementwise("NotEqual", offset, -np.inf, dtype=np.bool_)
+        sees_any = builder.emit("ReduceAny", is_seen, [offset.rank - 1], keep_dims=True)
         return hidden_unless(builder, sees_any, rows, 0)
 
     result, shown = unless_blind(heads.mixed(shares, values)), None

@@ -7,6 +7,7 @@ from bittrue.formats.onnx.builder import Builder
 from bittrue.formats.onnx.converter import Converters, Inputs
 from bittrue.formats.onnx.converters.quantized import neutral_if_possible, scales_at
 from bittrue.formats.onnx.converters.shapes import unsqueezed
+from bittrue.formats.onnx.halves import narrowed
 from bittrue.formats.onnx.narrow import NARROW
 from bittrue.formats.onnx.source import SourceNode, datatype
 from bittrue.formats.onnx.values import Value
@@ -47,8 +48,10 @@ def _quantize_linear(builder: Builder, node: SourceNode, inputs: Inputs) -> Valu
 
 
 def _quantize_unclamped(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    """The division is in the type that `precision` names, or else in the scale's."""
+    """From opset 23, the division is in the type that `precision` names, or else in the scale's."""
     precision = _float_type(node, "precision", inputs[1])
+    if node.opset < 23 and "precision" not in node.attributes:
+        precision = np.dtype(np.float32)
 
     def rounded(value: Value) -> Value:
         return builder.cast(builder.cast(value, precision), np.float32)
@@ -70,15 +73,21 @@ def _dequantize_linear(builder: Builder, node: SourceNode, inputs: Inputs) -> Va
     dtype, scale = _float_type(node, "output_dtype", inputs[1]), builder.cast(inputs[1], np.float32)
     if _is_plain(node, scale):
         real = _plain_dequantize(builder, node, Inputs([inputs[0], scale, inputs.get(2)]))
-        return builder.cast(real, dtype)
+    else:
+        real = _scaled_steps(builder, node, inputs, scale)
+    if dtype == np.float32:
+        return real
+    is_alone = node.feeds_only_float32 and not inputs[0].is_constant
+    return narrowed(builder, real, remembers=is_alone and inputs[1].dtype == dtype)
+
+
+def _scaled_steps(builder: Builder, node: SourceNode, inputs: Inputs, scale: Value) -> Value:
     steps = builder.cast(inputs[0], np.int32)
     if zero_point := inputs.get(2):
         offset = _spread(builder, node, steps, builder.cast(zero_point, np.int32))
         steps = builder.elementwise("Sub", steps, offset)
     steps = builder.cast(steps, np.float32)
-    return builder.cast(
-        builder.elementwise("Mul", steps, _spread(builder, node, steps, scale)), dtype
-    )
+    return builder.elementwise("Mul", steps, _spread(builder, node, steps, scale))
 
 
 def _is_plain(node: SourceNode, scale: Value) -> bool:

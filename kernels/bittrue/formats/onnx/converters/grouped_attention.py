@@ -53,7 +53,12 @@ def _attention(builder: Builder, node: SourceNode, inputs: Inputs) -> list[Value
     rows = attending.query_positions(builder, queries, kept)
     is_interleaved = bool(node.integer("rotary_interleaved", 0))
     if node.integer("do_rotary", 0):
-        positions = inputs.get(9) or squeezed(builder, rows, [1, 3])
+        positions = squeezed(builder, rows, [1, 3])
+        if given := inputs.get(9):
+            # Of a first prompt's positions, the runtime reads only the first.
+            counted = apply("Add", positions, builder.emit("GatherNd", given, [0, 0]))
+            is_first = apply("Equal", count, total, dtype=np.bool_)
+            positions = apply("SelectV2", is_first, counted, given)
         cos, sin = (builder.emit("Gather", inputs[n], positions) for n in (7, 8))
         queries, keys = (rotated(builder, x, cos, sin, is_interleaved) for x in (queries, keys))
     length = apply("Maximum", total, builder.sizes(inputs[3], 2)) if inputs.get(3) else total
