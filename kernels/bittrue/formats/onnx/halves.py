@@ -87,7 +87,7 @@ def _cast(converter: Converter, builder: Builder, node: SourceNode, inputs: Inpu
     if is_to_half and value.dtype != np.float16:
         value = builder.cast(value, np.float32)
     (result,) = _listed(converter(builder, node, Inputs([value, *inputs.values[1:]])))
-    if result and (value.dtype, result.dtype) == (np.float32, np.float16) and not value.is_constant:
+    if result and is_to_half and value.dtype == np.float32 and not value.is_constant:
         result.stored.unrounded, result.stored.is_cast = value.stored, True
     return result
 

@@ -8,7 +8,7 @@ from bittrue.arithmetic.products.matmul_fma import depth_block
 from bittrue.arithmetic.products.packed import pack
 from bittrue.formats.onnx.narrow import NARROW, UNPACK
 from bittrue.formats.onnx.rewrites.wiring import DEQUANTIZE, Wiring
-from bittrue.formats.onnx.source import MadeUp, Name, SourceNode
+from bittrue.formats.onnx.source import MadeUp, Name, SourceNode, datatype
 from bittrue.tensor import Array
 
 # The first is made here. Its operands and attributes are those of the neutral operator, but the
@@ -56,7 +56,7 @@ def _weights(wiring: Wiring, stored: SourceNode, column_axis: int) -> _Weights |
     if (
         values.ndim != 2
         or not values.size
-        or (stated and (stated, scales.dtype) != (1, np.float32))
+        or (stated and datatype(stated, "its output") != scales.dtype)
     ):
         return None
     axis, block_size = stored.integer("axis", 1), stored.integer("block_size", 0)
