@@ -100,7 +100,7 @@ def assert_close(actual, expected):
 def test_node(name, backend):
     op, operands, attributes, outputs = NODES[name]
     varying = [n for n, each in enumerate(operands) if np.ndim(each) > 2]
-    varying += [5] if op == "GroupQueryAttention" and backend == "reference" else []
+    varying += [5, 6] if op == "GroupQueryAttention" and backend == "reference" else []
     model, feeds = oracle.one_node(op, operands, [f32] * outputs, attributes, varying)
     actual = bittrue.load(model.SerializeToString(), backend=backend).run(feeds)
     for key, expected in oracle.run(model, feeds, oracle.UNOPTIMIZED).items():

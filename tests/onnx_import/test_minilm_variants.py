@@ -21,7 +21,9 @@ def four_bits(source, target, **options):
 
 def four_bits_throughout(source, target):
     options = {"op_types_to_quantize": ("MatMul", "Gather"), "accuracy_level": 4}
-    four_bits(source, target, is_symmetric=True, **options)
+    # The tool raises the opset for a table of int4, but converts no node.
+    onnx.save(onnx.version_converter.convert_version(onnx.load(source), 21), target)
+    four_bits(target, target, is_symmetric=True, **options)
 
 
 def float16(source, target):

@@ -117,9 +117,15 @@ def dequantized_product(dtype, block_size, form):
     axis = int(bool(block_size) == is_transposed)
     operands = [each.T.copy() if is_transposed else each for each in operands]
     b = net.DequantizeLinear(*operands, axis=axis, block_size=block_size or 0)
-    x, bias = net.input("x", (5, DEPTH)), net.random(COLUMNS)
+    x, bias = net.input("x", ("rows", DEPTH)), net.random(COLUMNS)
+
+    def stack():
+        return net.Unsqueeze(x, np.int64([0]))
+
     y = {
         "Add": lambda: net.Add(net.MatMul(x, b), bias),
+        "Gelu": lambda: net.Gelu(net.Add(net.MatMul(stack(), b), bias)),
+        "stacked": lambda: net.Add(net.MatMul(stack(), b), bias),
         "Gemm": lambda: net.Gemm(x, b, bias),
         "transB": lambda: net.Gemm(x, b, bias, transB=1),
         "Transpose": lambda: net.MatMul(x, net.Transpose(b)),
@@ -133,6 +139,8 @@ def dequantized_product(dtype, block_size, form):
     [
         (ml_dtypes.int4, 32, "Add", None),
         (ml_dtypes.uint4, 128, "Add", None),
+        (ml_dtypes.int4, 32, "Gelu", None),
+        (ml_dtypes.int4, 32, "stacked", None),
         (ml_dtypes.int4, 0, "Gemm", None),
         (ml_dtypes.uint4, None, "Gemm", None),
         (ml_dtypes.int4, 24, "Gemm", None),

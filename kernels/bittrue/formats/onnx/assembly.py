@@ -36,7 +36,9 @@ def assemble(source: Source, builder: Builder, values: Mapping[Name, Value]) -> 
     return replace(
         _graph(builder, numbers, inputs, outputs, named, _example(source, builder)),
         views={
-            name: View(numbers[value.stored], value.places, name in source.unsigned, name in unrounded)
+            name: View(
+                numbers[value.stored], value.places, name in source.unsigned, name in unrounded
+            )
             for name, value in shown.items()
         },
         size_names={numbers[x]: port.size_names for x, port in ports.items()},

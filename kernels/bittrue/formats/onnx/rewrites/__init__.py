@@ -42,11 +42,11 @@ def optimize(source: Source, probe: Probe) -> None:
             pairs.normalize_pairs(source)
             qdq.fuse_groups(source)
             rewrite(source, weight_only.n_bits)
-        rewrite(source, weight_only.n_bits_bias)
         rewrite(source, partial(functions.rms_norm, probe))
         # The runtime must know every size but the batch.
         if not any(-1 in (port.sizes or ())[1:] for port in source.inputs):
             rewrite(source, partial(functions.skip_layer_norm, probe))
+        rewrite(source, weight_only.n_bits_bias)
         rewrite(source, functions.fast_gelu)
         rewrite(source, products.scaled_matmul)
         layout.mark_resizes(source)

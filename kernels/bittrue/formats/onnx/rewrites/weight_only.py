@@ -15,6 +15,7 @@ from bittrue.tensor import Array
 # bias has the place that it has in the second.
 PACKED_MATMUL, N_BITS = "bittrue.PackedMatMul", "com.microsoft.MatMulNBits"
 BIAS = 5
+_TAKE_A_BIAS = ("Gelu", "com.microsoft.Gelu", "com.microsoft.FastGelu")
 # The runtime gives scales per tensor or per column to blocks of this size.
 _DEFAULT_BLOCK = 32
 
@@ -133,8 +134,9 @@ def n_bits(wiring: Wiring, node: SourceNode) -> SourceNode | None:
 
 
 def n_bits_bias(wiring: Wiring, node: SourceNode) -> SourceNode | None:
-    """The bias joins the sums before their zero points come off."""
-    if node.op != "Add" or len(node.inputs) != 2:
+    """The bias joins the sums before their zero points come off, unless a GELU has taken it."""
+    reader = wiring.only_reader(node.outputs[0])
+    if node.op != "Add" or len(node.inputs) != 2 or (reader and reader.op in _TAKE_A_BIAS):
         return None
     for name, bias in (node.inputs, node.inputs[::-1]):
         product = wiring.writer(name, N_BITS) or wiring.writer(name, PACKED_MATMUL)
