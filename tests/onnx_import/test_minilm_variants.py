@@ -6,17 +6,14 @@ import numpy as np
 import pytest
 
 import bittrue
+from support.models.onnx_models import weights_alone
 from support.oracles import onnxruntime as oracle
 from support.oracles.onnxruntime import onnx, ort
 from support.public_models import downloaded
 
 
 def four_bits(source, target, **options):
-    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-
-    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, **options)
-    quantizer.process()
-    onnx.save(quantizer.model.model, target)
+    onnx.save(weights_alone(onnx.load(source), block_size=32, **options), target)
 
 
 def four_bits_throughout(source, target):

@@ -75,6 +75,12 @@ GRAPHS = {
         n, n.Add(n.MatMul(pair(n, x), weights(n, 8, 5, axis=1)), n.random(5)), 0.01
     ),
     "weights alone": lambda n, x: n.MatMul(x, weights(n, 8, 5, axis=1)),
+    "weights alone before a relu": lambda n, x: n.Neg(n.Relu(n.MatMul(x, weights(n, 8, 5)))),
+    "float product before a relu": lambda n, x: n.Neg(
+        n.Relu(n.MatMul(rows(n, x), weights(n, 16, 5)))
+    ),
+    "float gemm before a relu": lambda n, x: n.Neg(n.Relu(gemm(n, x, 0.001))),
+    "float gemm before a last relu": lambda n, x: n.Relu(gemm(n, x, 0.001)),
     "where": lambda n, x: pair(
         n, n.Where(n.Less(x, np.float32(0)), pair(n, x, 0.02), pair(n, n.Abs(x))), 0.03
     ),
@@ -94,7 +100,7 @@ def test_group(name, tmp_path):
     graph, _ = read_model(content)
     sums = (node for node in graph.nodes if node.op in ("Conv2D", "MatMul", "PackedMatMul"))
     in_float = sum(graph.tensors[node.outputs[0]].dtype == np.float32 for node in sums)
-    float_ops = ("Conv", "FusedConv", "MatMul", "Gemm", "MatMulNBits")
+    float_ops = ("Conv", "FusedConv", "MatMul", "Gemm", "FusedGemm", "MatMulNBits")
     assert in_float == sum(node.op_type in float_ops for node in reference.graph.node)
 
 

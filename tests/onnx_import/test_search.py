@@ -11,7 +11,7 @@ import pytest
 
 import bittrue
 from support.models.onnx_models import feeds_for
-from support.models.random_onnx import random_quantized
+from support.models.random_onnx import random_narrow, random_quantized
 from support.oracles import onnxruntime as oracle
 
 COUNT = int(os.environ.get("BITTRUE_TEST_SEARCH", "30"))
@@ -23,8 +23,13 @@ def inexact_kernels(reference, rows):
     """The runtime's kernels in this graph whose order of summation is not followed."""
     constants, found = {each.name for each in reference.graph.initializer}, set()
     for node in reference.graph.node:
-        if node.op_type in ("ReorderOutput", "MatMulNBits"):
+        options = {each.name: each.i for each in node.attribute}
+        if node.op_type == "ReorderOutput":
             found.add(node.op_type)
+        elif node.op_type == "MatMulNBits":
+            is_two_bit_int8 = (options.get("bits"), options.get("accuracy_level")) == (2, 4)
+            if rows == 1 or is_two_bit_int8 or not oracle.HAS_ONLY_AVX2:
+                found.add(node.op_type)
         elif node.op_type in ("Conv", "FusedConv") and node.input[1] in constants:
             found.add("constant Conv")
         elif node.op_type in ("Gemm", "FusedGemm") and rows == 1 and node.input[1] not in constants:
@@ -45,10 +50,10 @@ def outcome(source, reference, profile, backend):
     return "close" if (inexact or not oracle.USES_AVX2) and is_close else "wrong"
 
 
-def search(seeds, profile, backend, folder):
+def search(seeds, profile, backend, folder, make=random_quantized):
     outcomes = {}
     for seed in seeds:
-        source = random_quantized(seed, folder)
+        source = make(seed, folder)
         if profile == "onnxruntime":
             reference = oracle.as_on_vnni(source, folder)
         else:
@@ -61,6 +66,11 @@ def search(seeds, profile, backend, folder):
 
 def test_default_session(tmp_path):
     search([*range(COUNT), *REGRESSIONS], "onnxruntime", "reference", tmp_path)
+
+
+@pytest.mark.slow
+def test_narrow_weights(tmp_path):
+    search(range(COUNT), "onnxruntime", "reference", tmp_path, random_narrow)
 
 
 def test_unoptimized_session(tmp_path):

@@ -143,6 +143,21 @@ def quantized(model, folder, form, activations="uint8", weights="int8", per_chan
     return onnx.load(paths[1])
 
 
+def weights_alone(model, form="QOperator", **options):
+    """`options` go to the runtime's quantizer for MatMulNBits."""
+    from onnxruntime.quantization import QuantFormat
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    logging.disable(logging.WARNING)
+    try:
+        quantizer = MatMulNBitsQuantizer(model, quant_format=QuantFormat[form], **options)
+        quantizer.process()
+    finally:
+        logging.disable(logging.NOTSET)
+    quantizer.model.topological_sort()
+    return quantizer.model.model
+
+
 def as_fma(model, folder):
     """The graph that ONNX Runtime runs by default, but for its changes of layout."""
     options = ort.SessionOptions()

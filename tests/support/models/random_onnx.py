@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from support.models.onnx_models import Net, quantized
+from support.models.onnx_models import Net, quantized, weights_alone
+from support.oracles.onnxruntime import onnx
 
 f32 = np.float32
 
@@ -206,3 +207,22 @@ def random_quantized(seed, folder):
     share = _pick(rng, 0, 0, 0.3)
     excluded = [node.name for node in model.graph.node if rng.random() < share]
     return quantized(model, folder, nodes_to_exclude=excluded, **random_options(seed))
+
+
+def random_narrow(seed, folder):
+    """With weights of 2, 4 or 8 bits alone, or with int4 weights between quantized activations."""
+    rng = np.random.default_rng([seed, 3])
+    model = onnx.version_converter.convert_version(random_network(seed), 21)
+    if rng.random() < 0.3 or not any(node.op_type == "MatMul" for node in model.graph.node):
+        types = _pick(rng, "uint8", "int8"), _pick(rng, "int4", "uint4")
+        types = ("uint8", "uint4") if types[1] == "uint4" else types
+        return quantized(model, folder, "QDQ", *types, per_channel=bool(rng.integers(2)))
+    form = _pick(rng, "QOperator", "QDQ")
+    return weights_alone(
+        model,
+        form,
+        bits=4 if form == "QDQ" else _pick(rng, 4, 4, 8, 2),
+        block_size=_pick(rng, 16, 32, 128),
+        is_symmetric=bool(rng.integers(2)),
+        accuracy_level=_pick(rng, None, 4),
+    )

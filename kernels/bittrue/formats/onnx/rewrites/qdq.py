@@ -98,7 +98,7 @@ def _product(
 ) -> SourceNode | None:
     if types[0] == np.int8 and (node.op != "Gemm" or types[1] != np.int8):
         return None
-    if not _has_scales_per_output(wiring, node):
+    if wiring.is_clipped(node) or not _has_scales_per_output(wiring, node):
         return None
     output, outputs = (_three(result)[1:], result.outputs) if result else ([], node.outputs)
     if node.op == "MatMul":

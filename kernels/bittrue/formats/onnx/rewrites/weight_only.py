@@ -114,6 +114,8 @@ def n_bits(wiring: Wiring, node: SourceNode) -> SourceNode | None:
     stored = wiring.writer(node.input(1), DEQUANTIZE)
     if not stored or not _is_plain(wiring, node) or wiring.uses(node.inputs[1]) > 1:
         return None
+    if wiring.is_clipped(node):
+        return None
     rows = wiring.writer(node.input(0), DEQUANTIZE)
     if rows and (row_type := wiring.quantized_type(rows)) is not None and row_type.itemsize == 1:
         return None

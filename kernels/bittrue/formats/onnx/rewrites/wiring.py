@@ -42,6 +42,16 @@ class Wiring:
         is_only = len(readers) == self.uses(name) == 1 and readers[0].inputs[0] == name
         return readers[0] if is_only else None
 
+    def is_clipped(self, node: SourceNode) -> bool:
+        """The runtime takes a Relu or Clip with one reader for part of the node's QDQ group.
+
+        Those that a QuantizeLinear makes needless are gone, and any other keeps it unfused.
+        """
+        after = self.only_reader(node.outputs[0])
+        if not after or after.op not in ("Relu", "Clip"):
+            return False
+        return len(self.readers[after.outputs[0]]) == self.uses(after.outputs[0]) == 1
+
     def writer(self, name: Name, op: str) -> SourceNode | None:
         node = self.writers.get(name)
         return node if node and node.op == op else None
