@@ -24,7 +24,11 @@ import numpy as np
 
 from bittrue.tensor import Array
 
+# Large arrays are worked on about this many values at a time.
+SLICE_SIZE = 2**19
 _MIN_BYTES = 2**18
+# A transposition reads whole cache lines only with this many rows at once.
+_LINE = 64
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
 
@@ -50,9 +54,14 @@ def spilled(values: Array) -> Array:
     """The same values, read-only and not resident if they are many."""
     if values.nbytes < _MIN_BYTES or is_spilled(values):
         return values
-    flat = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    content = _mapped(lambda target: target.write(flat.data))
-    return values if content is None else content.view(values.dtype).reshape(values.shape)
+    return _spilled_copy(values)
+
+
+def contiguous(values: Array) -> Array:
+    """Like `np.ascontiguousarray`, but the copy of what is spilled is spilled too."""
+    if is_spilled(values) and not values.flags.c_contiguous:
+        values = _spilled_copy(values)
+    return np.ascontiguousarray(values)
 
 
 def is_spilled(values: object) -> bool:
@@ -99,6 +108,17 @@ class _Mapping:
     @property
     def __array_interface__(self) -> dict[str, Any]:
         return {"version": 3, "shape": (self.size,), "typestr": "|u1", "data": (self.address, True)}
+
+
+def _spilled_copy(values: Array) -> Array:
+    def write(target: IO[bytes]) -> None:
+        step = max(SLICE_SIZE * len(values) // values.size, _LINE)
+        for first in range(0, len(values), step):
+            target.write(values[first : first + step].ravel().view(np.uint8).data)
+
+    content = _mapped(write)
+    release(values)
+    return values if content is None else content.view(values.dtype).reshape(values.shape)
 
 
 def _mapped(write: Callable[[IO[bytes]], object]) -> Array | None:

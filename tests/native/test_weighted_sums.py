@@ -104,3 +104,11 @@ def test_the_short_rescale_at_every_step_of_the_result(rule, zero_point, low):
 def test_the_short_rescale_declines_what_it_cannot_hold(ratio, lowest, highest):
     formula = requantize(double_rounded(ratio), 100, (-128, 127))
     assert as_high_product(formula, np.array([lowest]), np.array([highest])) is None
+
+
+@pytest.mark.parametrize("name", ["weights beyond int8", "grouped", "one row"])
+def test_weights_that_are_packed_in_many_slices(name, backend, monkeypatch):
+    for module in ("channels", "filters"):
+        monkeypatch.setattr(f"bittrue.native.kernels.products.gemm.{module}.SLICE_SIZE", 500)
+    case = STRAINED[name]()
+    assert_same(case.run(backend=backend), litert.run_case(case), case)

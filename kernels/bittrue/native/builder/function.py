@@ -1,7 +1,7 @@
 """Builds one kernel's function: its operands, constants, scratch memory and loops."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -18,7 +18,7 @@ from bittrue.native.builder.index import Index, Position, bounds, greatest, leas
 from bittrue.native.builder.vector import Vec, traced
 from bittrue.sizes import at_least, is_fixed, minimum, provably
 from bittrue.sizes.dim import common_factor
-from bittrue.tensor import Array
+from bittrue.tensor import Array, DType
 
 MAX_SCRATCH_BYTES = 2**28
 
@@ -65,10 +65,16 @@ class Builder:
         return self._operand(f"%input{position}", self._call.inputs[position])
 
     def constant(self, values: Array) -> Buffer:
+        return self.joined_constant(values.dtype, [values])
+
+    def joined_constant(self, dtype: DType, pieces: Iterable[Array]) -> Buffer:
+        """Each piece can be freed before the next is made."""
         start = aligned_size(len(self.constants))
         self.constants += bytes(start - len(self.constants))
-        self.constants += np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
-        return self._region("%constants", start, values.dtype, values.size)
+        for piece in pieces:
+            self.constants += piece.ravel().view(np.uint8).data
+        size = (len(self.constants) - start) // dtype.itemsize
+        return self._region("%constants", start, dtype, size)
 
     def table(self, example: Array, size: int) -> Buffer:
         """The next of the lowering's `tables`, which are constants where sizes are fixed."""

@@ -23,6 +23,7 @@ from bittrue.native.kernels.products.convolution import convolve
 from bittrue.native.kernels.products.gemm.accumulator import Accumulator
 from bittrue.native.kernels.products.gemm.channels import Channels
 from bittrue.native.kernels.products.gemm.epilogue import Ends, Traced
+from bittrue.native.kernels.products.gemm.filters import Filters
 from bittrue.native.kernels.products.gemm.layers import FloatLayer, Layer, Row
 from bittrue.native.kernels.products.gemm.pack_input import Geometry, Stager
 from bittrue.native.kernels.products.gemm.walks import InOrder
@@ -77,7 +78,7 @@ class _Estimate(Layer):
         self._source, self._scales = multiples.source, multiples.scales
         self.value_type = self._source.dtype
         steps = call.inputs[1].constant / self._scales[:, None, None, None]
-        self.weights = np.rint(steps, out=steps).astype(np.int16)
+        self.filters = Filters(np.rint(steps, out=steps).astype(np.int16))
 
     @property
     def zero(self) -> int:
@@ -94,10 +95,10 @@ class _Estimate(Layer):
 
         return Row(stored, whole)
 
-    def _ends(self, filters: Array, dot: Dot, channels: Channels) -> Ends:
+    def _ends(self, filters: Filters, dot: Dot, channels: Channels) -> Ends:
         constants = self._scales * np.float32(self._source.scale), _bias(self.call)
         formula = Formula(lambda acc, scale, bias: acc.astype(np.float32) * scale + bias, constants)
-        start = filters.sum(1, np.int32) * -(self.zero + dot.offset(self.value_type))
+        start = filters.sums.astype(np.int32) * -(self.zero + dot.offset(self.value_type))
         return Ends(start, Traced(self.b, formula, channels, self.sink.dtype))
 
 

@@ -28,7 +28,7 @@ def write_convolution(
 
 
 def convolve(layer: Layer) -> None:
-    geometry, weights = _geometry(layer), layer.weights
+    geometry, weights = _geometry(layer), layer.filters
     cost = winograd_cost(layer, geometry)
     if cost is not None and cost < choose_dot(layer, geometry, weights)[0]:
         WinogradConvolution(layer, geometry).compute_all()
@@ -37,7 +37,7 @@ def convolve(layer: Layer) -> None:
 
 
 def _geometry(layer: Layer) -> Geometry:
-    call, depth, groups = layer.call, layer.weights.shape[-1], 1
+    call, depth, groups = layer.call, layer.filters.shape[-1], 1
     if call.op == "Conv2D":
         images, height, width, channels = call.input.shape
         depth, groups, window = channels, channels // depth, convolution_window(call)

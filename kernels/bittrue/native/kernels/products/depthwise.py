@@ -19,6 +19,7 @@ from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.products.gemm.accumulator import Accumulator
 from bittrue.native.kernels.products.gemm.channels import Block, Channels
+from bittrue.native.kernels.products.gemm.filters import Filters
 from bittrue.native.kernels.products.gemm.input_rows import Rows
 from bittrue.native.kernels.products.gemm.layers import Layer, Row, layer_of
 from bittrue.native.kernels.products.gemm.sink import Tail
@@ -92,7 +93,7 @@ def convolve_depthwise(layer: Layer, weights: Array, producer: Layer | None = No
     if rows.taps > _TALLEST_FILTER:
         raise Unsupported(f"the native kernel takes filters of at most {_TALLEST_FILTER} rows")
     dot = isa.float_dot(order.is_fused) if order else isa.dot_for(layer.value_type, weights)
-    filters = weights.reshape(-1, count).T
+    filters = Filters(weights.reshape(-1, count).T)
     heights = range(1, max(min(estimate(rows.outputs), 2), 1) + 1)
     band = min((_Band.of(rows, h, dot.depth) for h in heights), key=lambda x: x.cost(window))
     bands = ceil_div(rows.outputs, band.height)

@@ -35,7 +35,7 @@ def write_integer_convolution(
     if not call.attributes.channels_last:
         raise Unsupported("the native kernel takes images with their channels last")
     layer = _layer(b, isa, kernel, call, tail)
-    if layer.weights.shape[3] == 1 < call.attributes.group:
+    if layer.filters.shape[3] == 1 < call.attributes.group:
         convolve_depthwise(layer, layer.weights[..., 0].transpose(1, 2, 0))
     else:
         convolve(layer)

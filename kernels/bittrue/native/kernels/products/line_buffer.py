@@ -31,7 +31,7 @@ class LineBuffer:
             )
         else:
             geometry, band_rows = Geometry(images, window, depth, groups), 1
-        self._convolution = DirectConvolution(layer, geometry, layer.weights, self._rows, band_rows)
+        self._convolution = DirectConvolution(layer, geometry, layer.filters, self._rows, band_rows)
 
     def fill(self, image: Position, top: Position) -> None:
         """Makes sure of the rows from `top` on. From call to call, they may only move on."""

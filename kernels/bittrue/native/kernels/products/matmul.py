@@ -55,8 +55,8 @@ def has_constant_matrix(call: Call) -> bool:
 
 def multiply_by_constant(layer: Layer) -> None:
     call, depth = layer.call, depth_of(layer.call)
-    matrix = layer.weights.reshape(layer.weights.shape[-2:])
-    weights = matrix if call.attributes.adj_y else np.ascontiguousarray(matrix.T)
+    matrix = layer.filters.reshape(*layer.filters.shape[-2:])
+    weights = matrix if call.attributes.adj_y else matrix.transposed()
     geometry = Geometry.column(1, call.input.size // depth, depth)
     DirectConvolution(layer, geometry, weights, layer.b.output).compute_all()
 

@@ -4,6 +4,7 @@ Each of the runtime's eight lanes is a chain of its own here, since our lanes ho
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -32,7 +33,6 @@ from bittrue.tensor import Array
 _BAND_ROWS = 48
 # A lane takes eight products in a step, as two runs of four.
 _RUNS, _RUN = 2, 4
-_ROWS_OF_CODES = 2**20
 
 
 def _dot(isa: Isa, bits: int) -> Dot:
@@ -90,13 +90,11 @@ def _positions(depth: int, call: Call) -> tuple[Array, Array]:
     return np.stack(whole, 1), np.stack(counts, 1)
 
 
-def _in_words(call: Call, positions: Array, counts: Array) -> Array:
+def _in_words(bits: int, positions: Array, counts: Array, rows: Array) -> Array:
     """Each column's weights in the order of their use. Two runs of 4 bits share their bytes."""
-    weights, bits, pieces = call.inputs[1].constant, call.attributes.bits, []
-    for rows in np.array_split(weights, ceil_div(weights.size, _ROWS_OF_CODES)):
-        codes = np.take(packed.unpack(rows, bits), positions, 1, mode="clip") * counts
-        pieces.append(codes if bits == 8 else codes[..., :_RUN] | codes[..., _RUN:] << 4)
-    return np.ascontiguousarray(np.concatenate(pieces)).reshape(len(weights), -1).view("<u4")
+    codes = np.take(packed.unpack(rows, bits), positions, 1, mode="clip") * counts
+    codes = codes if bits == 8 else codes[..., :_RUN] | codes[..., _RUN:] << 4
+    return np.ascontiguousarray(codes).reshape(len(rows), -1).view("<u4")
 
 
 class _Product:
@@ -114,10 +112,11 @@ class _Product:
         is_grouped = (
             np.arange(channels.count) < channels.count - channels.count % packed.FOLDED_TOGETHER
         )
-        self._words, self._scales, self._zero_points, self._bias, self._is_grouped = (
+        in_words = partial(_in_words, self._bits, positions, counts)
+        self._words = ByColumn(b, channels, call.inputs[1].constant, in_words)
+        self._scales, self._zero_points, self._bias, self._is_grouped = (
             ByColumn(b, channels, each)
             for each in (
-                _in_words(call, positions, counts),
                 call.inputs[2].constant,
                 zero_points_of(call),
                 bias_of(call)[:, None],

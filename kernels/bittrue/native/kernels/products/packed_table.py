@@ -1,24 +1,40 @@
 """The constants of a PackedMatMul, laid out for vectors of columns."""
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from bittrue.call import Call
 from bittrue.native.builder import Builder, Position, Vec
 from bittrue.native.kernels.products.gemm.channels import Block, Channels
+from bittrue.spill import release
 from bittrue.tensor import Array
 
 
 class ByColumn:
-    """From [column][entry] to [block][entry][vector][lane]. An axis of length 1 repeats."""
+    """From [column][entry] to [block][entry][vector][lane]. An axis of length 1 repeats.
 
-    def __init__(self, b: Builder, channels: Channels, values: Array) -> None:
-        self._channels, self._entries, self._is_one = channels, values.shape[1], values.size == 1
-        if not self._is_one:
-            starts = np.cumsum(channels.widths)[:-1] * channels.lanes
-            values = np.concatenate(
-                [x.T.ravel() for x in np.split(channels.arrange(values), starts)]
-            )
-        self._buffer = b.constant(values)
+    `convert` makes the entries of some columns from their values.
+    """
+
+    def __init__(
+        self,
+        b: Builder,
+        channels: Channels,
+        values: Array,
+        convert: Callable[[Array], Array] = lambda columns: columns,
+    ) -> None:
+        first = convert(values[:1])
+        self._channels, self._entries = channels, first.shape[1]
+        self._is_one = len(values) == self._entries == 1
+
+        def pieces() -> Iterator[Array]:
+            for numbers, width in channels.in_slices(values.shape[1]):
+                entries = convert(values[numbers % len(values)])
+                release(values)
+                yield entries.reshape(-1, width * channels.lanes, self._entries).swapaxes(1, 2)
+
+        self._buffer = b.joined_constant(first.dtype, [first] if self._is_one else pieces())
 
     def load(self, block: Block, entry: Position, vector: int = 0) -> Vec:
         lanes = self._channels.lanes

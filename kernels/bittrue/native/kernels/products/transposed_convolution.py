@@ -14,6 +14,7 @@ from bittrue.errors import Unsupported
 from bittrue.native.builder import Buffer, Builder, Position, greatest, least, traced
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
+from bittrue.native.kernels.products.gemm.filters import Filters
 from bittrue.native.kernels.products.gemm.layers import Layer, layer_of
 from bittrue.native.kernels.products.gemm.loops import DirectConvolution
 from bittrue.native.kernels.products.gemm.pack_input import Geometry
@@ -69,7 +70,7 @@ def _spread(layer: Layer, window: Window, filters: Array) -> None:
     rows, columns = _Cells.of(window.rows), _Cells.of(window.columns)
     geometry = Geometry(call.input.shape[0], Window(rows.axis, columns.axis), call.input.shape[3])
     weights = _by_place(filters, geometry.window, height, width)
-    convolution = DirectConvolution(layer, geometry, weights, output=None)
+    convolution = DirectConvolution(layer, geometry, Filters(weights), output=None)
     # The zeros that fill a filter up would make NaN of an infinity that no tap meets.
     checks = layer.order is not None and weights.size > filters.size
 

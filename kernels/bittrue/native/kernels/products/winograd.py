@@ -13,6 +13,7 @@ import numpy as np
 from bittrue.native.builder import Buffer, Position, Vec, least
 from bittrue.native.kernels.products.gemm.accumulator import Accumulator
 from bittrue.native.kernels.products.gemm.channels import Block
+from bittrue.native.kernels.products.gemm.filters import Filters
 from bittrue.native.kernels.products.gemm.layers import Layer
 from bittrue.native.kernels.products.gemm.loops import multiply_step
 from bittrue.native.kernels.products.gemm.pack_input import Geometry, Stager
@@ -48,12 +49,12 @@ def _both_ways(transform: Callable[[Sequence[Any]], list[Any]], square: Any) -> 
 
 def winograd_cost(layer: Layer, geometry: Geometry) -> float | None:
     """The instructions for one vector of outputs, or None if the method does not apply."""
-    isa, weights, axes = layer.isa, layer.weights, (geometry.window.rows, geometry.window.columns)
+    isa, weights, axes = layer.isa, layer.filters, (geometry.window.rows, geometry.window.columns)
     if any((x.taps, x.stride, x.dilation) != (3, 1, 1) or provably(x.outputs < 2) for x in axes):
         return None
     if layer.value_type.itemsize > 1 or geometry.groups > 1 or geometry.depth % 2:
         return None
-    if 4 * 255 * np.abs(weights).sum((1, 2, 3), np.int64).max() >= 2**31:
+    if 4 * 255 * weights.magnitudes.max() >= 2**31:
         return None
     height, width = (max(estimate(each.outputs), 2) for each in axes)
     patches = ceil_div(height, 2) * ceil_div(width, 2)
@@ -88,11 +89,11 @@ class WinogradConvolution:
         )
         self._height = minimum(2 * tiling.band_rows, rows.outputs)
         self._patches = tiling.band_rows * self._across
-        by_channel = weights.reshape(count, -1)
+        by_channel = layer.filters.reshape(count, -1)
         self._epilogue = layer.epilogue(by_channel, self._dot, tiling.channels, b.output)
         self._stager = Stager(layer, self._dot, geometry, self._height)
         filters = np.array(_both_ways(_of_filter, weights.transpose(1, 2, 0, 3)))
-        runs = filters.reshape(_PLACES, count, depth).swapaxes(0, 1)
+        runs = Filters(filters.reshape(_PLACES, count, depth).swapaxes(0, 1))
         self._weights = PackedWeights(b, runs, [(0, 0)] * _PLACES, 0, self._dot, tiling.channels)
         # Both are [place][patch][channel]. A gap keeps the places out of each other's cache sets.
         self._value_pitch = self._patches * depth + 32

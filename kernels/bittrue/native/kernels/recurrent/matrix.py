@@ -12,6 +12,7 @@ from bittrue.native.isa import Isa
 from bittrue.native.kernels.common.row_quantizer import fit_row, quantize_vector
 from bittrue.native.kernels.products.gemm.accumulator import Accumulator
 from bittrue.native.kernels.products.gemm.channels import Channels
+from bittrue.native.kernels.products.gemm.filters import Filters
 from bittrue.native.kernels.products.gemm.loops import multiply_step
 from bittrue.native.kernels.products.gemm.pack_weights import PackedWeights, cheapest_dot
 from bittrue.native.kernels.products.gemm.tiling import Tile
@@ -37,11 +38,11 @@ class Matrix:
         per_block = -(-vectors // -(-vectors // _MAX_ACCUMULATORS))
         count = rounded_up(vectors, per_block) * isa.lanes
         self._channels = Channels(count, isa.lanes, per_block, is_interleaved=False)
+        runs = Filters(self._spread(weights)[:, None])
         if weights.dtype.kind == "f":
-            runs, self._dot = self._spread(weights)[:, None], isa.float_dot(is_fused=False)
+            self._dot = isa.float_dot(is_fused=False)
             starts = np.full(len(weights), start, np.float32)
         else:
-            runs = self._spread(weights.astype(np.int16))[:, None]
             _, self._dot = cheapest_dot(isa, weights.dtype, runs, pixels=1)
             encoding = self._dot.offset(weights.dtype) * weights.sum(1, np.int64)
             starts = (start - encoding).astype(np.int32)

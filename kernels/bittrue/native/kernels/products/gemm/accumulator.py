@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bittrue.native.builder import Variable, Vec, traced
+from bittrue.native.kernels.products.gemm.filters import Filters
 from bittrue.ops.products.weighted_sum import WeightedSum
-from bittrue.tensor import Array
 
 # With weights whose magnitudes add up to this, no int16 values can carry a sum beyond int32.
 _SAFE_WEIGHT = 2**16 - 1
@@ -36,11 +36,11 @@ class Accumulator(Variable):
         return acc
 
 
-def may_overflow(kernel: WeightedSum, filters: Array) -> bool:
-    """Whether a 64-bit sum needs several chunks, with one channel's weights in each row."""
+def may_overflow(kernel: WeightedSum, filters: Filters) -> bool:
+    """Whether a 64-bit sum needs several chunks."""
     if kernel.accumulator_type != np.int64:
         return False
-    return bool(np.abs(filters.astype(np.int32)).sum(1, np.int64).max() > _SAFE_WEIGHT)
+    return bool(filters.magnitudes.max() > _SAFE_WEIGHT)
 
 
 @dataclass(frozen=True)

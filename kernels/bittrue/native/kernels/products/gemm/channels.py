@@ -1,5 +1,6 @@
 """How output channels are assigned to vector lanes."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from bittrue.native.builder import Buffer, Builder, Position, Vec, least
+from bittrue.spill import SLICE_SIZE
 from bittrue.tensor import Array
 
 
@@ -96,6 +98,19 @@ class Channels:
         values = np.atleast_1d(values)
         arranged: Array = values[self._channel_of_lane % len(values)]
         return arranged
+
+    def in_slices(self, length: int) -> Iterator[tuple[Array, int]]:
+        """The channels of some blocks of one width, in lane order, with that width.
+
+        With `length` values for each channel, a slice has few enough to copy several times.
+        """
+        first = 0
+        for vectors, blocks in itertools.groupby(self.widths * self.groups):
+            lanes = vectors * self.lanes
+            end, step = first + len(list(blocks)) * lanes, max(SLICE_SIZE // (length * lanes), 1)
+            for start in range(first, end, step * lanes):
+                yield self._channel_of_lane[start : min(start + step * lanes, end)], vectors
+            first = end
 
     def load(self, arranged: Buffer, block: Block, vector: int) -> Vec:
         return arranged.load(self.first_lane(block) + vector * self.lanes, self.lanes)

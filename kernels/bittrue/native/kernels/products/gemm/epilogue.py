@@ -14,6 +14,7 @@ from bittrue.native.builder import Buffer, Builder, Position, Vec, concatenate, 
 from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernels.products.gemm.accumulator import Accumulator
 from bittrue.native.kernels.products.gemm.channels import Block, Channels
+from bittrue.native.kernels.products.gemm.filters import Filters
 from bittrue.native.kernels.products.gemm.sink import Sink
 from bittrue.ops.products.weighted_sum import WeightedSum
 from bittrue.tensor import Array, DType
@@ -41,16 +42,15 @@ class Sums:
     reach: Array
 
     @classmethod
-    def of(cls, filters: Array, kernel: WeightedSum, call: Call, dot: Dot) -> "Sums":
-        """`filters` has one channel's weights in each row."""
-        accs, bias = filters.sum(1, np.int64), np.zeros(len(filters), np.int64)
+    def of(cls, filters: Filters, kernel: WeightedSum, call: Call, dot: Dot) -> "Sums":
+        accs, bias = filters.sums, np.zeros(len(filters), np.int64)
         if len(call.inputs) > 2:
             bias += np.resize(call.inputs[2].constant, bias.shape)
         # The loop multiplies encoded values, so the zero point's share comes off the bias.
         encoded_zero = kernel.input_zero_point + dot.offset(call.input.dtype)
         low, high = call.input.type_range
         widest = high - low + abs(kernel.input_zero_point)
-        reach = np.abs(filters).view(np.uint16).sum(1, np.int64) * widest
+        reach = filters.magnitudes * widest
         return cls(bias - encoded_zero * accs, bias, reach)
 
     def requantized(

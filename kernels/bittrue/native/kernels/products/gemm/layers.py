@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from bittrue.native.kernels.common.row_quantizer import fit_row, quantize_vector
 from bittrue.native.kernels.products.gemm.accumulator import Chunks, may_overflow
 from bittrue.native.kernels.products.gemm.channels import Channels
 from bittrue.native.kernels.products.gemm.epilogue import Ends, Epilogue, Sums, Traced
+from bittrue.native.kernels.products.gemm.filters import Filters
 from bittrue.native.kernels.products.gemm.sink import Sink, Tail
 from bittrue.ops.products.float_sum import FloatWeightedSum
 from bittrue.ops.products.weighted_sum import HybridWeightedSum, WeightedSum
@@ -35,9 +36,9 @@ class Row:
 
 
 class Layer(ABC):
-    """`weights` have the shape of their operand, and have lost their zero point."""
+    """`filters` have the shape of their operand."""
 
-    weights: Array
+    filters: Filters
     # Of the values that are multiplied.
     value_type: DType
     # Only a float32 sum has one.
@@ -50,6 +51,11 @@ class Layer(ABC):
     ) -> None:
         self.b, self.isa, self.call, self._position = b, isa, call, input_position
         self.sink = Sink(b, isa, call, tail)
+
+    @cached_property
+    def weights(self) -> Array:
+        """All the filters at once, for the kinds of layer that have few."""
+        return self.filters[:]
 
     @property
     def input(self) -> Buffer:
@@ -72,16 +78,16 @@ class Layer(ABC):
         """`inside` is the condition that it is no row of padding, where it may be one."""
         return Row(stored)
 
-    def chunks(self, filters: Array) -> Chunks | None:
+    def chunks(self, filters: Filters) -> Chunks | None:
         return None
 
-    def epilogue(self, filters: Array, dot: Dot, channels: Channels, output: Buffer) -> Epilogue:
+    def epilogue(self, filters: Filters, dot: Dot, channels: Channels, output: Buffer) -> Epilogue:
         """`filters` has one channel's weights in each row."""
         ends = self._ends(filters, dot, channels)
         return Epilogue(self.b, self.isa, channels, ends, self.sink, output)
 
     @abstractmethod
-    def _ends(self, filters: Array, dot: Dot, channels: Channels) -> Ends: ...
+    def _ends(self, filters: Filters, dot: Dot, channels: Channels) -> Ends: ...
 
 
 class QuantizedLayer(Layer):
@@ -98,7 +104,7 @@ class QuantizedLayer(Layer):
     ) -> None:
         super().__init__(b, isa, call, tail, kernel.input_position)
         self.kernel, self._zero_point, self.value_type = kernel, zero_point, call.input.dtype
-        self.weights = call.inputs[1].constant.astype(np.int16) - kernel.weight_zero_point
+        self.filters = Filters(call.inputs[1].constant, kernel.weight_zero_point)
 
     @property
     def zero(self) -> int | Vec:
@@ -116,17 +122,17 @@ class QuantizedLayer(Layer):
         limits = self.b.choose(inside, own, widest) if inside else own
         return Row(stored, lambda values: traced(np.clip, values, limits.load(0), limits.load(1)))
 
-    def chunks(self, filters: Array) -> Chunks | None:
+    def chunks(self, filters: Filters) -> Chunks | None:
         if not may_overflow(self.kernel, filters):
             return None
-        return Chunks.for_weights_up_to(max(-int(filters.min()), int(filters.max())))
+        return Chunks.for_weights_up_to(max(map(abs, filters.range)))
 
-    def _ends(self, filters: Array, dot: Dot, channels: Channels) -> Ends:
+    def _ends(self, filters: Filters, dot: Dot, channels: Channels) -> Ends:
         sums = Sums.of(filters, self.kernel, self.call, dot)
         start, rescale = sums.requantized(self.b, self.isa, self.kernel, channels, self.sink.dtype)
         if self._zero_point is None:
             return Ends(start, rescale)
-        return Ends(start, rescale, (self._zero_point, filters.sum(1, np.int64)))
+        return Ends(start, rescale, (self._zero_point, filters.sums))
 
 
 class HybridLayer(Layer):
@@ -138,7 +144,7 @@ class HybridLayer(Layer):
         self, b: Builder, isa: Isa, kernel: HybridWeightedSum, call: Call, tail: Tail | None
     ) -> None:
         super().__init__(b, isa, call, tail, 0)
-        self._kernel, self.weights = kernel, call.inputs[1].constant.astype(np.int16)
+        self._kernel, self.filters = kernel, Filters(call.inputs[1].constant)
         self.is_by_row = call.op in ("FullyConnected", "BatchMatMul")
         self.is_by_image, self._length = not self.is_by_row, kernel.row_length(call)
         self._image = Variable(b.full(-1, np.int32))
@@ -181,8 +187,8 @@ class HybridLayer(Layer):
             return [each.load(row) for each in self._of_rows]
         return [each.value for each in self._of_image]
 
-    def _ends(self, filters: Array, dot: Dot, channels: Channels) -> Ends:
-        sums, kernel = filters.sum(1, np.int32), self._kernel
+    def _ends(self, filters: Filters, dot: Dot, channels: Channels) -> Ends:
+        sums, kernel = filters.sums.astype(np.int32), self._kernel
         constants = sums, kernel.weight_scales, *_bias(self.call)
         formula = Formula(partial(kernel.finish, self.call), constants)
         rescale = Traced(self.b, formula, channels, self.sink.dtype, lambda n: self._grid(n)[1:])
@@ -198,9 +204,9 @@ class FloatLayer(Layer):
     ) -> None:
         super().__init__(b, isa, call, tail, kernel.input_position)
         self._kernel, self.order = kernel, kernel.rule.order(call)
-        self.weights = call.inputs[1].constant
+        self.filters = Filters(call.inputs[1].constant)
 
-    def _ends(self, filters: Array, dot: Dot, channels: Channels) -> Ends:
+    def _ends(self, filters: Filters, dot: Dot, channels: Channels) -> Ends:
         formula = Formula(partial(self._kernel.finish, self.call), _bias(self.call))
         rescale = Traced(self.b, formula, channels, self.sink.dtype)
         return Ends(

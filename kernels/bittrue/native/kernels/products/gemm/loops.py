@@ -13,15 +13,17 @@ from bittrue.native.kernels.common.strided import is_one
 from bittrue.native.kernels.products.gemm.accumulator import Accumulator, Chunks
 from bittrue.native.kernels.products.gemm.channels import Block
 from bittrue.native.kernels.products.gemm.epilogue import Epilogue
+from bittrue.native.kernels.products.gemm.filters import Filters
 from bittrue.native.kernels.products.gemm.layers import FloatLayer, Layer
 from bittrue.native.kernels.products.gemm.pack_input import Geometry, Stager
 from bittrue.native.kernels.products.gemm.pack_weights import PackedWeights, Weights, cheapest_dot
 from bittrue.native.kernels.products.gemm.tiling import Tile, choose_tiling, tiles_of
 from bittrue.native.kernels.products.gemm.walks import InOrder, RunByRun, Walk
 from bittrue.sizes import ceil_div, estimate, is_fixed, provably
-from bittrue.tensor import Array, DType
+from bittrue.tensor import DType
 
 _UNCACHED_BYTES = 2**19
+_LARGE_MATRIX = 2**20
 
 
 def multiply_step(
@@ -147,7 +149,7 @@ class Bands:
                 multiply_step(self._dot, window, [offset], vectors, [own])
 
 
-def choose_dot(layer: Layer, geometry: Geometry, weights: Array) -> tuple[float, Dot]:
+def choose_dot(layer: Layer, geometry: Geometry, weights: Filters) -> tuple[float, Dot]:
     """For integers. Also gives the instructions that one vector of sums takes."""
     runs = weights.reshape(len(weights), geometry.runs, -1)
     return cheapest_dot(layer.isa, layer.value_type, runs, max(estimate(geometry.pixels), 1))
@@ -163,7 +165,7 @@ class DirectConvolution:
         self,
         layer: Layer,
         geometry: Geometry,
-        weights: Array,
+        weights: Filters,
         output: Buffer | None,
         band_rows: int | None = None,
     ) -> None:
@@ -174,11 +176,11 @@ class DirectConvolution:
         if isinstance(layer, FloatLayer):
             walk = in_order = InOrder(b, layer.order, geometry)
             dot, geometry = isa.float_dot(layer.order.is_fused), in_order.geometry
-            runs = filters[:, None, in_order.sequence]
+            runs, sequence = filters.reshape(count, 1, -1), in_order.sequence
         else:
             _, dot = choose_dot(layer, geometry, weights)
             walk = RunByRun(b, geometry, dot, chunks)
-            runs = weights.reshape(count, geometry.runs, -1)
+            runs, sequence = weights.reshape(count, geometry.runs, -1), None
         sink = layer.sink
         self.bands = bands = Bands(
             b, isa, dot, geometry, count, walk, chunks, sink.dtype, band_rows
@@ -187,9 +189,11 @@ class DirectConvolution:
         self._epilogue = layer.epilogue(filters, dot, bands.channels, output or self.band)
         self._stager = Stager(layer, dot, geometry, bands.height)
         # Weights that are read only once are limited by memory, so they stay bytes until loaded.
-        read_once = provably(geometry.pixels <= bands.tiling.pixels[bands.channels.vectors])
+        compact = provably(geometry.pixels <= bands.tiling.pixels[bands.channels.vectors])
         # So may those of a matrix product with any number of rows, as in a decoder's step.
-        read_once |= not is_fixed(geometry.pixels) and layer.call.op != "Conv2D"
+        # And those of a large one, which would otherwise take twice the memory of their file.
+        is_large = count * filters.shape[1] >= _LARGE_MATRIX
+        compact |= (is_large or not is_fixed(geometry.pixels)) and layer.call.op != "Conv2D"
         rows, columns = geometry.window.rows, geometry.window.columns
         starts = [
             (row, run * columns.dilation * geometry.depth)
@@ -197,7 +201,7 @@ class DirectConvolution:
             for run in range(geometry.runs_per_row)
         ]
         pitch = rows.dilation * geometry.pitch
-        self._packed = PackedWeights(b, runs, starts, pitch, dot, bands.channels, read_once)
+        self._packed = PackedWeights(b, runs, starts, pitch, dot, bands.channels, compact, sequence)
 
     def compute(
         self, image: Position, top: Position, blocks: Iterator[Block], first: Position

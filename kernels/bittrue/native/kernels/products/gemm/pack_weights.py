@@ -4,6 +4,7 @@ The fastest dot products do not take every weight. What a step cannot take is le
 which are listed for each vector of channels. With trained weights they are few.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
@@ -12,6 +13,7 @@ import numpy as np
 from bittrue.native.builder import Builder, Position, Vec
 from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernels.products.gemm.channels import Block, Channels
+from bittrue.native.kernels.products.gemm.filters import Filters
 from bittrue.native.kernels.products.gemm.tiling import Tile
 from bittrue.sizes import is_fixed
 from bittrue.tensor import Array, DType
@@ -20,6 +22,7 @@ from bittrue.tensor import Array, DType
 _EXTRA_STEP_FACTOR = 1.25
 _EXTRA_LOOP_COST = 3
 _SAMPLED_WEIGHTS = 2**15
+_MOST_SPARE_STEPS = 1024
 # Weights are fetched ahead if they are many, and so few tiles use them that waiting would show.
 _MIN_BYTES_AHEAD, _MAX_TILES_AHEAD = 2**16, 24
 _LINE, _LONE_TILE_DISTANCE = 64, 2048
@@ -44,9 +47,9 @@ class Weights(Protocol):
         """A loop over where a step's values lie in the window, and its weights."""
 
 
-def cheapest_dot(isa: Isa, value_type: DType, runs: Array, pixels: int) -> tuple[float, Dot]:
+def cheapest_dot(isa: Isa, value_type: DType, runs: Filters, pixels: int) -> tuple[float, Dot]:
     """For weights as [channel][run][value]. Also gives the cost of one vector of sums."""
-    vectors = max(_SAMPLED_WEIGHTS // (isa.lanes * runs[0].size), 1)
+    vectors = max(_SAMPLED_WEIGHTS // (isa.lanes * math.prod(runs.shape[1:])), 1)
     sample = runs[np.arange(min(vectors, -(-len(runs) // isa.lanes)) * isa.lanes) % len(runs)]
 
     def cost(dot: Dot) -> float:
@@ -64,8 +67,9 @@ def cheapest_dot(isa: Isa, value_type: DType, runs: Array, pixels: int) -> tuple
 
 def _in_steps(runs: Array, depth: int) -> Array:
     """[channel][step][depth]. A run is filled up with zeros, which cancel what lies beyond it."""
-    filled = np.pad(runs, ((0, 0), (0, 0), (0, -runs.shape[2] % depth)))
-    return filled.reshape(len(runs), -1, depth)
+    if spare := -runs.shape[2] % depth:
+        runs = np.pad(runs, ((0, 0), (0, 0), (0, spare)))
+    return runs.reshape(len(runs), -1, depth)
 
 
 def _shared_out(weights: Array, dot: Dot) -> tuple[Array, list[tuple[Array, Array, Array]]]:
@@ -91,39 +95,48 @@ class PackedWeights:
     """Weights as [block][run][step][vector][word][lane], in the order in which they are read.
 
     `run_starts` has each run's row in a window, where rows are `row_pitch` apart, and its offset in
-    that. `compact` weights stay bytes until loaded.
+    that. `compact` weights stay bytes until loaded. `sequence` picks a run's values in an order.
     """
 
     def __init__(
         self,
         b: Builder,
-        runs: Array,
+        runs: Filters,
         run_starts: Sequence[tuple[int, int]],
         row_pitch: int,
         dot: Dot,
         channels: Channels,
         compact: bool = False,
+        sequence: Array | None = None,
     ) -> None:
         self._b, self._dot, self._channels = b, dot, channels
-        self.steps = -(-runs.shape[2] // dot.depth)
+        self.steps = -(-(runs.shape[2] if sequence is None else len(sequence)) // dot.depth)
         self._width = channels.lanes * dot.depth
         self._per_channel = runs.shape[1] * self.steps * dot.depth
-        by_lane = channels.arrange(_in_steps(runs, dot.depth))
-        taken, extras = _shared_out(by_lane.reshape(-1, channels.lanes, *by_lane.shape[1:]), dot)
-        fits_bytes = (
-            compact and taken.dtype.kind == "i" and taken.min() >= -128 and taken.max() <= 127
-        )
+        may_narrow = compact and dot.weight_type == np.int16
+        fits_bytes = may_narrow and runs.range[0] >= -128 and runs.range[1] <= 127
         dtype: DType = np.dtype(np.int8) if fits_bytes else dot.weight_type
-        # Moving whole words is several times as fast as moving their values.
-        words = taken.astype(dtype).view(f"u{dot.depth // dot.words * dtype.itemsize}")
-        blocks = np.split(words, np.cumsum(channels.widths * channels.groups)[:-1])
-        packed = np.concatenate([each.transpose(2, 0, 3, 1).ravel() for each in blocks])
-        self._buffer = b.constant(packed.view(dtype))
+        extras: list[tuple[Array, Array, Array]] = []
+
+        def pieces() -> Iterator[Array]:
+            first = 0
+            for numbers, width in channels.in_slices(self._per_channel):
+                own = runs[numbers] if sequence is None else runs[numbers].take(sequence, 2)
+                by_lane = _in_steps(own, dot.depth)
+                by_vector = by_lane.reshape(-1, channels.lanes, *by_lane.shape[1:])
+                taken, rounds = _shared_out(by_vector, dot)
+                extras.extend((first + n, at, x.astype(dot.weight_type)) for n, at, x in rounds)
+                first += len(taken)
+                # Moving whole words is several times as fast as moving their values.
+                words = taken.astype(dtype, copy=False)
+                words = words.view(f"u{dot.depth // dot.words * dtype.itemsize}")
+                yield words.reshape(-1, width, *words.shape[1:]).transpose(0, 3, 1, 4, 2)
+
+        self._buffer = b.joined_constant(dtype, pieces())
         self._extras = None
         if extras:
-            self._extras = _ExtraSteps(
-                b, dot, len(taken), run_starts, row_pitch, self.steps, extras
-            )
+            count = sum(channels.widths) * channels.groups
+            self._extras = _ExtraSteps(b, dot, count, run_starts, row_pitch, self.steps, extras)
 
     def load(self, block: Block, step: Position) -> list[Vec]:
         start, width = self._start(block, step), self._width
@@ -169,9 +182,10 @@ class _ExtraSteps:
     ) -> None:
         vectors, steps, weights = (np.concatenate(each) for each in zip(*rounds, strict=True))
         # With sizes rounded up, layers of one shape are more likely to share their code.
-        self._room = 1 << len(vectors).bit_length()
+        unit = min(1 << len(vectors).bit_length(), _MOST_SPARE_STEPS)
+        self._room = (len(vectors) // unit + 1) * unit
         order = np.resize(np.argsort(vectors, kind="stable"), self._room)
-        words = np.ascontiguousarray(weights[order].astype(dot.weight_type)).view(np.int32)
+        words = np.ascontiguousarray(weights[order]).view(np.int32)
         self._b, self._size = b, words[0].size
         self._usually = self._room // vector_count + 1
         counts = np.bincount(vectors, minlength=vector_count)
