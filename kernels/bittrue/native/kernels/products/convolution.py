@@ -10,7 +10,8 @@ from bittrue.native.kernels.products.gemm.layers import Layer, layer_of
 from bittrue.native.kernels.products.gemm.loops import DirectConvolution, choose_dot
 from bittrue.native.kernels.products.gemm.pack_input import Geometry
 from bittrue.native.kernels.products.gemm.sink import Tail
-from bittrue.native.kernels.products.winograd import WinogradConvolution, winograd_cost
+from bittrue.native.kernels.products.winograd import WinogradConvolution
+from bittrue.native.kernels.products.winograd_schemes import cheapest_schemes
 from bittrue.ops.products.convolution import (
     Convolution,
     FullyConnected,
@@ -29,9 +30,11 @@ def write_convolution(
 
 def convolve(layer: Layer) -> None:
     geometry, weights = _geometry(layer), layer.filters
-    cost = winograd_cost(layer, geometry)
-    if cost is not None and cost < choose_dot(layer, geometry, weights)[0]:
-        WinogradConvolution(layer, geometry).compute_all()
+    schemes = None
+    if layer.order is None and geometry.window.useful_taps > 1:
+        schemes = cheapest_schemes(layer, geometry, choose_dot(layer, geometry, weights)[0])
+    if schemes:
+        WinogradConvolution(layer, geometry, schemes).compute_all()
     else:
         DirectConvolution(layer, geometry, weights, layer.b.output).compute_all()
 

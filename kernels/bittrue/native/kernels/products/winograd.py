@@ -1,16 +1,15 @@
-"""A 3x3 convolution of stride 1 by Winograd's F(2x2, 3x3), in whole numbers and so exactly.
+"""A convolution of bytes by one of Winograd's schemes, which are exact in whole numbers.
 
-A patch of 4x4 inputs gives 2x2 outputs with 16 products, where the direct way takes 36. The
-transformed values need 16 bits, so it pays only where bytes are multiplied no faster than those.
+A patch of 6x6 inputs gives 4x4 outputs of a 3x3 filter with 36 products, where the direct way takes
+144. The transformed values need 16 bits, so each product may cost more.
 """
 
-from collections.abc import Callable, Sequence
+import itertools
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from bittrue.native.builder import Buffer, Position, Vec, least
+from bittrue.native.builder import Buffer, Position, least
 from bittrue.native.kernels.products.gemm.accumulator import Accumulator
 from bittrue.native.kernels.products.gemm.channels import Block
 from bittrue.native.kernels.products.gemm.filters import Filters
@@ -19,87 +18,51 @@ from bittrue.native.kernels.products.gemm.loops import multiply_step
 from bittrue.native.kernels.products.gemm.pack_input import Geometry, Stager
 from bittrue.native.kernels.products.gemm.pack_weights import PackedWeights
 from bittrue.native.kernels.products.gemm.tiling import choose_tiling, tiles_of
+from bittrue.native.kernels.products.winograd_schemes import Schemes
 from bittrue.ops.window import Window
-from bittrue.sizes import ceil_div, estimate, maximum, minimum, provably
-
-_PLACES = 16
-# Instructions for the two transforms: of a vector of outputs, and of a patch's vector of inputs.
-_OUTPUT_COST, _INPUT_COST = 20, 64
-# Reading a vector of weights from beyond the second-level cache, in instructions.
-_READING_COST = 10
-
-
-def _of_filter(g: Sequence[Any]) -> list[Any]:
-    """Twice the usual transform, which has halves. So the sums come out four times too large."""
-    return [2 * g[0], g[0] + g[1] + g[2], g[0] - g[1] + g[2], 2 * g[2]]
-
-
-def _of_patch(d: Sequence[Any]) -> list[Any]:
-    return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]]
-
-
-def _of_products(m: Sequence[Any]) -> list[Any]:
-    return [m[0] + m[1] + m[2], m[1] - m[2] - m[3]]
-
-
-def _both_ways(transform: Callable[[Sequence[Any]], list[Any]], square: Any) -> list[list[Any]]:
-    columns = [transform(column) for column in zip(*map(transform, square), strict=True)]
-    return [list(row) for row in zip(*columns, strict=True)]
-
-
-def winograd_cost(layer: Layer, geometry: Geometry) -> float | None:
-    """The instructions for one vector of outputs, or None if the method does not apply."""
-    isa, weights, axes = layer.isa, layer.filters, (geometry.window.rows, geometry.window.columns)
-    if any((x.taps, x.stride, x.dilation) != (3, 1, 1) or provably(x.outputs < 2) for x in axes):
-        return None
-    if layer.value_type.itemsize > 1 or geometry.groups > 1 or geometry.depth % 2:
-        return None
-    if 4 * 255 * weights.magnitudes.max() >= 2**31:
-        return None
-    height, width = (max(estimate(each.outputs), 2) for each in axes)
-    patches = ceil_div(height, 2) * ceil_div(width, 2)
-    products = _PLACES * geometry.depth / 2 * (isa.pair_dot().cost + _READING_COST / patches)
-    inputs = _INPUT_COST * geometry.depth / (2 * len(weights))
-    return (products + inputs) * patches / (height * width) + _OUTPUT_COST
+from bittrue.sizes import ceil_div, minimum
 
 
 class WinogradConvolution:
     """A band is some rows of patches. The last patch of a row or column steps back to fit."""
 
-    def __init__(self, layer: Layer, geometry: Geometry) -> None:
-        b, isa, weights = layer.b, layer.isa, layer.weights
-        self._b, self._isa, self._dot = b, isa, isa.pair_dot()
-        self._outputs = geometry.window.rows.outputs, geometry.window.columns.outputs
-        # A free size may leave one row or column. Its patch is computed whole, and half is kept.
-        axes = (
-            replace(x, outputs=maximum(x.outputs, 2))
-            for x in (geometry.window.rows, geometry.window.columns)
+    def __init__(self, layer: Layer, geometry: Geometry, schemes: Schemes) -> None:
+        b, isa, weights, places = layer.b, layer.isa, layer.filters, schemes.places
+        self._b, self._lanes, self._dot, self._schemes = b, isa.lanes, isa.pair_dot(), schemes
+        window, count = geometry.window, len(weights)
+        self._outputs = window.rows.outputs, window.columns.outputs
+        # A patch that is larger than the output is computed whole, and a part of it is kept.
+        rows, columns = (
+            schemes.rows.filled_up(window.rows),
+            schemes.columns.filled_up(window.columns),
         )
-        self._geometry = geometry = replace(geometry, window=Window(*axes))
-        rows, columns, depth = geometry.window.rows, geometry.window.columns, geometry.depth
-        self._across, count = ceil_div(columns.outputs, 2), len(weights)
+        self._geometry = replace(geometry, window=Window(rows, columns))
+        self._across = ceil_div(columns.outputs, schemes.columns.outputs)
+        self._depth = depth = schemes.pieces * geometry.depth
         self._tiling = tiling = choose_tiling(
             isa,
             self._dot,
-            (ceil_div(rows.outputs, 2), self._across, count),
-            bytes_per_row=self._across * depth * _PLACES,
-            weight_bytes=count * depth * 2 * _PLACES,
+            (ceil_div(rows.outputs, schemes.rows.outputs), self._across, count),
+            bytes_per_row=self._across * depth * places,
+            weight_bytes=count * depth * 2 * places,
             evenly_spaced=True,
             is_interleaved=layer.sink.dtype.itemsize == 1,
         )
-        self._height = minimum(2 * tiling.band_rows, rows.outputs)
-        self._patches = tiling.band_rows * self._across
-        by_channel = layer.filters.reshape(count, -1)
-        self._epilogue = layer.epilogue(by_channel, self._dot, tiling.channels, b.output)
-        self._stager = Stager(layer, self._dot, geometry, self._height)
-        filters = np.array(_both_ways(_of_filter, weights.transpose(1, 2, 0, 3)))
-        runs = Filters(filters.reshape(_PLACES, count, depth).swapaxes(0, 1))
-        self._weights = PackedWeights(b, runs, [(0, 0)] * _PLACES, 0, self._dot, tiling.channels)
+        self._height = minimum(schemes.rows.outputs * tiling.band_rows, rows.outputs)
+        self._patches, channels = tiling.band_rows * self._across, tiling.channels
+        self._epilogue = layer.epilogue(weights.reshape(count, -1), self._dot, channels, b.output)
+        self._stager = Stager(layer, self._dot, self._geometry, self._height)
+        runs = Filters(schemes.of_filters(weights, geometry))
+        self._weights = PackedWeights(b, runs, [(0, 0)] * places, 0, self._dot, channels)
         # Both are [place][patch][channel]. A gap keeps the places out of each other's cache sets.
         self._value_pitch = self._patches * depth + 32
-        self._values = b.scratch(np.int16, _PLACES * self._value_pitch)
-        self._product_pitch = self._patches * max(tiling.channels.widths) * isa.lanes + 16
-        self._products = b.scratch(np.int32, _PLACES * self._product_pitch)
+        self._values = b.scratch(np.int16, places * self._value_pitch)
+        self._product_pitch = self._patches * max(channels.widths) * isa.lanes + 16
+        self._products = b.scratch(np.int32, places * self._product_pitch)
+        # A patch between the transforms of its two axes, and after them.
+        self._half_inputs = b.scratch(np.int16, places * 2 * isa.lanes)
+        self._half_sums = b.scratch(np.int32, places * isa.lanes)
+        self._sums = b.scratch(np.int32, places * max(channels.widths) * isa.lanes)
 
     def compute_all(self) -> None:
         b, window = self._b, self._geometry.window
@@ -109,71 +72,124 @@ class WinogradConvolution:
             top = least(band * self._height, window.rows.outputs - self._height)
             self._transform_patches(self._stager.stage(image, top))
             for block in blocks:
-                for place in b.loop(_PLACES):
+                for place in b.loop(self._schemes.places):
                     self._multiply(block, place)
                 for patch in b.loop(self._patches):
+                    for vector in b.loop(block.vectors):
+                        self._transform_back(block, patch, vector)
                     row, column = self._corner(patch)
-                    self._finish(block, patch, image, top + row, column)
+                    self._finish(block, image, top + row, column)
 
     def _corner(self, patch: Position) -> tuple[Position, Position]:
         row, column = divmod(patch, self._across)
+        high, wide = self._schemes.rows.outputs, self._schemes.columns.outputs
         width = self._geometry.window.columns.outputs
-        return least(2 * row, self._height - 2), least(2 * column, width - 2)
+        return least(high * row, self._height - high), least(wide * column, width - wide)
 
     def _transform_patches(self, staged: Buffer) -> None:
-        b, depth, pitch = self._b, self._geometry.depth, self._geometry.pitch
+        b, geometry, schemes = self._b, self._geometry, self._schemes
+        rows, columns, depth = geometry.window.rows, geometry.window.columns, geometry.depth
+        pieces = list(itertools.product(schemes.rows.starts, schemes.columns.starts))
         for patch in b.loop(self._patches):
             top, left = self._corner(patch)
-            for channel, lanes in b.vectors(depth, 2 * self._isa.lanes):
-                start = top * pitch + left * depth + channel
-                square = [
-                    [
-                        staged.load(start + row * pitch + column * depth, lanes)
-                        for column in range(4)
-                    ]
-                    for row in range(4)
-                ]
-                transformed = (each for row in _both_ways(_of_patch, square) for each in row)
-                for place, values in enumerate(transformed):
-                    self._values.store(place * self._value_pitch + patch * depth + channel, values)
+            for piece, (row, column) in enumerate(pieces):
+                first = (top * rows.stride + row) * geometry.pitch
+                first += (left * columns.stride + column) * depth
+                target = patch * self._depth + piece * depth
+                for channel, lanes in b.vectors(depth, 2 * self._lanes):
+                    self._transform_patch(staged, first + channel, target + channel, lanes)
+
+    def _transform_patch(
+        self, staged: Buffer, first: Position, target: Position, lanes: int
+    ) -> None:
+        b, geometry, rows, columns = (
+            self._b,
+            self._geometry,
+            self._schemes.rows,
+            self._schemes.columns,
+        )
+        down, right = (
+            geometry.window.rows.stride * geometry.pitch,
+            geometry.window.columns.stride * geometry.depth,
+        )
+        for column in range(columns.places):
+            inputs = [
+                staged.load(first + n * down + column * right, lanes) for n in range(rows.places)
+            ]
+            for row, values in enumerate(rows.points.of_inputs(inputs)):
+                self._half_inputs.store((row * columns.places + column) * lanes, values)
+            b.barrier()
+        for row in range(rows.places):
+            places = range(row * columns.places, (row + 1) * columns.places)
+            inputs = [self._half_inputs.load(place * lanes, lanes) for place in places]
+            for place, values in zip(places, columns.points.of_inputs(inputs), strict=True):
+                self._values.store(place * self._value_pitch + target, values)
+            b.barrier()
 
     def _multiply(self, block: Block, place: Position) -> None:
         """The matrix product of one place in the patches."""
-        b, depth, steps = self._b, self._geometry.depth, self._weights.steps
-        zero = b.full(0, np.int32, self._isa.lanes)
+        b, steps = self._b, self._weights.steps
+        zero = b.full(0, np.int32, self._lanes)
         for tile in tiles_of(b, self._patches, self._tiling.pixels[block.vectors]):
             first, size = tile.first, tile.pixels
-            starts = [place * self._value_pitch + (first + n) * depth for n in range(size)]
+            values = self._values.window(
+                place * self._value_pitch + first * self._depth, size * self._depth
+            )
             accs = [[Accumulator(zero) for _ in range(block.vectors)] for _ in range(size)]
             for step in b.loop(steps):
                 weights = self._weights.load(block, place * steps + step)
                 self._weights.fetch_ahead(block, place * steps, steps, step, tile)
-                multiply_step(
-                    self._dot, self._values, [x + 2 * step for x in starts], weights, accs
-                )
+                starts = [n * self._depth + 2 * step for n in range(size)]
+                multiply_step(self._dot, values, starts, weights, accs)
             for patch, own in enumerate(accs):
                 for vector, acc in enumerate(own):
                     offset = self._product(block, first + patch, vector, place)
                     self._products.store(offset, acc.value)
 
-    def _finish(
-        self, block: Block, patch: Position, image: Position, top: Position, left: Position
-    ) -> None:
-        def square(vector: int) -> list[list[Vec]]:
-            offsets = [self._product(block, patch, vector, place) for place in range(_PLACES)]
-            loaded = [self._products.load(each, self._isa.lanes) for each in offsets]
-            return [loaded[first : first + 4] for first in range(0, _PLACES, 4)]
+    def _transform_back(self, block: Block, patch: Position, vector: Position) -> None:
+        b, lanes, rows, columns = self._b, self._lanes, self._schemes.rows, self._schemes.columns
+        for column in range(columns.places):
+            places = range(column, self._schemes.places, columns.places)
+            products = [
+                self._products.load(self._product(block, patch, vector, x), lanes) for x in places
+            ]
+            for row, sums in enumerate(rows.points.of_products(products, rows.outputs)):
+                self._half_sums.store((row * columns.places + column) * lanes, sums)
+            b.barrier()
+        for row in range(rows.outputs):
+            places = range(row * columns.places, (row + 1) * columns.places)
+            products = [self._half_sums.load(place * lanes, lanes) for place in places]
+            for column, sums in enumerate(columns.points.of_products(products, columns.outputs)):
+                self._sums.store(
+                    self._sum(block, row, column, vector), self._schemes.undo_gain(sums)
+                )
+            b.barrier()
 
-        fourfold = [_both_ways(_of_products, square(vector)) for vector in range(block.vectors)]
-        height, width = self._outputs
-        for row in range(2):
-            for _ in self._b.when_nonnegative(height - 1 - row):
-                for pixels in self._b.fitting(width, (2, 1)):
-                    accs = self._epilogue.start(block, pixels)
-                    for column, own in enumerate(accs):
-                        for acc, sums in zip(own, fourfold, strict=True):
-                            acc.value += sums[row][column] >> 2
-                    self._epilogue.finish(accs, block, (image * height + top + row) * width + left)
+    def _finish(self, block: Block, image: Position, top: Position, left: Position) -> None:
+        b, (height, width) = self._b, self._outputs
+        high, wide = (
+            minimum(self._schemes.rows.outputs, height),
+            minimum(self._schemes.columns.outputs, width),
+        )
+        together = 2 if self._schemes.columns.outputs % 2 == 0 else self._schemes.columns.outputs
+        for row in b.loop(high):
+            for column, pixels in b.covering(wide, sorted({together, 1}, reverse=True)):
+                accs = self._epilogue.start(block, pixels)
+                for pixel, own in enumerate(accs):
+                    for vector, acc in enumerate(own):
+                        acc.value += self._sums.load(
+                            self._sum(block, row, column + pixel, vector), self._lanes
+                        )
+                self._epilogue.finish(
+                    accs, block, (image * height + top + row) * width + left + column
+                )
 
-    def _product(self, block: Block, patch: Position, vector: int, place: Position) -> Position:
-        return place * self._product_pitch + (patch * block.vectors + vector) * self._isa.lanes
+    def _product(
+        self, block: Block, patch: Position, vector: Position, place: Position
+    ) -> Position:
+        return place * self._product_pitch + (patch * block.vectors + vector) * self._lanes
+
+    def _sum(self, block: Block, row: Position, column: Position, vector: Position) -> Position:
+        return (
+            (row * self._schemes.columns.outputs + column) * block.vectors + vector
+        ) * self._lanes
