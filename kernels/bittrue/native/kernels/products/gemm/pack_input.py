@@ -5,7 +5,7 @@ form that the dot product takes, with the padding in place. So tensors stay plai
 inner loop has no edge cases.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,12 +25,22 @@ class Geometry:
     groups: int = 1
     # Unused values after each staged pixel.
     gap: int = 0
+    # The input's own window, if this one lies over only those pixels that it reads.
+    thinned_from: Window | None = None
 
     @classmethod
     def column(cls, images: int, pixels: int, depth: int, groups: int = 1) -> "Geometry":
         """Pixels that do not meet are one long column, which bands may cut anywhere."""
         window = Window(Axis(pixels, 1, 1, 1, 0, pixels), Axis(1, 1, 1, 1, 0, 1))
         return cls(images, window, depth, groups)
+
+    def thinned(self) -> "Geometry":
+        """Under a filter of one tap, the pixels between the strides need not be staged."""
+        axes = self.window.rows, self.window.columns
+        if any(x.taps > 1 or x.is_padded for x in axes) or all(x.stride == 1 for x in axes):
+            return self
+        window = Window(*(Axis(x.outputs, 1, 1, 1, 0, x.outputs) for x in axes))
+        return replace(self, window=window, thinned_from=self.window)
 
     @property
     def pixel_pitch(self) -> int:
@@ -76,10 +86,14 @@ class Stager:
         self._is_floats = layer.call.input.dtype == np.float32
         self._lanes = layer.isa.lanes * (4 if self._is_floats else dot.depth // dot.words)
         rows, columns = geometry.window.rows, geometry.window.columns
-        self._count, self._row_size = rows.span(height), columns.size * geometry.depth
-        self._rows = Rows(layer, rows, self._row_size)
+        source = geometry.thinned_from or geometry.window
+        self._count, self._row_size = rows.span(height), source.columns.size * geometry.depth
+        self._rows, self._skips = Rows(layer, source.rows, self._row_size), (1, 1)
+        if geometry.thinned_from:
+            self._skips = source.rows.stride, source.columns.stride
+        self._by_pixel = bool(geometry.gap or geometry.thinned_from)
         self._is_one_piece = (
-            not (rows.is_padded or columns.is_padded or layer.is_by_row or geometry.gap)
+            not (rows.is_padded or columns.is_padded or layer.is_by_row or self._by_pixel)
         ) and provably(geometry.pitch == self._row_size)
         self._is_in_place = self._is_one_piece and layer.order is not None
         size = 0 if self._is_in_place else self._count * geometry.pitch + dot.depth - 1
@@ -99,11 +113,16 @@ class Stager:
             return self._staged
         used = maximum(minimum(columns.size, columns.span(columns.outputs) - columns.before), 0)
         for number in b.loop(self._count):
-            row = self._rows.at(image, first + number)
+            row = self._rows.at(image, (first + number) * self._skips[0])
             start = number * geometry.pitch + columns.before * geometry.pixel_pitch
-            if geometry.gap:
+            if self._by_pixel:
                 for pixel in b.loop(used):
-                    self._copy(row, pixel * depth, depth, start + pixel * geometry.pixel_pitch)
+                    self._copy(
+                        row,
+                        pixel * (self._skips[1] * depth),
+                        depth,
+                        start + pixel * geometry.pixel_pitch,
+                    )
             else:
                 self._copy(row, 0, used * depth, start)
         return self._staged
