@@ -30,6 +30,19 @@ class Workers(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class Repeat:
+    """The body of a While whose number of iterations is known at load."""
+
+    count: int
+    steps: Sequence["Step"]
+    # The body's tensors for the node's operands, before and after an iteration.
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    # The outputs that the body does not compute.
+    constants: Mapping[int, Array]
+
+
+@dataclass(frozen=True, eq=False)
 class Step:
     """One node with its prepared reference kernel, which has done every check."""
 
@@ -49,6 +62,7 @@ class Step:
     label: str = ""
     # Its operator's estimate, which a plan fills in.
     work: int = 0
+    repeat: Repeat | None = None
 
 
 class Program(Protocol):

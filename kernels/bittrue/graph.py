@@ -25,6 +25,8 @@ class Node:
     # Loop gives, and from the values that an Identity passes on. Every tensor after it that may
     # change its shape has -1 in its `shape_signature`.
     decides_sizes: bool = False
+    # Values of such an Identity that the model takes, if the file tells of any.
+    example: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 @pytest.fixture(autouse=True)
 def _short_loops(monkeypatch):
-    monkeypatch.setattr("bittrue.runtime.planning.control_flow.LOOP_ITERATIONS", 20)
+    monkeypatch.setattr("bittrue.runtime.budget.LOOP_ITERATIONS", 20)
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def load_and_run(content):
         model.run({x.name: np.ones(x.shape, x.dtype) for x in model.inputs}, states=True)
 
 
-@mock.patch("bittrue.runtime.planning.control_flow.LOOP_ITERATIONS", 20)
+@mock.patch("bittrue.runtime.budget.LOOP_ITERATIONS", 20)
 @pytest.mark.parametrize("name", MODELS)
 def test_damaged_models(name):
     content, ran = MODELS[name](), 0

@@ -121,4 +121,4 @@ def test_a_shape_that_depends_on_values_is_refused():
     g = Net()
     sizes = g.input("sizes", (4,), **INT32)
     with pytest.raises(bittrue.Unsupported, match="'sizes' must follow from constants"):
-        bittrue.load(g.model(g.op("Tile", g.x, sizes)))
+        bittrue.load(g.model(g.op("Transpose", g.x, sizes)))

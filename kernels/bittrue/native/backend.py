@@ -10,8 +10,8 @@ from bittrue.backend import Compiled, Step
 from bittrue.native.compiled_graph import Entry, compile_graph
 from bittrue.native.isa import Isa, current_isa
 from bittrue.native.kernel import lowerings
+from bittrue.native.loops import unit_of
 from bittrue.native.stage import NativeStage
-from bittrue.native.unit import Unit
 from bittrue.registry import Implementation
 
 
@@ -29,7 +29,7 @@ class NativeBackend:
         self, steps: Sequence[Step], needed: Set[int] | None, persistent: bool = True
     ) -> Compiled:
         by_node = {step.node: step for step in steps}
-        units = [Unit.of(step, self.isa, lowerings()[type(step.kernel)]) for step in steps]
+        units = [unit_of(step, self.isa) for step in steps]
         graph = compile_graph(units, needed, persistent)
         if needed is None:
             runs = [[entry] for entry in graph.entries]

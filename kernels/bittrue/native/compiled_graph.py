@@ -12,6 +12,7 @@ from bittrue.native import disk_cache
 from bittrue.native.fusion import fuse
 from bittrue.native.jit import MachineCode, target_name
 from bittrue.native.kernel import generate
+from bittrue.native.loops import Body
 from bittrue.native.routine import Routine, Source, compiled, shared_constants
 from bittrue.native.unit import Unit
 from bittrue.sizes.dim import active
@@ -92,6 +93,8 @@ def _digest(unit: Unit) -> bytes:
     """Of one node, wherever it stands in the graph."""
     call = unit.call
     digest = hashlib.sha256(repr((unit.profile, call.op, call.attributes)).encode())
+    if isinstance(body := unit.reference, Body):
+        digest.update(repr(body.wiring).encode() + b"".join(map(_digest, body.units)))
     for x in (*call.inputs, *call.outputs):
         given, has_data = x.quantization, x.data is not None
         scales = np.array([*given.scales, *given.zero_points] if given else [], np.float64)

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from bittrue.errors import LimitExceeded
-from bittrue.limits import LOOP_ITERATIONS, MODEL_LIMITS
+from bittrue.limits import LOOP_ITERATIONS, LOOP_WORK, MODEL_LIMITS
 from bittrue.runtime.thread_pool import check_stop
 
 # Starting a node takes about as long as this many operations.
@@ -42,6 +42,12 @@ def of_loop(work: int) -> AbstractContextManager[None]:
     limit = f"{LOOP_ITERATIONS:,} iterations and {work:,} operations"
     refusal = f"a loop is still running; the limit is {limit}"
     return _drawing_on(_Budget(refusal, work, LOOP_ITERATIONS))
+
+
+def allows(iterations: int, work: int, nodes: int) -> bool:
+    """Whether a While with so much in each iteration ends within its limits."""
+    total = (iterations + 1) * (work + nodes * _WORK_PER_NODE)
+    return bool(iterations <= LOOP_ITERATIONS and total <= LOOP_WORK)
 
 
 def of_scan() -> AbstractContextManager[None]:

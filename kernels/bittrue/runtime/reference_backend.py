@@ -39,16 +39,18 @@ class ReferenceStage:
 
     def sized(self, symbols: Sequence[Any] = ()) -> "SizedReference":
         (step,) = self.steps
-        return SizedReference(step, step.call.with_sizes(lambda size: value_of(size, symbols)))
+        call = step.call.with_sizes(lambda size: value_of(size, symbols))
+        return SizedReference(step, call, symbols)
 
 
 class SizedReference:
     program = None
 
-    def __init__(self, step: Step, call: Call) -> None:
+    def __init__(self, step: Step, call: Call, symbols: Sequence[Any] = ()) -> None:
         self._inputs = list(zip(step.inputs, (x.data for x in call.inputs), strict=True))
         self._outputs = list(zip(step.outputs, call.outputs, strict=True))
-        self._shares = step.operator.work(call) // _WORK_PER_SHARE
+        # A loop's work follows from its count, which the call does not show.
+        self._shares = value_of(step.operator.work(call), symbols) // _WORK_PER_SHARE
         with prefixed(step.label):
             self._task = step.kernel.resize(call)
         self._working_bytes = working_bytes(self._task, call)

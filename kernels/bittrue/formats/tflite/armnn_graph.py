@@ -10,7 +10,9 @@ from bittrue.tensor import TensorSpec
 
 
 def with_armnn_variant(graph: Graph) -> Graph:
-    return replace(graph, variants={"armnn": cache(partial(_padded_with_zeros, graph))})
+    return replace(
+        graph, variants={**graph.variants, "armnn": cache(partial(_padded_with_zeros, graph))}
+    )
 
 
 def _padded_with_zeros(graph: Graph) -> Graph:

@@ -13,8 +13,10 @@ from bittrue.formats.tflite.circle_builtins import CIRCLE_BUILTINS
 from bittrue.formats.tflite.dialects import TFLITE, Tflite
 from bittrue.formats.tflite.intermediates import read_intermediates
 from bittrue.formats.tflite.options import read_attributes, read_circle_attributes, subgraph_numbers
+from bittrue.formats.tflite.run_time_shapes import with_run_time_shapes
 from bittrue.formats.tflite.signatures import read_signatures
 from bittrue.formats.tflite.subgraph import Subgraph
+from bittrue.formats.tflite.tensor_lists import with_rows_set_in_place
 from bittrue.formats.tflite.tensors import Tensors, read_tensors
 from bittrue.formats.tflite.variables import made_pure
 from bittrue.graph import Graph, Node
@@ -45,13 +47,14 @@ def read_tflite(
         graph = _Reader(content, dialect).main_graph(signature.subgraph if signature else 0)
     named = [signature] if signature else [x for x in read_signatures(content) if x.subgraph == 0]
     inputs, outputs = set(graph.inputs), set(graph.outputs)
-    return made_pure(
+    pure = made_pure(
         replace(
             graph,
             input_aliases={n: i for x in named for n, i in x.inputs.items() if i in inputs},
             output_aliases={n: i for x in named for n, i in x.outputs.items() if i in outputs},
         )
     )
+    return with_run_time_shapes(pure)
 
 
 class _Reader:
@@ -79,8 +82,10 @@ class _Reader:
         if number not in self._graphs:
             _check_depth(len(self._open))
             self._open.append(number)
-            self._graphs[number] = self._read(item(self._subgraphs, number, "subgraph", owner))
+            graph = self._read(item(self._subgraphs, number, "subgraph", owner))
             self._open.pop()
+            # A trace shows the model's own tensors, but not those of its subgraphs.
+            self._graphs[number] = with_rows_set_in_place(graph) if self._open else graph
         return self._graphs[number]
 
     def _read(self, subgraph: Any) -> Graph:

@@ -1,7 +1,7 @@
 """If and While over fixed sizes. They run subgraphs, so they exist only inside a model."""
 
 from collections.abc import Callable, Mapping, Sequence, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from bittrue.call import Call, Operand
@@ -40,7 +40,7 @@ class Control:
 
     call: Call
     bindings: tuple[Binding, ...]
-    routines: tuple[Subroutine, ...] = ()
+    routines: list[Subroutine] = field(default_factory=list)
     parts: int = 1
 
     def resize(self, call: Call) -> "Control":

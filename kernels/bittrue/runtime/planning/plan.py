@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,10 +14,10 @@ from bittrue.errors import prefixed
 from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
 from bittrue.memory import empty
-from bittrue.registry import Kernel
 from bittrue.runtime.planning.control_flow import Control
 from bittrue.runtime.planning.inferred import Inferred
 from bittrue.runtime.planning.stages import make_stages, run_by_reference
+from bittrue.runtime.reference_backend import REFERENCE
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.sizes import Assumptions, is_fixed
 from bittrue.sizes.evaluation import Evaluator, value_of
@@ -44,11 +44,21 @@ class Plan:
         for step in inferred.steps.values():
             # Work is only an estimate, so it may take free sizes for large ones.
             work = assumptions.attempt(partial(step.operator.work, step.call), keep=False)
-            steps.append(replace(step, work=work, kernel=self._with_subgraphs(step)))
+            kernel = (
+                replace(step.kernel, routines=[])
+                if isinstance(step.kernel, Control)
+                else step.kernel
+            )
+            steps.append(replace(step, work=work, kernel=kernel))
         with assumptions.in_force():
             stages = make_stages(steps, None if for_tracing else results)
         self.stages = [stage for _, stage in stages]
         self.backends = {x.node: backend.name for backend, stage in stages for x in stage.steps}
+        for step in steps:
+            if isinstance(step.kernel, Control):
+                step.kernel.routines.extend(self._routines(step))
+        # With other control flow, one run's time says nothing of the next one's.
+        self.is_steady = all(inferred.steps[node].repeat for node in inferred.subgraphs)
         last_reader = {index: stage for stage in self.stages for index in stage.reads}
         self.dead_after = [
             [i for i in set(stage.reads) if last_reader[i] is stage and i not in results]
@@ -75,13 +85,16 @@ class Plan:
                     MODEL_LIMITS.check_work(values[slot])
         return SizedPlan(self, symbols, values[self._work])
 
-    def _with_subgraphs(self, step: Step) -> Kernel:
-        if not isinstance(step.kernel, Control):
-            return step.kernel
-        with prefixed(step.label):
-            parts = self.inferred.subgraphs[step.node]
-            routines = tuple(Plan(part.graph, part.stored).sized() for part in parts)
-        return replace(step.kernel, routines=routines)
+    def _routines(self, step: Step) -> Iterator["SizedPlan"]:
+        """A loop that a backend has taken whole needs them only to fall back on."""
+        for part in self.inferred.subgraphs[step.node]:
+            inferred = part.stored
+            if self.backends[step.node] != REFERENCE.name:
+                steps = {n: replace(x, backends=(REFERENCE,)) for n, x in inferred.steps.items()}
+                inferred = replace(inferred, steps=steps)
+            with prefixed(step.label):
+                routine = Plan(part.graph, inferred).sized()
+            yield routine
 
 
 class SizedPlan:
@@ -114,8 +127,7 @@ class SizedPlan:
             self._run_stage(number, values, samples, pool)
             for index in dead:
                 del values[index]
-        # With control flow, one run's time says nothing of the next one's.
-        if not self.plan.inferred.subgraphs:
+        if self.plan.is_steady:
             seconds = (time.perf_counter() - started) / samples
             self.seconds_per_sample = min(self.seconds_per_sample, seconds)
 

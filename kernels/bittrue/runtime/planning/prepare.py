@@ -19,6 +19,12 @@ from bittrue.runtime.planning.control_flow import (
     control_operator,
     result_shapes,
 )
+from bittrue.runtime.planning.counted_loops import (
+    ends_in_time,
+    iteration_count,
+    repeating,
+    work_of_iteration,
+)
 from bittrue.runtime.planning.inferred import (
     Inferred,
     begin,
@@ -171,13 +177,17 @@ class PreparedGraph:
     def _advance_control(self, state: Inferred, index: int, node: Node, call: Call) -> list[Shape]:
         bindings, shapes, parts = prepare_control(node, call, self.selection)
         call = call.with_output_shapes(shapes)
-        # A loop counts as one iteration here. Its own limits apply while it runs.
-        work = sum(part.stored.work for part in parts)
+        calls = [{n: (x.operator, x.call) for n, x in each.stored.steps.items()} for each in parts]
+        # A loop with no known count is one iteration here.
+        work = work_of_iteration(calls)
         key = Key(node.op, (), self.selection.choices[0].profile)
         operator = control_operator(node.op, lambda _call: work)
-        state.add(
-            index, node, Step(operator, call, key, Control(call, bindings), (REFERENCE,), (), ())
-        )
+        step = Step(operator, call, key, Control(call, bindings), (REFERENCE,), (), ())
+        # Inside another loop, its iterations must count toward that one's limit.
+        count = None if self._is_inner else iteration_count(node, call, calls)
+        if count is not None and ends_in_time(count, work, calls):
+            step = repeating(step, node, count, work, parts[1].stored, self.selection)
+        state.add(index, node, step)
         state.subgraphs[index] = parts
         return shapes
 

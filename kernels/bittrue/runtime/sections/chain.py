@@ -154,6 +154,9 @@ class Chain:
         """Outlines its results, and compiles its subgraphs."""
         for index in node.outputs:
             self._outlines[index] = Outline.declared(self.graph.tensors[index], not node.subgraphs)
+            for free, value in zip(self._outlines[index].values or (), node.example, strict=False):
+                assert isinstance(free, Free)
+                free.example = value
         operands, compiled = [self._outlines[index] for index in present(node.inputs)], []
         for graph in node.subgraphs:
             if node.op == "If":

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from bittrue.native.kernels.common.strided import (
 from bittrue.native.kernels.movement.transpose import Transposition
 from bittrue.ops import built_in_operators
 from bittrue.ops.movement.copying import Copying
+from bittrue.ops.movement.slice import DynamicUpdateSlice
 from bittrue.ops.movement.strided_view import StridedView
 from bittrue.sizes import ceil_div, estimate, is_fixed, provably
 from bittrue.tensor import DType
@@ -50,6 +52,19 @@ def write_copies(b: Builder, isa: Isa, kernel: Copying, call: Call) -> None:
     for number, (target, source) in enumerate(copies):
         for _ in b.when_nonnegative(target.size - 1):
             _write_copy(b, isa, target, source, kernel.formulas.get(number), parts)
+
+
+def write_update(b: Builder, isa: Isa, kernel: DynamicUpdateSlice, call: Call) -> None:
+    """Its start may be known only at run time. In a loop, its output may be its input."""
+    whole, update = (StridedView.whole(n, x.shape, x.dtype) for n, x in enumerate(call.inputs[:2]))
+    output = replace(whole, base=~0)
+    if b.output is not b.input():
+        _write_copy(b, isa, output, whole, None, 1)
+    for _ in b.when_nonnegative(update.size - 1):
+        start: Any = 0
+        for axis, (size, part) in enumerate(zip(whole.shape, update.shape, strict=True)):
+            start += b.index(b.input(2).load(axis), 0, size - part) * whole.strides[axis]
+        _write_copy(b, isa, replace(output, shape=update.shape, start=start), update, None, 1)
 
 
 def _write_copy(
@@ -148,7 +163,7 @@ def _recoder(b: Builder, isa: Isa, formula: Formula | None, dtype: DType) -> Cal
 
 _KERNELS = {kernel for each in built_in_operators().values() for kernel in each.kernels.values()}
 LOWERINGS = tuple(
-    Lowering(each, write_copies)
+    Lowering(each, write_update if each is DynamicUpdateSlice else write_copies)
     for each in _KERNELS
     if isinstance(each, type) and issubclass(each, Copying)
 )

@@ -1,0 +1,57 @@
+"""Marks the operands that give a shape and follow from an input's values, not only its sizes."""
+
+from dataclasses import replace
+
+from bittrue.graph import Graph, Node
+from bittrue.limits import MAX_RANK
+
+# By operator: the positions of those operands.
+_SHAPE_OPERANDS = {
+    **dict.fromkeys(("TransposeConv", "Fill"), (0,)),
+    **dict.fromkeys(
+        ("Reshape", "BroadcastTo", "Tile", "Pad", "PadV2", "MirrorPad", "TopKV2"), (1,)
+    ),
+    **dict.fromkeys(("ResizeBilinear", "ResizeNearestNeighbor"), (1,)),
+    **dict.fromkeys(("NonMaxSuppressionV4", "NonMaxSuppressionV5", "Slice"), (2,)),
+}
+# TFLite Micro takes every shape from the file.
+_WITH_STORED_SHAPES = ("tflite-micro", "cmsis-nn", "cmsis-nn-single-rounding")
+
+
+def with_run_time_shapes(graph: Graph) -> Graph:
+    """An Identity that `decides_sizes` passes each such operand on."""
+    if graph.initializer or any(node.subgraphs or node.unsupported for node in graph.nodes):
+        return graph
+    varying: set[int | None] = {*graph.inputs, *(state.before for state in graph.states)}
+    tensors, names, nodes = list(graph.tensors), {each.name for each in graph.tensors}, []
+    for node in graph.nodes:
+        inputs = list(node.inputs)
+        for position, index in enumerate(node.inputs):
+            if (
+                index is None
+                or index not in varying
+                or position not in _SHAPE_OPERANDS.get(node.op, ())
+            ):
+                continue
+            inputs[position], name = len(tensors), tensors[index].name
+            while name in names:
+                name += f"#{len(tensors)}"
+            names.add(name)
+            passing = Node("Identity", (index,), (len(tensors),))
+            nodes.append(replace(passing, decides_sizes=True, example=_example(node, graph)))
+            tensors.append(replace(tensors[index], name=name))
+        attributes = {name: x for name, x in node.attributes.items() if name != "stored_shape"}
+        nodes.append(replace(node, inputs=tuple(inputs), attributes=attributes))
+        if node.op not in ("Shape", "Rank") and not varying.isdisjoint(inputs):
+            varying.update(node.outputs)
+    if len(nodes) == len(graph.nodes):
+        return graph
+    variants = dict.fromkeys(_WITH_STORED_SHAPES, lambda: graph)
+    return replace(graph, tensors=tuple(tensors), nodes=tuple(nodes), variants=variants)
+
+
+def _example(node: Node, graph: Graph) -> tuple[int, ...]:
+    """The shape that the file stores for the result, or else values that keep it small."""
+    if node.op in ("TransposeConv", "Fill", "Reshape", "BroadcastTo") and node.outputs:
+        return graph.tensors[node.outputs[0]].shape or ()
+    return (0 if "Pad" in node.op else 1,) * 2 * MAX_RANK
