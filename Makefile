@@ -24,12 +24,13 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/lint-imports
 
 # make benchmark MODELS=path/to/models
-# The .mnn files of a folder `vendor-models` beside it are timed too.
+# The .mnn files of a folder `vendor-models` beside it are timed too. The first run installs PyTorch
+# and TensorFlow in build/exports to export more models, unless ARGS has --no-exports.
 benchmark: $(VENV)/.has-test $(VENV)/.has-benchmark
 	$(BIN)/python benchmarks/latency.py $(if $(MODELS),"$(MODELS)") \
 		$(addprefix --mnn ,$(wildcard $(MODELS)/../vendor-models)) $(ARGS)
 
-# It downloads three models, and installs torch in build/varying to export two of them.
+# It shares those exports.
 benchmark-varying: $(VENV)/.has-test
 	$(BIN)/python benchmarks/varying.py $(ARGS)
 

@@ -5,10 +5,8 @@ The engines that can run a model take turns on it, with equal threads. Run it on
 
 import argparse
 import operator
-import os
 import statistics
 import sys
-import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,12 +17,14 @@ from threadpoolctl import threadpool_limits
 
 import beside_mnn
 import bittrue
+import exports
 from bittrue.conformance.compare import differing
 from bittrue.native.isa import current_isa
 from bittrue.runtime.thread_pool import available_cpus
 from bittrue.tensor import Array
 from bittrue_service.repository.layout import DEMO, find_models
 from chart import draw_chart
+from exports import FLOAT32, FULL_INT8, PARTLY_QUANTIZED
 from loading import load_seconds, size_targets
 from peak import Peak, multiply_adds
 from peers import PEERS, Engine, exact_answers, random_inputs
@@ -32,7 +32,8 @@ from resnet import resnet18
 from targets import Target, print_targets
 from timing import interleaved, speed_up
 
-MOBILENET, MINILM, RESNET = "mobilenet_v2_224_int8", "all-MiniLM-L6-v2", "generated ResNet-18"
+MOBILENET, RESNET = "mobilenet_v2_224_int8", "generated ResNet-18"
+_LEAST_SPEED_UPS = {FULL_INT8: 1.1, PARTLY_QUANTIZED: 1.1, FLOAT32: 0.95}
 # Float outputs count as exact within this share of their largest magnitude.
 FLOAT_TOLERANCE = 1e-5
 # Peers' threads spin for some milliseconds after a call.
@@ -63,7 +64,7 @@ class Row:
         return [
             *times,
             f"{self.speed_up:.2f}" if self.speed_up else "",
-            f"{self.share_of_peak:.0%}",
+            f"{self.share_of_peak:.0%}" if self.share_of_peak else "",
         ]
 
 
@@ -99,20 +100,19 @@ def _agrees(actual: list[Array], expected: list[Array]) -> bool:
     )
 
 
-def one_thread_targets(rows: dict[str, Row]) -> list[Target]:
+def one_thread_targets(rows: dict[str, Row], kinds: dict[str, str]) -> list[Target]:
     ratios = {name: row.speed_up for name, row in rows.items() if row.speed_up}
     targets = []
-    if ratios:
-        targets.append(
-            Target(
-                "Geometric mean of the speed-ups", statistics.geometric_mean(ratios.values()), 1.5
-            )
-        )
-    if MINILM in ratios:
-        targets.append(Target("MiniLM's speed-up", ratios.pop(MINILM), 0.9))
-    if ratios:
-        name = min(ratios, key=ratios.__getitem__)
-        targets.append(Target(f"The lowest other speed-up, `{name}`", ratios[name], 1.0))
+    for kind, least in _LEAST_SPEED_UPS.items():
+        if own := [name for name in ratios if kinds[name] == kind]:
+            name = min(own, key=ratios.__getitem__)
+            targets.append(Target(f"The lowest speed-up of {kind}, `{name}`", ratios[name], least))
+    # The recurrent models are so far ahead that they would hide the rest.
+    if counted := [
+        x for name, x in ratios.items() if kinds[name] == FULL_INT8 and "lstm" not in name
+    ]:
+        mean = statistics.geometric_mean(counted)
+        targets.append(Target("Geometric mean of full int8, without the LSTMs", mean, 2))
     if MOBILENET in rows:
         targets.append(
             Target("MobileNet v2 against XNNPACK", rows[MOBILENET].speed_ups["XNNPACK"], 1.5)
@@ -158,17 +158,12 @@ def loading_targets(path: Path) -> list[Target]:
     ]
 
 
-def download_minilm() -> Path:
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    from huggingface_hub import hf_hub_download
-
-    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
-
-
-def main(scratch: Path) -> int:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="?", type=Path, default=DEMO, help="a file or repository")
-    parser.add_argument("--minilm", action="store_true", help="also download and time MiniLM")
+    parser.add_argument("--exports", type=Path, default=exports.FOLDER, help="made if empty")
+    parser.add_argument("--no-exports", action="store_true", help="download and export no model")
+    parser.add_argument("--minilm", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="time just these models")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=3, help="per model")
@@ -177,11 +172,14 @@ def main(scratch: Path) -> int:
     options = parser.parse_args()
     threadpool_limits(1, "blas")
     files = {each.name: each.file for each in find_models(options.models)}
-    files[RESNET] = scratch / "resnet18.tflite"
+    options.exports.mkdir(parents=True, exist_ok=True)
+    files[RESNET] = options.exports / "resnet18.tflite"
     files[RESNET].write_bytes(resnet18())
     files = {name: path for name, path in files.items() if name in (options.only or files)}
-    if options.minilm:
-        files[MINILM] = download_minilm()
+    kinds = dict.fromkeys(files, FULL_INT8)
+    for kind, makers in () if options.no_exports else exports.MODELS.items():
+        for name in (each for each in makers if each in (options.only or makers)):
+            files[name], kinds[name] = makers[name](options.exports), kind
 
     print(f"{current_isa().name}, {options.threads} thread(s), median ms. ≠ is not exact.\n")
     print(f"| Model | bittrue | {' | '.join(PEERS)} | Speed-up | Of peak |")
@@ -202,7 +200,7 @@ def main(scratch: Path) -> int:
             {name: row.speed_ups for name, row in rows.items() if row.speed_up}, options.chart
         )
 
-    targets = one_thread_targets(rows) if options.threads == 1 else []
+    targets = one_thread_targets(rows, kinds) if options.threads == 1 else []
     if MOBILENET in rows:
         targets += (
             scaling_targets(files[MOBILENET], options.seconds) if available_cpus() > 1 else []
@@ -215,5 +213,4 @@ def main(scratch: Path) -> int:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        sys.exit(main(Path(folder)))
+    sys.exit(main())

@@ -48,10 +48,13 @@ class Peak:
 
 
 def multiply_adds(model: bittrue.Model, inputs: dict[str, Array]) -> int:
-    """The integer products in the model's weighted sums, as their definitions count them."""
+    """The products in a model of integer layers, as their definitions count them. Else 0."""
     shapes = [inputs[spec.name].shape for spec in model.inputs]
     steps = model._executor.prepared.infer(shapes).steps.values()
-    return sum(_products(step.call) for step in steps if step.call.input.dtype.kind != "f")
+    products = [(_products(step.call), step.call.input.dtype.kind) for step in steps]
+    # Float32 layers have another peak.
+    is_mixed = any(count and kind == "f" for count, kind in products)
+    return 0 if is_mixed else sum(count for count, _ in products)
 
 
 def _products(call: Call) -> int:

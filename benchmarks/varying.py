@@ -6,22 +6,22 @@ Each case loads both engines anew with no disk cache, and they take turns on eve
 import argparse
 import multiprocessing
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnxruntime
-from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
 from threadpoolctl import threadpool_limits
 from tokenizers import Tokenizer
 
 import bittrue
+import exports
 from bittrue.tensor import Array
 from loading import load_seconds
 from targets import Target, print_targets
@@ -30,8 +30,6 @@ Feeds: TypeAlias = dict[str, Array]
 # Gives the next request from our outputs for the one before, which is None at first.
 Traffic: TypeAlias = Callable[[Feeds | None], Feeds | None]
 
-MINILM = "Xenova/all-MiniLM-L6-v2"
-_EXPORTER = ("torch==2.13.0", "transformers==4.46.3", "onnx", "onnxruntime")
 _ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -45,7 +43,7 @@ def sentences() -> list[str]:
 
 
 def embeddings(batch_sizes: list[int]) -> Traffic:
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(str(exports.minilm("tokenizer.json"))).compile()
     texts, rng = sentences(), np.random.default_rng(0)
 
     def requests() -> Iterator[Feeds]:
@@ -135,20 +133,9 @@ def _peaks_on_large_images() -> list[int]:
     return peaks
 
 
-def exported(folder: Path) -> Path:
-    if not (folder / "distilgpt2.onnx").exists():
-        python = folder / "exporter/bin/python"
-        subprocess.run([sys.executable, "-m", "venv", folder / "exporter"], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *_EXPORTER], check=True)
-        subprocess.run([python, Path(__file__).with_name("export_models.py"), folder], check=True)
-    return folder
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--models", type=Path, default=_ROOT / "build/varying", help="made if empty"
-    )
+    parser.add_argument("--models", type=Path, default=exports.FOLDER, help="made if empty")
     parser.add_argument("--only", nargs="+", choices=("sentences", "batches", "decoder", "images"))
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
@@ -156,16 +143,13 @@ def main() -> int:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     onnxruntime.disable_telemetry_events()
     threadpool_limits(1, "blas")
-    minilm, folder = (
-        Path(hf_hub_download(MINILM, "onnx/model_quantized.onnx")),
-        exported(options.models),
-    )
+    minilm, file = exports.minilm(), partial(exports.exported, options.models)
     sizes = np.random.default_rng(0).integers(1, 33, 40).tolist()
     cases: dict[str, tuple[str, Path, Traffic, float]] = {
         "sentences": ("MiniLM, 300 single sentences", minilm, embeddings([1] * 300), 1.3),
         "batches": ("MiniLM, 40 batches of 1 to 32", minilm, embeddings(sizes), 1.1),
-        "decoder": ("distilgpt2, 100 tokens", folder / "distilgpt2.onnx", decoding(), 1.0),
-        "images": ("ResNet-18, 30 sizes", folder / "resnet18.onnx", images(), 1.2),
+        "decoder": ("distilgpt2, 100 tokens", file("distilgpt2.onnx"), decoding(), 1.0),
+        "images": ("ResNet-18, 30 sizes", file("resnet18.onnx"), images(), 1.2),
     }
     print("| Traffic | bittrue, s | ONNX Runtime, s | Speed-up | Slowest, ms | Its slowest, ms |")
     print("|---|" + "---:|" * 5)

@@ -26,7 +26,11 @@ NEWTON_OFFSET = 1515870810
 NEWTON_SLOPE = -1010580540
 # 2^x for |x| <= 1/64, highest power first.
 _POWER_OF_TWO_CUBIC = (0.05550361559341535, 0.2402284522445722, 0.6931471806916203, 1.0)
-_POWERS_IN_32NDS = np.exp2(np.arange(32) / 32)
+_CUBIC_IN_32NDS = tuple(x / 32 ** (3 - n) for n, x in enumerate(_POWER_OF_TWO_CUBIC))
+_OCTAVE_BIT = 47
+_POWERS_IN_32NDS = (
+    np.exp2(np.arange(32) / 32).view(np.int64) - (np.arange(32) << _OCTAVE_BIT)
+).view(np.float64)
 # Adding it to a float64 leaves a whole number, which can then be read from the low bits.
 _ROUNDER = 1.5 * 2**52
 # (e^x - 1) / x, to the precision of a float64 for |x| <= 1/64.
@@ -63,7 +67,7 @@ def in_float32(value: Array) -> Array:
     It is spelled out so that no result depends on this machine's own library.
     """
     step, rest = _in_32nds(value)
-    result: Array = step * horner(_POWER_OF_TWO_CUBIC, rest)
+    result: Array = step * horner(_CUBIC_IN_32NDS, rest)
     with np.errstate(over="ignore"):
         return result.astype(np.float32)
 
@@ -71,7 +75,7 @@ def in_float32(value: Array) -> Array:
 def in_float64(value: Array, less: float = 0) -> Array:
     """`e^value - less`, to about 14 digits. With 1 for `less`, it keeps them near zero too."""
     step, rest = _in_32nds(value)
-    rest = rest * math.log(2)
+    rest = rest * (math.log(2) / 32)
     result: Array = (step - less) + step * (rest * horner(_TAYLOR, rest))
     return result
 
@@ -85,11 +89,11 @@ def horner(coefficients: Sequence[float], at: Array) -> Array:
 
 
 def _in_32nds(value: Array) -> tuple[Array, Array]:
-    """`e^value` as `step * 2^rest`, where `step` is the nearest power of `2^(1/32)`."""
+    """`e^value` as `step * 2^(rest / 32)`, where `step` is the nearest power of `2^(1/32)`."""
     # Beyond these limits a float32 result is zero or infinite anyway.
-    power = limited(value, -110, 110).astype(np.float64) * math.log2(math.e)
-    rounded = 32 * power + _ROUNDER
+    power = limited(value, -110, 110).astype(np.float64) * (32 * math.log2(math.e))
+    rounded = power + _ROUNDER
     count = rounded.view(np.uint64)
-    octaves = ((count >> 5) + 1023 << 52).view(np.float64)
-    step = np.choose((count & 31).astype(np.int64), _POWERS_IN_32NDS) * octaves
-    return step, power - (rounded - _ROUNDER) / 32
+    # The count's whole octaves go into the exponent. The table makes up for its other bits.
+    entry = np.choose((count & 31).astype(np.int64), _POWERS_IN_32NDS).view(np.uint64)
+    return np.add(entry, count << _OCTAVE_BIT).view(np.float64), power - (rounded - _ROUNDER)

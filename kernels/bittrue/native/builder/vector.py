@@ -235,8 +235,12 @@ def _choose(keys: Vec, table: Array) -> Vec:
     name = f"@table{hashlib.sha256(entries.encode()).hexdigest()[:16]}"
     code.declarations.add(f"{name} = private constant [{len(table)} x {element}] [{entries}]")
     keys, found = keys.astype(np.int64) & len(table) - 1, Vec.full(code, 0, table.dtype, keys.lanes)
+    # Lanes leave a vector sooner through memory.
+    slot = code.stack_slot(keys.type)
+    code.statement(f"store volatile {keys}, ptr {slot}")
     for lane in range(keys.lanes):
-        key = code.value(f"extractelement {keys}, i32 {lane}")
+        place = code.value(f"getelementptr i64, ptr {slot}, i64 {lane}")
+        key = code.value(f"load volatile i64, ptr {place}")
         address = code.value(f"getelementptr {element}, ptr {name}, i64 {key}")
         entry = code.value(f"load {element}, ptr {address}")
         found = found._emit(f"insertelement {found}, {element} {entry}, i32 {lane}", table.dtype)

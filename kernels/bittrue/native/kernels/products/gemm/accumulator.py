@@ -20,6 +20,7 @@ class Accumulator(Variable):
     def __init__(self, start: Vec, is_chained: bool = False) -> None:
         is_wide = start.dtype == np.int64
         self._carried = Variable(start) if is_wide or is_chained else None
+        self._is_chained = is_chained
         zero = Vec.full(start.code, 0, np.int32 if is_wide else start.dtype, start.lanes)
         super().__init__(zero if self._carried else start)
 
@@ -32,6 +33,9 @@ class Accumulator(Variable):
 
     @property
     def result(self) -> Vec:
+        """A last chain must have been carried."""
+        if self._carried and self._is_chained:
+            return self._carried.value
         acc: Vec = self.value + self._carried.value if self._carried else self.value
         return acc
 

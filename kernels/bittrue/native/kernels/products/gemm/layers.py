@@ -209,9 +209,9 @@ class FloatLayer(Layer):
     def _ends(self, filters: Filters, dot: Dot, channels: Channels) -> Ends:
         formula = Formula(partial(self._kernel.finish, self.call), _bias(self.call))
         rescale = Traced(self.b, formula, channels, self.sink.dtype)
-        return Ends(
-            np.zeros(1, np.float32), rescale, is_chained=self.order.has_chains(filters.shape[1])
-        )
+        is_chained = self.order.has_chains(filters.shape[1])
+        # Chains begin with 0. Adding the first one to -0 changes nothing.
+        return Ends(np.full(1, -0.0 if is_chained else 0, np.float32), rescale, None, is_chained)
 
 
 def _bias(call: Call) -> tuple[Array, ...]:

@@ -12,7 +12,7 @@ from bittrue.sizes import ceil_div, estimate, is_fixed, maximum, minimum
 # A band's inputs and outputs should fit the first-level cache. Where the weights are larger than
 # that, reading them again for each band costs more, so the band grows, within the second level.
 _SMALL_BAND_BYTES = 16 * 1024
-_LARGE_BAND_BYTES = 192 * 1024
+_LARGE_BAND_BYTES = 256 * 1024
 _MAX_PIXELS = 14
 # With more of them and two vectors, the rescale runs out of registers.
 _MAX_PIXELS_OF_MULTI_VECTOR_TILES = 10

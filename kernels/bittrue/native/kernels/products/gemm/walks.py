@@ -118,6 +118,7 @@ class InOrder:
                 carry()
         if units * self.unit < self.count:
             yield from self._of_unit(units)
+            carry()
 
     def _of_unit(self, unit: Position) -> Steps:
         start = unit * self.unit

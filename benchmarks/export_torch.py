@@ -1,6 +1,6 @@
 """Exports distilgpt2 and ResNet-18 from their Hugging Face weights, as users do.
 
-It runs in an environment of its own, with PyTorch: `varying.py` makes that. The models are then
+It runs in an environment of its own, with PyTorch: `exports.py` makes that. The models are then
 quantized by ONNX Runtime's tools, with their defaults.
 """
 
@@ -124,6 +124,15 @@ def export_resnet(folder: Path) -> None:
     )
 
 
+def export_fixed_resnet(folder: Path) -> None:
+    source, image = folder / "resnet18_224_float.onnx", torch.zeros(1, 3, 224, 224)
+    options = {"input_names": ["image"], "opset_version": 17, "dynamo": False}
+    torch.onnx.export(ResNet18().eval(), (image,), source, **options)
+    quantization.quantize_static(source, folder / "resnet18_224_static.onnx", Calibration())
+    quantization.quantize_dynamic(source, folder / "resnet18_224_dynamic.onnx")
+
+
 if __name__ == "__main__":
     export_resnet(Path(sys.argv[1]))
+    export_fixed_resnet(Path(sys.argv[1]))
     export_decoder(Path(sys.argv[1]))
