@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import onnx
+
 from keras_lstm import keras_lstm
 
 FOLDER = Path(__file__).resolve().parents[1] / "build/exports"
