@@ -1,7 +1,7 @@
 """Finds the nodes in which a device's tensors leave a profile's run, and why."""
 
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -68,6 +68,7 @@ class Inquiry:
         self._device: dict[int, Array] = {}
         self._glimpsed: set[int] = set()
         self._blind_searches = 0
+        self._tried: dict[tuple[int, Hashable], bool] = {}
         # Our best knowledge of the device's tensors: those supplied, and what follows from them.
         self.believed = dict(self._expected)
         for name, tensor in layout.tensors.items():
@@ -223,6 +224,8 @@ class Inquiry:
         own = self._layout.executor.selection.profile
         caused = [each for each in findings if each.suspects]
         others = [each.index for each in findings if each.tensors and not each.suspects]
+        faulty = (each.index for each in caused if each.status == "faulty")
+        self._tried |= {(each, self._replay.arithmetic(each)): False for each in faulty}
         explaining = [] if any(each.differs for each in findings) else [own]
         for profile in sorted(default_catalog().profiles.keys() - {own}):
             replay = Replay(self._layout, [Choice(profile)], self._pool)
@@ -278,6 +281,16 @@ class Inquiry:
         stretch, _ = self._stretch(last)
         if not _has_kernels(replay, stretch):
             return False
+        if stretch[1:] or any(x not in self._device for x in self._nodes[last].outputs):
+            return self._gives(stretch, replay, values)
+        # A node between supplied tensors need not run twice in the same arithmetic.
+        key = last, replay.arithmetic(last)
+        if key not in self._tried:
+            self._tried[key] = self._gives(stretch, replay, values)
+        return self._tried[key]
+
+    def _gives(self, stretch: Sequence[int], replay: Replay, values: ChainMap[int, Array]) -> bool:
+        last = stretch[-1]
         for node in stretch:
             outputs = self._nodes[node].outputs
             if node != last and all(x in values.maps[0] or x in self._device for x in outputs):

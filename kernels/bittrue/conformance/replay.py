@@ -1,17 +1,17 @@
 """Runs a model's nodes one at a time, on any inputs and in any profile's arithmetic."""
 
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import replace
 
 from bittrue.backend import Step
 from bittrue.conformance.layout import Layout
-from bittrue.limits import MODEL_LIMITS
 from bittrue.memory import empty
+from bittrue.ops.products.weighted_sum import WeightedSum
 from bittrue.registry import Choice
 from bittrue.runtime.catalog import default_catalog
 from bittrue.runtime.planning.inferred import naming_node, present
-from bittrue.runtime.planning.step import Selection, prepare_step
-from bittrue.runtime.reference_backend import ReferenceStage
+from bittrue.runtime.planning.step import Selection
+from bittrue.runtime.reference_backend import REFERENCE, ReferenceStage
 from bittrue.runtime.sections.executor import executor_for
 from bittrue.runtime.thread_pool import WorkerPool, check_stop
 from bittrue.tensor import Array, TensorSpec
@@ -38,10 +38,19 @@ class Replay:
             return None
         if node not in self._steps:
             check_stop()
-            self._steps[node] = prepare_step(
-                known.operator, known.call, self._selection, MODEL_LIMITS
-            )
+            registry, datatypes = default_catalog().registry, known.operator.datatypes(known.call)
+            key, kernel = registry.prepare(known.call, datatypes, self._selection.choices)
+            self._steps[node] = replace(known, key=key, kernel=kernel, backends=(REFERENCE,))
         return self._steps[node]
+
+    def arithmetic(self, node: int) -> Hashable:
+        """Replays that agree in this give the node one result. Most profiles have such twins."""
+        if (step := self.step(node)) is None:
+            return self
+        if isinstance(step.kernel, WeightedSum):
+            return step.kernel.arithmetic, self.tolerance(node)
+        prepare, rule = default_catalog().registry[step.key]
+        return prepare, id(rule)
 
     def tolerance(self, node: int) -> float:
         step = self.step(node)

@@ -5,7 +5,7 @@ Each operator supplies its `sum_products`. The operands are the input, the weigh
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
@@ -107,6 +107,14 @@ class WeightedSum(ReferenceKernel):
             self.input_zero_point = call.input.zero_point
         self.input_limits = None if call.input.is_inner else rule.input_limits
         self.requantize = rule.derive(call)
+
+    @property
+    def arithmetic(self) -> Hashable:
+        """All that the rule decides. Two kernels for one call that agree in it give one result."""
+        arrays = map(np.asarray, (self.weight_zero_point, *self.requantize.constants))
+        values = tuple((x.dtype, x.shape, x.tobytes()) for x in arrays)
+        wiring = self.accumulator_type, self.input_zero_point, self.input_limits
+        return type(self), wiring, self.requantize.function, values
 
     def slicing(self, call: Call) -> Slicing | None:
         is_by_channel = all(x.size == math.prod(x.shape[-1:]) for x in self.requantize.constants)
