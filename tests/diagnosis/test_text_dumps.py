@@ -1,4 +1,4 @@
-"""Offsets, indexes and loggers' additions around a tensor's numbers."""
+"""What firmware prints around a tensor's numbers, and dumps that leave a doubt."""
 
 import zlib
 
@@ -9,7 +9,7 @@ from support.harness import firmware
 from support.harness.diagnosing import answer
 from support.harness.firmware import at_offsets, by_index, in_files, in_hex, in_log, rows, text
 from support.harness.server import assert_refused, serving, with_binary
-from support.models.graphs import echo_model, write_repository
+from support.models.graphs import GraphBuilder, echo_model, write_repository
 
 BOOT = [
     "ets Jun  8 2016 00:22:57",
@@ -22,18 +22,34 @@ BOOT = [
 ]
 
 
+def sequence_model():
+    """Doubles its input, pads it with one step, and doubles it again."""
+    g = GraphBuilder()
+    x = g.input("x", (1, 9, 5))
+    twice = g.node("Add", [x, x], "twice", (1, 9, 5))
+    padded = g.node("Pad", [twice, g.indexes([[0, 0], [1, 0], [0, 0]])], "padded", (1, 10, 5))
+    return g.model(g.node("Add", [padded, padded], "y", (1, 10, 5)))
+
+
+def curve_model():
+    g, floats = GraphBuilder(), {"dtype": "float32", "quantization": None}
+    return g.model(g.node("Exp", [g.input("x", (1, 4), **floats)], "y", (1, 4), **floats))
+
+
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     files = {"net/model.tflite": firmware.network(), "echo/model.tflite": echo_model("int16")}
-    files |= {f"{name}/config.toml": 'backend = "reference"' for name in ("net", "echo")}
+    files |= {"sequence/model.tflite": sequence_model(), "curve/model.tflite": curve_model()}
+    files |= {x.replace("model.tflite", "config.toml"): 'backend = "reference"' for x in files}
     with serving(write_repository(tmp_path_factory.mktemp("net"), files)) as client:
         yield client
 
 
-def verify(client, files):
+def verify(client, files, model="net", **fields):
     files = {"image.bin": firmware.IMAGE.tobytes()} | files
     entries = [{"name": name, "size": len(content)} for name, content in files.items()]
-    return client.post("/v2/models/net/verify", **with_binary({"files": entries}, *files.values()))
+    body = with_binary({"files": entries, **fields}, *files.values())
+    return client.post(f"/v2/models/{model}/verify", **body)
 
 
 def od(offset, spell):
@@ -124,3 +140,33 @@ def test_a_first_column_that_counts_by_chance_is_kept(client):
     body = {"files": [{"name": "x.csv", "text": table}]}
     (output,) = answer(client.post("/v2/models/echo/read", json=body))["outputs"]
     assert output["data"] == [0, 5, 1, 7, 2, 9, 3, 1, 4, 4]
+
+
+def test_hexadecimal_with_no_letter_is_not_taken_for_decimal(client):
+    x = np.full(45, 0x11, np.int8)
+    alone = {"x.bin": x.tobytes(), "twice.txt": text(rows(2 * x, in_hex))}
+    assert answer(verify(client, alone, "sequence"))["match"]
+    assert answer(verify(client, alone | {"twice.txt": b"34 " * 45}, "sequence"))["match"]
+    # Too few values to tell by closeness, so the other tensors decide.
+    log = {"a.log": text(["x:", *rows(x, in_hex), "twice: 22 23", "padded: 00 00"])}
+    (tensor,) = answer(verify(client, log, "sequence"))["nodes"][0]["tensors"]
+    assert (tensor["mismatches"], tensor["max_abs_diff"]) == (1, 1)
+
+
+def test_sequences_may_keep_their_order_under_a_layout(client):
+    x = np.random.default_rng(0).integers(-30, 30, (1, 9, 5), np.int8)
+    padded = np.pad(2 * x, [(0, 0), (1, 0), (0, 0)])
+    dump = {"x": x, "twice": 2 * x, "padded": padded, "y": 2 * padded}
+    for axes in ((0, 1, 2), (0, 2, 1)):
+        files = {f"{name}.bin": each.transpose(axes).tobytes() for name, each in dump.items()}
+        assert answer(verify(client, files, "sequence", layout="NCHW"))["match"]
+
+
+def test_a_checksum_cannot_fault_floats_that_have_a_tolerance(client):
+    x = np.float32([0.1, 0.2, 0.3, 0.4])
+    y = np.nextafter(np.exp(np.float64(x)).astype(np.float32), np.float32(9))
+    assert answer(verify(client, {"x.bin": x.tobytes(), "y.bin": y.tobytes()}, "curve"))["match"]
+    files = {"x.bin": x.tobytes(), "y.crc": b"%08x" % zlib.crc32(y)}
+    verdict = answer(verify(client, files, "curve"))
+    assert verdict["nodes"][0]["status"] == "undetermined"
+    assert "may be no fault" in verdict["summary"]

@@ -122,6 +122,8 @@ class Inquiry:
         )
         is_own = any(each.mismatches for each in owns)
         is_downstream = any(findings[each].differs for each in (*sources, *stretch))
+        finding.is_inexact = bool(is_own and tolerance) and not any(x.examples for x in owns)
+        has_inputs &= not finding.is_inexact
         # A float may drift within each node's tolerance, and so beyond that of any one.
         if not any(each.mismatches for each in drifts) or not (is_own or is_downstream):
             finding.status = "match"
@@ -148,7 +150,7 @@ class Inquiry:
             each in self._device or each in self._glimpsed
             for each in self._computed_inputs(finding.index)
         )
-        if not (step and has_inputs):
+        if not (step and has_inputs) or finding.is_inexact:
             return None
         tensor, evidence = self._given[finding.index][0]
         inputs = [values[each] for each in present(node.inputs)]

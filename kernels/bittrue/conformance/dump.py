@@ -89,7 +89,7 @@ class _Reading:
             self._run = whole_run(layout, self._inputs, pool)
         # A vector is the same in most orders, and so tells nothing unless there is no other.
         telling = sorted(self._computed, key=self._is_vector)[:_TELLING_TENSORS]
-        errors = [self._closest(name, self._ways(name, order))[1] for name in telling]
+        errors = [self._least_error(name) for name in telling]
         # One broken layer must not hide the order of the others.
         self.error = sum(min(each, 1.0) / 4**n for n, each in enumerate(errors))
         self.is_exact = self.error == 0
@@ -108,6 +108,11 @@ class _Reading:
         orders = [self._order] * self._is_input_moved + [x.order for x in results.values()]
         found = None if is_stated else next(filter(None, orders), None)
         return ReadDump(self._inputs, results, tuple(constants), found)
+
+    def _least_error(self, name: str) -> float:
+        """An order is defined for images. A device may keep other ranks as the model has them."""
+        orders = {self._order} if len(self._shape(name)) == 4 else {self._order, None}
+        return min(self._closest(name, self._ways(name, each))[1] for each in orders)
 
     def _require_same(self, name: str) -> None:
         """Or the first layer would be blamed for an image that the device resized its own way."""

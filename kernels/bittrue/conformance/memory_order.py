@@ -31,6 +31,8 @@ class Dumped:
     # Eight decimal digits may be hexadecimal too, so there can be two readings.
     crc32: tuple[int, ...] = ()
     is_raw: bool = False
+    # A less likely reading of the same text.
+    otherwise: "Dumped | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +99,13 @@ def readings(
     dumped: Dumped, shape: Shape, channels_first: bool, order: Order | None
 ) -> Iterator[Evidence]:
     """Each way in which a dump could be the tensor in one order. None is the model file's order."""
+    for each in filter(None, (dumped, dumped.otherwise)):
+        yield from _placed(each, shape, channels_first, order)
+
+
+def _placed(
+    dumped: Dumped, shape: Shape, channels_first: bool, order: Order | None
+) -> Iterator[Evidence]:
     sources = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
     if order is not None:
         if not shape or not sources.size:

@@ -102,6 +102,11 @@ def _where(node: NodeFinding) -> str:
     if node.status == "faulty":
         return f"Node {node.index} ({node.op}) is the first to go wrong: {extent}."
     lead = f"The first difference is at node {node.index} ({node.op}): {extent}."
+    if node.is_inexact:
+        return (
+            f"{lead} That may be no fault: floats there are right within a tolerance, "
+            "which only their values can show."
+        )
     if not node.suspects:
         return lead
     return (

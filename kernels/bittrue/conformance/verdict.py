@@ -49,6 +49,8 @@ class NodeFinding:
     where: str | None = None
     # The later entry of a list of profiles that computed it, because the first has no kernel.
     fallback: str | None = None
+    # Only its CRC-32 differs, and its floats are not expected to agree in every bit.
+    is_inexact: bool = False
 
     @property
     def differs(self) -> bool:

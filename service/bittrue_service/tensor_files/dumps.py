@@ -12,6 +12,7 @@ from bittrue_service.tensor_files import images
 from bittrue_service.tensor_files.files import Budget, File
 from bittrue_service.tensor_files.fitting import as_dumped, count_of, fits, spec_of
 from bittrue_service.tensor_files.naming import Names, Numbering, is_bare_number
+from bittrue_service.tensor_files.numbers import Words
 from bittrue_service.tensor_files.reading import (
     OTHER_FORMATS,
     RAW_SUFFIXES,
@@ -84,7 +85,21 @@ class _Reader:
                 self._add(meant[0], key, stored)
             else:
                 self._dumps.ignore(stored.origin, _NO_TENSOR)
+        self._settle_bases()
         return self._dumps
+
+    def _settle_bases(self) -> None:
+        """Digits alone are likely hexadecimal if the device's other text is."""
+        results, inputs = self._dumps.results, self._dumps.inputs
+        known = [x.values for x in results.values() if x.is_labelled and x.other_base is None]
+        kinds = {type(each) for each in known if each is not None}
+        if Words not in kinds or np.ndarray in kinds:
+            return
+        # An input may have been written by another program, so it must have no shorter number.
+        for group, least in ((results, 0), (inputs, 10)):
+            for name, x in group.items():
+                if x.other_base is not None and np.min(np.asarray(x.values)) >= least:
+                    group[name] = replace(x, values=x.other_base, other_base=x.values)
 
     def _fits(self, stored: Stored, name: str) -> bool:
         return fits(stored, spec_of(self._tensors[name]))

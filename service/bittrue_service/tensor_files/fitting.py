@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import dropwhile
 from typing import Any
@@ -38,7 +39,16 @@ def fitted(stored: Stored, spec: TensorSpec, takes_float32: bool = False) -> Arr
 
 
 def as_dumped(stored: Stored, spec: TensorSpec) -> Dumped:
-    """In the tensor's datatype. Its size and order are left for the diagnosis to settle."""
+    """In the tensor's datatype. Its size, order and base are left for the diagnosis to settle."""
+    dumped = _in_datatype(stored, spec)
+    if stored.other_base is not None:
+        with suppress(InvalidInput):
+            other = _in_datatype(replace(stored, values=stored.other_base), spec)
+            return replace(dumped, otherwise=other)
+    return dumped
+
+
+def _in_datatype(stored: Stored, spec: TensorSpec) -> Dumped:
     if stored.values is None and not stored.flaw:
         return Dumped(stored.origin, None, stored.crc32)
     values = _resolved(stored, spec)

@@ -76,6 +76,17 @@ def parse_numbers(text: str, origin: str, is_hex_file: bool = False) -> Array | 
         raise InvalidInput(f"{origin} holds what is not a number: {error!s:.200}") from None
 
 
+def if_hex(rows: Sequence[str]) -> Words | None:
+    """For numbers that were read as decimal. A softmax's `80 80 95 80` may be either."""
+    text = " ".join(rows)
+    if not re.fullmatch(r"[\d\s]*+", text, re.ASCII):
+        return None
+    tokens = text.split()
+    widths = set(map(len, tokens))
+    words = _words(tokens, "") if widths <= {1, 2} or widths in ({4}, {8}) else None
+    return words if isinstance(words, Words) else None
+
+
 def _is_hex(text: str, tokens: Sequence[str], is_hex_file: bool) -> bool:
     """Hexadecimal may happen to hold no letter. Its words then still have one, even width."""
     if re.search("[a-f]", text):

@@ -19,7 +19,7 @@ from bittrue_service.tensor_files.blocks import Block, first_column, in_order
 from bittrue_service.tensor_files.files import Budget, File
 from bittrue_service.tensor_files.files import reading as reading
 from bittrue_service.tensor_files.logs import crc32_readings
-from bittrue_service.tensor_files.numbers import Words, parse_numbers
+from bittrue_service.tensor_files.numbers import Words, if_hex, parse_numbers
 from bittrue_service.wire.datatypes import DTYPES, canonical_name
 
 RAW_SUFFIXES = (".bin", ".raw", ".dat")
@@ -69,6 +69,8 @@ class Stored:
     heading: str | None = None
     # If a table's first column might be an index: the other values, and the table's width.
     without_index: tuple[Array | bytes | Words, int] | None = None
+    # The values in the other base, if they could be decimal or hexadecimal.
+    other_base: Array | bytes | Words | None = None
     # Why the numbers cannot be read. In a log, that matters only if they are a tensor's.
     flaw: str | None = None
 
@@ -134,6 +136,8 @@ def _from_block(block: Block, file: File, is_alone: bool) -> Stored:
         values = parsed(rows)
     except InvalidInput as error:
         return replace(stored, flaw=str(error))
+    if isinstance(values, np.ndarray) and block.line and not stored.without_index:
+        stored = replace(stored, other_base=if_hex(rows))
     if shape and isinstance(values, np.ndarray):
         with suppress(ValueError):
             values = values.reshape(shape)
