@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -223,3 +224,7 @@ def test_litert_default_interpreter_with_one_broken_layer(resnet):
     assert "xnnpack" in verdict["follows"]["profiles"] and len(with_status(verdict, "faulty")) > 4
     assert (exception["index"], fault_names(exception)) == (5, ["missing_bias"])
     assert "except at node 5." in verdict["summary"]
+    files = {f"node{n}.crc32": b"%08x" % zlib.crc32(x) for n, x in enumerate(dump.values())}
+    files |= {f"{name}.bin": x.tobytes() for name, x in inputs.items()}
+    (exception,) = answer(upload(client, files, f"{RESNET}/verify"))["follows"]["exceptions"]
+    assert (exception["index"], fault_names(exception)) == (5, ["missing_bias"])

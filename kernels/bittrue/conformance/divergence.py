@@ -2,8 +2,8 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -59,10 +59,13 @@ class Inquiry:
         inputs: Mapping[str, Array],
         supplied: Mapping[str, Evidence],
         pool: WorkerPool,
+        replay: Replay | None = None,
     ) -> None:
+        """With `replay`, the device is held to that arithmetic in place of the layout's own."""
         self._layout, self._nodes, self._pool = layout, layout.graph.nodes, pool
-        self._expected = whole_run(layout, inputs, pool)
-        self._replay = Replay(layout, layout.executor.selection.choices, pool)
+        self._expected = whole_run(layout, inputs, pool, replay)
+        self._replay = replay or Replay(layout, layout.executor.selection.choices, pool)
+        self._under = partial(Inquiry, layout, inputs, supplied, pool)
         self._given: dict[int, list[tuple[NamedTensor, Evidence]]] = {}
         # The device's tensors that are known whole, and those of which only the start is.
         self._device: dict[int, Array] = {}
@@ -260,23 +263,15 @@ class Inquiry:
         if not fewest or len(caused) - len(fewest) < _FEWEST_GAINED:
             return None
         profiles = [name for name, (left, _) in found.items() if left == fewest]
-        return Following(profiles, [self._exception(each, replay) for each in fewest])
-
-    def _exception(self, index: int, replay: Replay) -> NodeFinding:
-        """A node as the profile that the device otherwise follows sees it."""
-        finding = NodeFinding(index, self._nodes[index].op, "undetermined")
-        if all(each in self._device for each in self._computed_inputs(index)):
-            values = ChainMap(dict[int, Array](), self.believed)
-            with suppress(Error):
-                replay.run(index, values)
-                finding.status, finding.suspects = "faulty", (index,)
-                owns = self._compare(index, values, replay.tolerance(index))
-                finding.tensors = tuple(
-                    TensorFinding.of(tensor.spec.name, evidence, own, own)
-                    for (tensor, evidence), own in zip(self._given[index], owns, strict=True)
-                )
-                self._find_cause(finding, replay, values)
-        return finding
+        try:
+            findings = self._under(replay).locate(tries_faults=True)
+        except Error:
+            # That runtime has no result for these values.
+            return None
+        exceptions = [each for each in findings if each.suspects]
+        for node in exceptions:
+            node.tensors = tuple(replace(x, drift=x.own or x.drift) for x in node.tensors)
+        return Following(profiles, exceptions) if exceptions else None
 
     def _follows(self, last: int, replay: Replay, values: ChainMap[int, Array]) -> bool:
         """The first map of `values` keeps the profile's tensors that were not supplied."""

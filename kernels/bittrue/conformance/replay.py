@@ -95,18 +95,20 @@ class Replay:
         return [results[tensors[each].name] for each in node.outputs]
 
 
-def whole_run(layout: Layout, inputs: Mapping[str, Array], pool: WorkerPool) -> dict[int, Array]:
-    """Every tensor of the layout's own executor, with the inputs, states and constants."""
+def whole_run(
+    layout: Layout, inputs: Mapping[str, Array], pool: WorkerPool, replay: Replay | None = None
+) -> dict[int, Array]:
+    """Every tensor, with the inputs, states and constants. By default, the executor's own."""
     executor, graph = layout.executor, layout.graph
     values = dict(layout.inferred.constants)
     values |= {index: inputs[graph.tensors[index].name] for index in graph.inputs}
     values |= {index: each[0, ...] for index, each in executor.states.bind(inputs, 1).items()}
-    for name, array in executor.trace(inputs).items():
+    for name, array in () if replay else executor.trace(inputs).items():
         tensor = layout.tensors[name]
         if tensor.view.tensor not in values:
             values[tensor.view.tensor] = tensor.stored(array)
     # A trace leaves out our internal tensors.
-    replay = Replay(layout, executor.selection.choices, pool)
+    replay = replay or Replay(layout, executor.selection.choices, pool)
     for index, node in enumerate(graph.nodes):
         if any(each not in values for each in node.outputs):
             replay.run(index, values)

@@ -17,6 +17,8 @@ def summarize_verdict(verdict: ModelVerdict, profile: str) -> str:
         sentences.append(f"{subject} {profile}.")
     elif verdict.follows:
         sentences += _following(verdict.follows)
+    elif first and verdict.explained_by:
+        sentences += _other_runtime(first, verdict.explained_by, profile)
     elif first:
         sentences += [_where(first), _why(first), *_later(verdict, first)]
     return " ".join(filter(None, [*sentences, _fallbacks(verdict), *_extents(verdict)]))
@@ -73,9 +75,17 @@ def _following(follows: Following) -> list[str]:
     return sentences
 
 
+def _other_runtime(first: NodeFinding, others: Sequence[str], profile: str) -> list[str]:
+    extent = _extent(next(each for each in first.tensors if each.drift.mismatches), first.where)
+    rules = [each.name for each in first.faults[:_MAX_LISTED]]
+    return [
+        f"A whole run of {_either(others)} gives every tensor.",
+        f"The first difference from {profile} is at node {first.index} ({first.op}): {extent}.",
+        f"That fits {_either(rules)}." if rules else "",
+    ]
+
+
 def _later(verdict: ModelVerdict, first: NodeFinding) -> list[str]:
-    if verdict.explained_by:
-        return [f"A whole run of {_either(verdict.explained_by)} gives every tensor."]
     if later := [each for each in verdict.nodes if each.suspects and each is not first]:
         sentences = [f"There are further causes at or before {_nodes(later)}."]
         if first.tensors[0].extent != "whole" and not first.faults:

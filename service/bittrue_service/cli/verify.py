@@ -116,9 +116,9 @@ def _draw(verdict: Json, screen: Screen) -> None:
     rows = []
     for node in verdict["nodes"]:
         word, style = node["status"], _STYLES.get(node["status"], "")
-        if node["index"] in exceptions and exceptions[node["index"]]["tensors"]:
+        if node["index"] in exceptions:
             node = exceptions[node["index"]] | {"fallback": node["fallback"]}
-            word, style = "faulty", _STYLES["faulty"]
+            word, style = node["status"], _STYLES[node["status"]]
         elif word == "faulty" and (against or set(follows["profiles"]) & set(node["explained_by"])):
             # Another runtime's arithmetic is no fault.
             word, style = "differs", "cyan"
@@ -161,7 +161,7 @@ def _counts(tensor: Json) -> list[str]:
 
 
 def _cause(node: Json, against: str | None, followed: Sequence[str]) -> str:
-    profiles = [x for x in node["explained_by"] if x in followed] or node["explained_by"]
+    profiles = [x for x in followed if x in node["explained_by"]] or node["explained_by"]
     parts = [
         "" if against or not profiles else f"as {_few(profiles)}",
         _few([each["name"] for each in node["faults"]]),

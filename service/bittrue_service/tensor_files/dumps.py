@@ -200,7 +200,7 @@ class _Reader:
             return stored.name or ""
         key, is_plain = self._names.in_label(stored.name) or ("", False)
         is_whole = self._is_whole(stored, key)
-        above, is_heading = self._names.in_label(stored.heading or "") or ("", False)
+        above, is_heading = (stored.heading and self._names.in_label(stored.heading)) or ("", False)
         if (is_heading and not is_whole) or (
             (is_heading or not key) and self._is_whole(stored, above)
         ):

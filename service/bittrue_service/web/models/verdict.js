@@ -67,8 +67,7 @@ function toneOf({ match, checked, computed, nodes, constants }, byStatus) {
 /** Another runtime's arithmetic is no fault, and a layer that departs from it is judged by it. */
 function judged(node, { follows, explained_by, against, parameters }) {
   const exception = follows?.exceptions.find(({ index }) => index === node.index);
-  if (exception?.tensors.length)
-    return { ...exception, fallback: node.fallback, profile: follows.profiles[0] };
+  if (exception) return { ...exception, fallback: node.fallback, profile: follows.profiles[0] };
   const followed = follows?.profiles ?? explained_by;
   const isExplained = against || node.explained_by.some((name) => followed.includes(name));
   const status = node.status === "faulty" && isExplained ? "differs" : node.status;
