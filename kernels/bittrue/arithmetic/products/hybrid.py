@@ -105,3 +105,28 @@ def scaled_once(acc: Array, input_scale: Array, weight_scale: Array) -> Array:
 def scaled_twice(acc: Array, input_scale: Array, weight_scale: Array) -> Array:
     value: Array = acc * weight_scale * input_scale
     return value
+
+
+@dataclass(frozen=True)
+class HybridBlocks(Rule):
+    """For weights with a scale for each block. A whole row of the input has one scale.
+
+    Each block's integer sum goes through `plus_block`, from zero, and the total through
+    `from_blocks`.
+    """
+
+    quantize: RowQuantizer = asymmetric
+    weight_scales: Callable[[Array], Array] = lambda stored: stored
+
+
+def plus_block(acc: Array, sums: Array, weight_scale: Array) -> Array:
+    total: Array = acc + sums.astype(np.float32) * weight_scale
+    return total
+
+
+def from_blocks(
+    acc: Array, scale: Array, zero_point: Array, weight_sums: Array, bias: Array
+) -> Array:
+    """`weight_sums` is the total for a row of ones."""
+    value: Array = (acc - zero_point.astype(np.float32) * weight_sums) * scale + bias
+    return value

@@ -12,6 +12,7 @@ from bittrue.arithmetic.activation import even_quantized_limits, quantized_limit
 from bittrue.arithmetic.elementwise import float32, lookup
 from bittrue.arithmetic.products.hybrid import (
     Grid,
+    HybridBlocks,
     HybridSteps,
     HybridSum,
     RowQuantizer,
@@ -214,6 +215,13 @@ def _fit_row(low: Array, high: Array) -> Grid:
     return Grid(gain, 1 / gain, clamp(to_integer(round_even(zero)), -128, 127))
 
 
+def _as_bfloat16(scales: Array) -> Array:
+    """To the nearest, with ties to even."""
+    bits = scales.view(np.uint32)
+    rounded: Array = (bits + 0x7FFF + (bits >> 16 & 1) & 0xFFFF0000).view(np.float32)
+    return rounded
+
+
 _QUANTIZE_ROWS = RowQuantizer(_fit_row, in_vectors=round_even, one_by_one=round_even)
 _WEIGHTED_SUM = unless_sparse(replace(_IN_FLOAT32, derive=_weighted_sum, takes_groups=True))
 _HYBRID_SUM = HybridSum(lambda _call: HybridSteps(_QUANTIZE_ROWS, scaled_twice), tolerance=1e-5)
@@ -224,6 +232,9 @@ _INEXACT = "Sin Cos Sqrt Rsqrt Exp Log AveragePool2D"
 _DELEGATED: Table = {
     **{op: {**binary(_WEIGHTED_SUM), _HYBRID: _HYBRID_SUM} for op in ("Conv2D", "FullyConnected")},
     "DepthwiseConv2D": binary(_WEIGHTED_SUM),
+    "PackedMatMul": {
+        ("float32", "float32"): HybridBlocks(_QUANTIZE_ROWS, _as_bfloat16, tolerance=1e-5)
+    },
     "TransposeConv": {
         **{("int32", of, of, of): _IN_FLOAT32 for of in BYTES},
         ("int32", "int8", "float32", "float32"): _HYBRID_SUM,

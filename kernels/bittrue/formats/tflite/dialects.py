@@ -21,6 +21,8 @@ class Tflite:
     name = "tflite"
     identifier = schema.FILE_IDENTIFIER
     version = schema.SCHEMA_VERSION
+    # Its code among the quantization details.
+    blockwise_details: int | None = 2
 
     def check_model(self, model: Any) -> None:
         if model.Version() != self.version:
@@ -46,6 +48,7 @@ class Circle(Tflite):
     name = "circle"
     identifier = b"CIR0"
     version = 0
+    blockwise_details = None
 
     def check_model(self, model: Any) -> None:
         """ONE's tools give the version no meaning."""

@@ -9,6 +9,7 @@ from bittrue.errors import InvalidModel, LimitExceeded, Unsupported
 from bittrue.formats.flatbuffer import Access, checked_offsets, item
 from bittrue.formats.signature import Signature
 from bittrue.formats.tflite import schema
+from bittrue.formats.tflite.blockwise import takes_blocks, with_packed_weights
 from bittrue.formats.tflite.circle_builtins import CIRCLE_BUILTINS
 from bittrue.formats.tflite.dialects import TFLITE, Tflite
 from bittrue.formats.tflite.intermediates import read_intermediates
@@ -112,6 +113,8 @@ class _Reader:
         ]
         if lacking and not any(node.unsupported for node in nodes):
             raise Unsupported(" | ".join(lacking))
+        if tensors.blockwise:
+            nodes = tuple(with_packed_weights(access, nodes, tensors))
         # The caller supplies an input, whatever the file stores for it. And an empty tensor looks
         # like a constant, since it has all the data that it needs, even if a node computes it.
         supplied, computed = set(inputs), {index for node in nodes for index in node.outputs}
@@ -155,6 +158,8 @@ class _Reader:
         builtin = _BUILTINS.get(name) or CIRCLE_BUILTINS.get(name)
         if builtin is None:
             return Node(name, inputs, outputs, unsupported="no such operator")
+        if takes_blocks(builtin.op, inputs, outputs, tensors):
+            del used[1]
         try:
             if reasons := [tensors.unsupported[i] for i in used if i in tensors.unsupported]:
                 raise Unsupported(f"{' and '.join(dict.fromkeys(reasons))} are not supported")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from bittrue.formats.tflite.subgraph import GrowingTensors
 from bittrue.graph import Graph, Node
 from bittrue.limits import MAX_RANK
 
@@ -23,23 +24,14 @@ def with_run_time_shapes(graph: Graph) -> Graph:
     if graph.initializer or any(node.subgraphs or node.unsupported for node in graph.nodes):
         return graph
     varying: set[int | None] = {*graph.inputs, *(state.before for state in graph.states)}
-    tensors, names, nodes = list(graph.tensors), {each.name for each in graph.tensors}, []
+    tensors, nodes = GrowingTensors(graph.tensors), []
     for node in graph.nodes:
-        inputs = list(node.inputs)
+        inputs, positions = list(node.inputs), _SHAPE_OPERANDS.get(node.op, ())
         for position, index in enumerate(node.inputs):
-            if (
-                index is None
-                or index not in varying
-                or position not in _SHAPE_OPERANDS.get(node.op, ())
-            ):
-                continue
-            inputs[position], name = len(tensors), tensors[index].name
-            while name in names:
-                name += f"#{len(tensors)}"
-            names.add(name)
-            passing = Node("Identity", (index,), (len(tensors),))
-            nodes.append(replace(passing, decides_sizes=True, example=_example(node, graph)))
-            tensors.append(replace(tensors[index], name=name))
+            if index is not None and index in varying and position in positions:
+                inputs[position] = passed = tensors.add(graph.tensors[index])
+                passing = Node("Identity", (index,), (passed,))
+                nodes.append(replace(passing, decides_sizes=True, example=_example(node, graph)))
         attributes = {name: x for name, x in node.attributes.items() if name != "stored_shape"}
         nodes.append(replace(node, inputs=tuple(inputs), attributes=attributes))
         if node.op not in ("Shape", "Rank") and not varying.isdisjoint(inputs):
@@ -47,7 +39,7 @@ def with_run_time_shapes(graph: Graph) -> Graph:
     if len(nodes) == len(graph.nodes):
         return graph
     variants = dict.fromkeys(_WITH_STORED_SHAPES, lambda: graph)
-    return replace(graph, tensors=tuple(tensors), nodes=tuple(nodes), variants=variants)
+    return replace(graph, tensors=tuple(tensors.specs), nodes=tuple(nodes), variants=variants)
 
 
 def _example(node: Node, graph: Graph) -> tuple[int, ...]:

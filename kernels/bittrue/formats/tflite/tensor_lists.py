@@ -7,6 +7,7 @@ shapes from step to step. One DynamicUpdateSlice gives the same, and keeps every
 from collections import Counter
 from dataclasses import replace
 
+from bittrue.formats.tflite.subgraph import GrowingTensors
 from bittrue.graph import Graph, Node
 
 
@@ -30,13 +31,12 @@ def with_rows_set_in_place(graph: Graph) -> Graph:
             reads.subtract(node.inputs)
         else:
             kept.append(node)
-    return replace(graph, nodes=tuple(kept[::-1]), tensors=tuple(finder.tensors))
+    return replace(graph, nodes=tuple(kept[::-1]), tensors=tuple(finder.tensors.specs))
 
 
 class _Finder:
     def __init__(self, graph: Graph) -> None:
-        self._constants, self.tensors = graph.constants, list(graph.tensors)
-        self._names = {spec.name for spec in graph.tensors}
+        self._constants, self.tensors = graph.constants, GrowingTensors(graph.tensors)
         self._makers: dict[int | None, Node] = {
             x.outputs[0]: x for x in graph.nodes if len(x.outputs) == 1
         }
@@ -50,7 +50,7 @@ class _Finder:
         here, after = (self._maker(x.inputs[0], "Reshape", 2) for x in (size, begin))
         step = self._maker(after.inputs[0], "Add", 2)
         sequence, row = head.inputs[0], joining.inputs[1]
-        specs = [self.tensors[index or 0] for index in (sequence, row, *joining.outputs)]
+        specs = [self.tensors.specs[index or 0] for index in (sequence, row, *joining.outputs)]
         if not (
             tail.inputs[0] == sequence
             and step.inputs[0] == here.inputs[0]
@@ -62,7 +62,7 @@ class _Finder:
             and all(each.quantization == specs[0].quantization for each in specs)
         ):
             raise _MismatchError
-        corner = self._like(begin.outputs[0])
+        corner = self.tensors.add(self.tensors.specs[begin.outputs[0]])
         start = replace(begin, inputs=(size.inputs[0], begin.inputs[1]), outputs=(corner,))
         update = Node("DynamicUpdateSlice", (sequence, row, corner), joining.outputs)
         return [start, update], [head, tail, size, begin, after]
@@ -80,11 +80,3 @@ class _Finder:
     def _are(self, value: int, *tensors: int | None) -> bool:
         constants = (None if i is None else self._constants.get(i) for i in tensors)
         return all(each is not None and (each == value).all() for each in constants)
-
-    def _like(self, tensor: int) -> int:
-        name = self.tensors[tensor].name
-        while name in self._names:
-            name += f"#{len(self.tensors)}"
-        self._names.add(name)
-        self.tensors.append(replace(self.tensors[tensor], name=name))
-        return len(self.tensors) - 1

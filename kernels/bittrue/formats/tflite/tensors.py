@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
@@ -15,6 +15,17 @@ from bittrue.formats.tflite.sparse import densified
 from bittrue.limits import MAX_RANK
 from bittrue.tensor import Array, Quantization, Shape, TensorSpec, as_array
 
+# The types whose constants are widened to int8. INT2 is newer than the `tflite` package.
+_NARROW_BITS = {tflite.TensorType.INT4: 4, 19: 2}
+_BLOCKWISE_FIELDS = {"scales": (0, "i4"), "zero_points": (1, "i4"), "size": (2, "i4")}
+
+
+class Blocks(NamedTuple):
+    """The tensor of the scales, and how many neighbours in a row share one."""
+
+    scales: int
+    size: int
+
 
 @dataclass
 class Tensors:
@@ -23,6 +34,8 @@ class Tensors:
     # What no kernel can take about a tensor. It matters only if the graph uses the tensor.
     unsupported: dict[int, str] = field(default_factory=dict)
     sparse: set[int] = field(default_factory=set)
+    # Their constants are the stored bytes, a row for each row of weights.
+    blockwise: dict[int, Blocks] = field(default_factory=dict)
     int4: set[int] = field(default_factory=set)
     variables: set[int] = field(default_factory=set)
 
@@ -43,9 +56,12 @@ def read_tensors(access: Access, dialect: Tflite, buffers: list[Any], subgraph: 
         free = [size == -1 for size in access.numbers(table, "ShapeSignature")]
         signature = [-1 if free[axis : axis + 1] == [True] else n for axis, n in enumerate(shape)]
         quantization = _quantization(access, table.Quantization(), shape, owner)
-        is_int4 = table.Type() == tflite.TensorType.INT4
+        if _is_blockwise(dialect, table):
+            _add_blockwise(access, tensors, table, buffers, TensorSpec("uint8", None, shape, name))
+            continue
+        bits = _NARROW_BITS.get(table.Type())
         spec = TensorSpec(
-            "int8" if is_int4 else DTYPES[table.Type()], quantization, shape, name, signature
+            "int8" if bits else DTYPES[table.Type()], quantization, shape, name, signature
         )
         tensors.specs.append(spec)
         if table.IsVariable() and spec.dtype != HANDLE:
@@ -58,31 +74,73 @@ def read_tensors(access: Access, dialect: Tflite, buffers: list[Any], subgraph: 
                 tensors.constants[index] = sparse
                 tensors.sparse.add(index)
             elif stored.size or 0 in shape:
-                read = _int4_values if is_int4 else _values
-                tensors.constants[index] = values = read(stored, spec, shape, owner)
+                values = (
+                    _widened(stored, bits, shape, owner)
+                    if bits
+                    else _values(stored, spec, shape, owner)
+                )
+                tensors.constants[index] = values
                 if not np.may_share_memory(values, stored):
                     access.count_copy(values.nbytes, owner)
-        if is_int4 and index in tensors.constants:
+        if bits and index in tensors.constants:
             tensors.int4.add(index)
-        elif is_int4:
-            tensors.unsupported[index] = "INT4 tensors that are not constants"
+        elif bits:
+            tensors.unsupported[index] = f"INT{bits} tensors that are not constants"
     return tensors
 
 
 def _why_unsupported(dialect: Tflite, table: Any, shape: Shape) -> str | None:
-    if table.Type() not in DTYPES and table.Type() != tflite.TensorType.INT4:
+    if table.Type() not in DTYPES and table.Type() not in _NARROW_BITS:
         name = dialect.names("TensorType").get(table.Type(), f"number {table.Type()}")
         return f"tensors of type {name}"
     if len(shape) > MAX_RANK:
         return f"tensors of rank above {MAX_RANK}"
     if table.Sparsity() is not None and (table.Type() not in DTYPES or not table.Buffer()):
-        return "sparse tensors that are computed or have 4 bits"
+        return "sparse tensors that are computed or have under 8 bits"
     if reason := dialect.unsupported_storage(table):
         return reason
     quantization = table.Quantization()
-    if quantization is not None and quantization.DetailsType():
+    if (
+        quantization is not None
+        and quantization.DetailsType()
+        and not _is_blockwise(dialect, table)
+    ):
         return f"quantization details of type number {quantization.DetailsType()}"
     return None
+
+
+def _is_blockwise(dialect: Tflite, table: Any) -> bool:
+    quantization = table.Quantization()
+    return quantization is not None and quantization.DetailsType() == dialect.blockwise_details
+
+
+def _add_blockwise(
+    access: Access, tensors: Tensors, table: Any, buffers: list[Any], spec: TensorSpec
+) -> None:
+    index, owner, shape = len(tensors.specs), f"tensor {spec.name!r:.200}", spec.shape or ()
+    details = table.Quantization().Details()
+    given = access.read(details.Pos if details else None, _BLOCKWISE_FIELDS)
+    is_plain = (
+        details and given.zero_points <= 0 and max(access.filled_slots(details.Pos), default=0) < 3
+    )
+    if not (
+        is_plain and table.Type() == tflite.TensorType.INT4 and len(shape) == 2 and table.Buffer()
+    ):
+        tensors.specs.append(TensorSpec("void", name=spec.name, shape=()))
+        tensors.unsupported[index] = (
+            "blockwise tensors other than constant, symmetric INT4 matrices"
+        )
+        return
+    if given.size < 1 or given.size % 2 or shape[1] % given.size or 0 in shape:
+        raise InvalidModel(
+            f"{owner} has the shape {list(shape)}, which blocks of {given.size} do not fit"
+        )
+    stored = stored_bytes(access, item(buffers, table.Buffer(), "buffer", owner), owner)
+    pairs = TensorSpec("uint8", None, (shape[0], shape[1] // 2), spec.name)
+    tensors.specs.append(pairs)
+    tensors.constants[index] = _values(stored, pairs, pairs.shape or (), owner)
+    tensors.blockwise[index] = Blocks(given.scales, given.size)
+    tensors.unsupported[index] = "blockwise weights outside FullyConnected and EmbeddingLookup"
 
 
 def _quantization(access: Access, table: Any, shape: Shape, owner: str) -> Quantization | None:
@@ -117,11 +175,12 @@ def _values(stored: Array, spec: TensorSpec, shape: Shape, owner: str) -> Array:
     return as_array(data.view(spec.dtype.newbyteorder("<")).reshape(shape))
 
 
-def _int4_values(stored: Array, spec: TensorSpec, shape: Shape, owner: str) -> Array:
-    """Two to a byte, the low half first."""
-    count = math.prod(shape)
-    pairs = _first_bytes(stored, (count + 1) // 2, f"{owner} is int4{list(shape)}").view(spec.dtype)
-    return np.stack([pairs << 4 >> 4, pairs >> 4], axis=1).reshape(-1)[:count].reshape(shape)
+def _widened(stored: Array, bits: int, shape: Shape, owner: str) -> Array:
+    """Several to a byte, the lowest bits first."""
+    count, what = math.prod(shape), f"{owner} is int{bits}{list(shape)}"
+    packed = _first_bytes(stored, -(-count * bits // 8), what).view(np.int8)
+    places = [packed << above >> 8 - bits for above in range(8 - bits, -1, -bits)]
+    return np.stack(places, axis=1).reshape(-1)[:count].reshape(shape)
 
 
 def _first_bytes(stored: Array, needed: int, what: str) -> Array:

@@ -10,9 +10,10 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from bittrue.arithmetic.products import packed
+from bittrue.arithmetic.products.hybrid import HybridBlocks, from_blocks, plus_block
 from bittrue.arithmetic.products.packed import PackedProduct
 from bittrue.call import Call
-from bittrue.errors import InvalidInput
+from bittrue.errors import InvalidInput, Unsupported
 from bittrue.ops.attributes import Attributes, Count, only_numbers
 from bittrue.ops.examples import FLOAT32, FLOAT_MATRIX, Example, plain
 from bittrue.ops.index_operands import require_shape
@@ -69,6 +70,38 @@ class PackedMatMul(ReferenceKernel):
         return result.reshape(call.output.shape)
 
 
+class HybridPackedMatMul(ReferenceKernel):
+    """It always quantizes the rows, so it reads neither `int8_rows` nor `depth_block`."""
+
+    def __init__(self, call: Call, rule: HybridBlocks) -> None:
+        if zero_points := call.find("zero_points"):
+            raise Unsupported(f"got {zero_points.label}; the runtime's blocks have none")
+        self.rule = rule
+
+    def compute(self, call: Call, *inputs: Array) -> Array:
+        codes, scales, zero_points = self.rule.quantize(inputs[0].reshape(-1, call.input.shape[-1]))
+        rows = np.vstack([codes, np.ones_like(codes[0])])
+        sums = sums_by_block(call, rows, inputs[1], self.rule.weight_scales(inputs[2]))
+        bias = inputs[3] if inputs[3:] else np.full(1, -0.0, np.float32)
+        return from_blocks(sums[:-1], scales, zero_points, sums[-1], bias).reshape(
+            call.output.shape
+        )
+
+
+def sums_by_block(call: Call, rows: Array, weights: Array, scales: Array) -> Array:
+    """Of rows of whole numbers. Their products with a block are exact in float64."""
+    bits, depth, size = call.attributes.bits, rows.shape[1], block_size_of(call)
+    rows, sums = rows.astype(np.float64), np.zeros((len(rows), len(weights)), np.float32)
+    width = max(_SLICE // max(depth, len(rows)), 1)
+    for columns in (slice(start, start + width) for start in range(0, len(weights), width)):
+        values = packed.unpack(weights[columns], bits)[:, :depth] - 2.0 ** (bits - 1)
+        for number, start in enumerate(range(0, depth, size)):
+            dots = rows[:, start : start + size] @ values[:, start : start + size].T
+            scale = scales[columns, number % scales.shape[1]]
+            sums[:, columns] = plus_block(sums[:, columns], dots, scale)
+    return sums
+
+
 def _shape(call: Call) -> Shape:
     *leading, depth = shape_of_rows(call)
     weights, scales, options = *call.inputs[1:3], call.attributes
@@ -112,7 +145,7 @@ OPERATORS = (
         ),
         Slot("output", _FLOAT32),
         _shape,
-        {PackedProduct: PackedMatMul},
+        {PackedProduct: PackedMatMul, HybridBlocks: HybridPackedMatMul},
         PackedMatMulAttributes,
         work=_work,
         mixes_samples=is_one_row,

@@ -7,6 +7,7 @@ import numpy as np
 from bittrue.arithmetic import fixed_point
 from bittrue.arithmetic.products.float_sum import FloatSum
 from bittrue.arithmetic.products.hybrid import (
+    HybridBlocks,
     HybridSteps,
     HybridSum,
     asymmetric,
@@ -100,6 +101,8 @@ RULES: Table = {
         _HYBRID: HybridSum(_hybrid_matrix_product),
         _FLOAT32: _FLOAT_SUM,
     },
+    # Only its optimized kernels take blocks.
+    "PackedMatMul": {("float32", "float32"): HybridBlocks()},
     # Its operands are the output's shape, the weights and then the input.
     "TransposeConv": {
         ("int32", weights, values, output): rule

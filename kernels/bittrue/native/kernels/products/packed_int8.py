@@ -16,7 +16,6 @@ from bittrue.native.builder import (
     Position,
     Variable,
     Vec,
-    concatenate,
     least,
     traced,
 )
@@ -25,25 +24,20 @@ from bittrue.native.kernels.common.lanes import folded, higher
 from bittrue.native.kernels.common.strided import even_share
 from bittrue.native.kernels.products.gemm.channels import Block, Channels
 from bittrue.native.kernels.products.gemm.tiling import tiles_of
-from bittrue.native.kernels.products.packed_table import ByColumn, bias_of, zero_points_of
+from bittrue.native.kernels.products.packed_table import (
+    RUN,
+    RUNS,
+    ByColumn,
+    RunDot,
+    bias_of,
+    in_words,
+    zero_points_of,
+)
 from bittrue.ops.products.packed_matmul import block_size_of
 from bittrue.sizes import ceil_div, is_fixed
 from bittrue.tensor import Array
 
 _BAND_ROWS = 48
-# A lane takes eight products in a step, as two runs of four.
-_RUNS, _RUN = 2, 4
-
-
-def _dot(isa: Isa, bits: int) -> Dot:
-    """The unsigned weights stand where other layers have their values, and the rows are signed."""
-    extremes = np.full(4, 127, np.int16)
-
-    def fits(dot: Dot) -> bool:
-        never_saturates = dot.words == 1 and (dot.share(extremes) == extremes).all()
-        return bits < 8 or (dot.value_type == np.uint8 and bool(never_saturates))
-
-    return max(filter(fits, isa.byte_dots()), key=lambda dot: dot.depth, default=isa.pair_dot())
 
 
 class _Rows:
@@ -53,7 +47,7 @@ class _Rows:
         self._b, self._depth, self._size = b, call.input.shape[-1], block_size_of(call)
         self.blocks = ceil_div(self._depth, self._size)
         self.pitch = self.blocks * self._size
-        self.values = b.scratch(dot.weight_type, height * self.pitch + _RUNS * _RUN)
+        self.values = b.scratch(dot.weight_type, height * self.pitch + RUNS * RUN)
         self.scales, self.sums = (b.scratch(np.float32, height * self.blocks) for _ in range(2))
         self._filled_up = b.scratch(np.float32, self.pitch * (self.pitch > self._depth))
         b.fill(self._filled_up, 0)
@@ -84,36 +78,29 @@ class _Rows:
 def _positions(depth: int, call: Call) -> tuple[Array, Array]:
     """[lane][step][8] in the depth, and whether each counts. A last step may take fewer."""
     steps = packed.lane_steps(depth, block_size_of(call), call.attributes.bits)
-    places = np.arange(_RUNS * _RUN)
+    places = np.arange(RUNS * RUN)
     whole = [x if x.shape[1] == len(places) else x[:, :1] + places for x in steps]
     counts = [np.broadcast_to(places < x.shape[1], (packed.LANES, len(places))) for x in steps]
     return np.stack(whole, 1), np.stack(counts, 1)
 
 
-def _in_words(bits: int, positions: Array, counts: Array, rows: Array) -> Array:
-    """Each column's weights in the order of their use. Two runs of 4 bits share their bytes."""
-    codes = np.take(packed.unpack(rows, bits), positions, 1, mode="clip") * counts
-    codes = codes if bits == 8 else codes[..., :_RUN] | codes[..., _RUN:] << 4
-    return np.ascontiguousarray(codes).reshape(len(rows), -1).view("<u4")
-
-
 class _Product:
     def __init__(self, b: Builder, isa: Isa, call: Call, channels: Channels, height: int) -> None:
         self._b, self._isa, self._bits = b, isa, call.attributes.bits
-        self._dot, self._columns = _dot(isa, self._bits), channels.count
-        self.rows = _Rows(b, call, self._dot, height)
+        self._runs, self._columns = RunDot(isa, self._bits), channels.count
+        self.rows = _Rows(b, call, self._runs.dot, height)
         positions, counts = _positions(self.rows.pitch, call)
         self._steps = positions.shape[1]
         # The second run lies equally far after the first in all whole steps.
-        self._second = np.unique(positions[..., _RUN] - positions[..., 0]).item()
+        self._second = np.unique(positions[..., RUN] - positions[..., 0]).item()
         self._starts = b.constant(positions[..., 0].astype(np.int64))
         self._blocks = b.constant(positions[..., 0].astype(np.int64) // block_size_of(call))
         self._last_start = int(positions[..., 0].max())
         is_grouped = (
             np.arange(channels.count) < channels.count - channels.count % packed.FOLDED_TOGETHER
         )
-        in_words = partial(_in_words, self._bits, positions, counts)
-        self._words = ByColumn(b, channels, call.inputs[1].constant, in_words)
+        words = partial(in_words, self._bits, positions, counts)
+        self._words = ByColumn(b, channels, call.inputs[1].constant, words)
         self._scales, self._zero_points, self._bias, self._is_grouped = (
             ByColumn(b, channels, each)
             for each in (
@@ -144,41 +131,23 @@ class _Product:
         b, staged, isa = self._b, self.rows, self._isa
         accs = [Variable(b.full(0, np.float32, isa.lanes)) for _ in rows]
         first_values = staged.values.window(
-            rows[0] * staged.pitch, len(rows) * staged.pitch + _RUNS * _RUN
+            rows[0] * staged.pitch, len(rows) * staged.pitch + RUNS * RUN
         )
         first_scales = staged.scales.window(rows[0] * staged.blocks, len(rows) * staged.blocks)
         for step in b.loop(self._steps):
             entry = lane * self._steps + step
             start = b.tabled_index(self._starts, entry, self._last_start)
             number = b.tabled_index(self._blocks, entry, staged.blocks - 1)
-            weights, scales = self._weights(block, entry), self._scales.load(block, number)
+            weights, scales = (
+                self._runs.weights(self._words, block, entry),
+                self._scales.load(block, number),
+            )
             for row, acc in enumerate(accs):
-                dots = self._dots(weights, first_values, start + row * staged.pitch)
+                first, zeros = start + row * staged.pitch, b.full(0, np.int32, isa.lanes)
+                dots = self._runs.add(zeros, weights, first_values, (first, first + self._second))
                 scale = first_scales.load(row * staged.blocks + number) * scales
                 acc.value = isa.fused_multiply_add(dots.astype(np.float32), scale, acc.value)
         return [each.value for each in accs]
-
-    def _weights(self, block: Block, entry: Position) -> list[Vec]:
-        """As words of the dot product."""
-        if self._bits == 8:
-            runs = [self._words.load(block, _RUNS * entry + run) for run in range(_RUNS)]
-        else:
-            both = self._words.load(block, entry)
-            runs = [both & 0x0F0F0F0F, both >> 4 & 0x0F0F0F0F]
-        if self._dot.value_type.itemsize == 2:
-            runs = [x & 0xFF | x << 8 & 0xFF0000 for run in runs for x in (run, run >> 16)]
-        return [each.view(np.int32) for each in runs]
-
-    def _dots(self, weights: list[Vec], values: Buffer, start: Position) -> Vec:
-        dot, lanes = self._dot, self._isa.lanes
-        per_word = dot.depth // dot.words
-        starts = [start + run + n for run in (0, self._second) for n in range(0, _RUN, per_word)]
-        words = [values.load(at, per_word).view(np.int32).repeated(lanes) for at in starts]
-        acc = self._b.full(0, np.int32, lanes)
-        for first in range(0, len(words), dot.words):
-            factors = (concatenate(each[first : first + dot.words]) for each in (weights, words))
-            acc = dot.accumulate(acc, *factors)
-        return acc
 
     def _corrections(self, block: Block, rows: Sequence[Position]) -> list[Vec]:
         b, staged = self._b, self.rows
