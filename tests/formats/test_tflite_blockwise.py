@@ -96,6 +96,25 @@ def test_refusals(op, details, error, message):
         bittrue.load(packed(model))
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("guard_pages")
+@pytest.mark.parametrize("engine", ISAS)
+@pytest.mark.parametrize(("rows", "is_asymmetric"), [(1, True), (53, False)])
+def test_a_layer_with_a_scale_for_each_row_of_weights(rows, is_asymmetric, engine):
+    g, scales = GraphBuilder(), Quantization(RNG.uniform(0.01, 0.1, 21), axis=0)
+    x, w = (
+        g.input("x", (rows, 72), **FLOAT),
+        g.constant(RNG.integers(-8, 8, (21, 72)), "int8", scales),
+    )
+    attributes = {"asymmetric_quantize_inputs": is_asymmetric, "activation": "RELU6"}
+    inputs = [x, w, g.constant(RNG.normal(size=21), **FLOAT)]
+    y = g.node("FullyConnected", inputs, "y", (rows, 21), attributes, **FLOAT)
+    content, feeds = g.model(y, int4_constants={w}), {"x": RNG.normal(size=(rows, 72)).astype("f")}
+    with using(engine) as backend:
+        actual = bittrue.load(content, backend=backend).run(feeds)["y"]
+    assert_same(actual, litert.run(content, feeds)["y"])
+
+
 def test_weights_of_two_bits():
     g = GraphBuilder()
     x, w = g.input("x", (3, 20), **FLOAT), g.constant(np.zeros((6, 20)), "int8", Quantization(0.1))

@@ -9,7 +9,7 @@ import numpy as np
 from bittrue.errors import InvalidModel
 from bittrue.formats.flatbuffer import Access
 from bittrue.formats.tflite.subgraph import GrowingTensors
-from bittrue.formats.tflite.tensors import Tensors
+from bittrue.formats.tflite.tensors import Tensors, kept_like
 from bittrue.graph import Node
 from bittrue.tensor import Array, TensorSpec
 
@@ -64,7 +64,9 @@ class _Rewrite:
         if not node.attributes["keep_num_dims"] and shape[1:] != (depth,):
             rows = self._emit("Reshape", rows, new_shape=(-1, depth))
         # PackedMatMul stores signed weights 8 higher.
-        operands = map(self._constant, (pairs ^ 0x88, self._scales(weights)))
+        operands = map(
+            self._constant, (kept_like(pairs, x) for x in (pairs ^ 0x88, self._scales(weights)))
+        )
         sums = self._emit("PackedMatMul", rows, *operands, None, *node.inputs[2:], block_size=size)
         if activation := _ACTIVATIONS.get(node.attributes["activation"]):
             self._emit(activation, sums)
@@ -84,7 +86,7 @@ class _Rewrite:
     def _scales(self, weights: int) -> Array:
         (index, size), pairs = self._tensors.blockwise[weights], self._tensors.constants[weights]
         scales, count = self._tensors.constants.get(index), 2 * pairs.size // size
-        if scales is None or (scales.dtype, scales.size) != (np.float16, count):
+        if scales is None or (scales.dtype.name, scales.size) != ("float16", count):
             name = self.grown.specs[weights].name
             raise InvalidModel(f"tensor {name!r:.200} needs {count:,} constant float16 scales")
         return scales.astype(np.float32).reshape(len(pairs), -1)

@@ -13,6 +13,7 @@ from bittrue.formats.tflite.dialects import Tflite
 from bittrue.formats.tflite.schema import DTYPES, HANDLE
 from bittrue.formats.tflite.sparse import densified
 from bittrue.limits import MAX_RANK
+from bittrue.spill import is_spilled, spilled
 from bittrue.tensor import Array, Quantization, Shape, TensorSpec, as_array
 
 # The types whose constants are widened to int8. INT2 is newer than the `tflite` package.
@@ -71,7 +72,7 @@ def read_tensors(access: Access, dialect: Tflite, buffers: list[Any], subgraph: 
             stored = stored_bytes(access, item(buffers, table.Buffer(), "buffer", owner), owner)
             if table.Sparsity() is not None:
                 sparse = densified(access, table.Sparsity(), stored, spec, owner)
-                tensors.constants[index] = sparse
+                tensors.constants[index] = kept_like(stored, sparse)
                 tensors.sparse.add(index)
             elif stored.size or 0 in shape:
                 values = (
@@ -79,7 +80,7 @@ def read_tensors(access: Access, dialect: Tflite, buffers: list[Any], subgraph: 
                     if bits
                     else _values(stored, spec, shape, owner)
                 )
-                tensors.constants[index] = values
+                tensors.constants[index] = kept_like(stored, values)
                 if not np.may_share_memory(values, stored):
                     access.count_copy(values.nbytes, owner)
         if bits and index in tensors.constants:
@@ -153,6 +154,11 @@ def _quantization(access: Access, table: Any, shape: Shape, owner: str) -> Quant
         return Quantization(scales, access.numbers(table, "ZeroPoint") or 0, axis)
     except InvalidInput as error:
         raise InvalidModel(f"{owner}: {error}") from None
+
+
+def kept_like(stored: Array, decoded: Array) -> Array:
+    """Out of resident memory, if the file is."""
+    return spilled(decoded) if is_spilled(stored) else decoded
 
 
 def stored_bytes(access: Access, buffer: Any, owner: str) -> Array:

@@ -10,6 +10,7 @@ from bittrue.native.kernels.products.gemm.layers import Layer, layer_of
 from bittrue.native.kernels.products.gemm.loops import DirectConvolution, choose_dot
 from bittrue.native.kernels.products.gemm.pack_input import Geometry
 from bittrue.native.kernels.products.gemm.sink import Tail
+from bittrue.native.kernels.products.packed_hybrid import has_four_bits, write_four_bit_layer
 from bittrue.native.kernels.products.winograd import WinogradConvolution
 from bittrue.native.kernels.products.winograd_schemes import cheapest_schemes
 from bittrue.ops.products.convolution import (
@@ -25,7 +26,14 @@ from bittrue.ops.window import convolution_window
 def write_convolution(
     b: Builder, isa: Isa, kernel: Any, call: Call, tail: Tail | None = None
 ) -> None:
-    convolve(layer_of(b, isa, kernel, call, tail))
+    if (
+        isinstance(kernel, HybridFullyConnected)
+        and not tail
+        and has_four_bits(call.inputs[1].constant)
+    ):
+        write_four_bit_layer(b, isa, kernel, call)
+    else:
+        convolve(layer_of(b, isa, kernel, call, tail))
 
 
 def convolve(layer: Layer) -> None:
