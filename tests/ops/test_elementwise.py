@@ -157,8 +157,27 @@ def test_any_nonzero_byte_is_true():
 
 
 @pytest.mark.parametrize(
-    ("op", "seed"), [("Exp", 0), ("Gelu", 0), ("FloorMod", 0), ("Cast", _seed_of("float16"))]
+    ("op", "formula"),
+    [
+        ("Log", np.log),
+        ("Tanh", np.tanh),
+        ("Elu", lambda x: np.where(x < 0, np.expm1(x), x)),
+        *((op, None) for op in ("Exp", "Logistic", "Gelu")),
+    ],
 )
+def test_library_functions_have_a_vector_form(op, formula):
+    rng = np.random.default_rng(0)
+    every_kind = rng.integers(0, 2**32, 3000, np.uint32).view(np.float32)
+    x = np.float32(
+        [*every_kind[np.isfinite(every_kind)], *rng.normal(0, 5, 3000), 0, -0.0, np.inf, np.nan]
+    )
+    case = Case(op, [Tensor(x)], TensorSpec("float32"))
+    with np.errstate(all="ignore"):
+        expected = formula(np.float64(x)).astype(np.float32) if formula else case.run()
+    assert_same([case.run(), case.run(backend="native")], [expected] * 2)
+
+
+@pytest.mark.parametrize(("op", "seed"), [("Sin", 0), ("FloorMod", 0)])
 def test_what_has_no_vector_form_falls_back(op, seed):
     case = MAKERS[op](seed, "float32")
     with pytest.raises(Unsupported, match=r"native (backend|kernel)"):

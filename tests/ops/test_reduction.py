@@ -31,7 +31,9 @@ NATIVE = {
     "ArgMin": ("int8", "uint8", "int32", "bool"),
     "ResizeBilinear": DATATYPES["ResizeBilinear"],
     "ResizeNearestNeighbor": ("int8", "float32"),
-    **dict.fromkeys(("AveragePool2D", "MaxPool2D"), ("int16",)),
+    **dict.fromkeys(("AveragePool2D", "MaxPool2D"), ("int16", "float32")),
+    **dict.fromkeys(("L2Pool2D", "L2Normalization"), ("float32",)),
+    "Cumsum": ("float32", "int64"),
 }
 CALLS_THE_C_LIBRARY = ("Softmax", "LogSoftmax", "LocalResponseNormalization")
 
@@ -79,6 +81,13 @@ def test_native_kernels(op, dtype):
     for seed in (0, 1):
         case = MAKERS[op](seed, dtype)
         assert_every_engine_gives(case, litert.run_case(case))
+
+
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+def test_native_functions_of_float32_rows(op):
+    case = MAKERS[op](1, "float32")
+    assert_agrees(case, expected := case.run(), litert.run_case(case))
+    assert_every_engine_gives(case, expected)
 
 
 @pytest.mark.parametrize("op", ["Sum", "ReduceMin"])

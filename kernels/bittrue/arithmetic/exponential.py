@@ -33,6 +33,8 @@ _POWERS_IN_32NDS = (
 ).view(np.float64)
 # Adding it to a float64 leaves a whole number, which can then be read from the low bits.
 _ROUNDER = 1.5 * 2**52
+_ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
+_TWICE_ARTANH = tuple(2 / n for n in range(19, 0, -2))
 # (e^x - 1) / x, to the precision of a float64 for |x| <= 1/64.
 _TAYLOR = tuple(1 / math.factorial(n) for n in range(7, 0, -1))
 
@@ -78,6 +80,21 @@ def in_float64(value: Array, less: float = 0) -> Array:
     rest = rest * (math.log(2) / 32)
     result: Array = (step - less) + step * (rest * horner(_TAYLOR, rest))
     return result
+
+
+def logarithm(value: Array) -> Array:
+    """Of a float32: the nearest one to a result of about 15 digits."""
+    # The mantissa is taken between the roots of a half and of two.
+    bits = np.abs(value).astype(np.float64).view(np.int64)
+    octaves = bits - _ROOT_HALF_BITS >> 52
+    mantissa = (bits - (octaves << 52)).view(np.float64)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    whole = octaves.astype(np.int32).astype(np.float64) * math.log(2)
+    result = (whole + ratio * horner(_TWICE_ARTANH, ratio * ratio)).astype(np.float32)
+    result = np.where(
+        value > 0, result, np.where(value == 0, np.float32(-np.inf), np.float32(np.nan))
+    )
+    return np.where(value == np.inf, value, result)
 
 
 def horner(coefficients: Sequence[float], at: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,26 @@ class Rowwise(Rule):
     """
 
     derive: Callable[[Call], RowFunction]
+
+
+class RowSteps(NamedTuple):
+    """`finish(value, largest, term, factor)`, with a factor from the sum of the row's terms."""
+
+    term: Callable[[Array, Array], Array]
+    factor: Callable[[Array], Array]
+    finish: Callable[[Array, Array, Array, Array], Array]
+
+    def __call__(self, rows: Array) -> Array:
+        largest = rows.max(-1, keepdims=True, initial=-np.inf)
+        terms = self.term(rows, largest)
+        return self.finish(rows, largest, terms, self.factor(ordered_sum(terms)))
+
+
+@dataclass(frozen=True)
+class SummedRows(Rowwise):
+    """A function of float32 rows that adds one term for each value, from the first to the last."""
+
+    derive: Callable[[Call], RowSteps]
 
 
 def running_sum(rows: Array) -> Array:

@@ -1,6 +1,6 @@
 """What the operators that work along the last axis share."""
 
-from bittrue.arithmetic.rows import Rowwise
+from bittrue.arithmetic.rows import Rowwise, SummedRows
 from bittrue.call import Call
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.slicing import Slicing, by_rows
@@ -16,6 +16,11 @@ class AlongRows(ReferenceKernel):
 
     def compute(self, call: Call, *inputs: Array) -> Array:
         return self._function(inputs[0])
+
+
+class AlongSummedRows(AlongRows):
+    def __init__(self, call: Call, rule: SummedRows) -> None:
+        self.steps = self._function = rule.derive(call)
 
 
 def shape_of_rows(call: Call) -> Shape:

@@ -21,7 +21,9 @@ def taps(
 ) -> list[tuple[Array, Array]]:
     """For each neighbour: its position and its weight, for the output positions in `part`."""
     steps = np.arange(*part.indices(result)).astype(np.float32)
-    position = _positions(options.coordinates, steps, source, result, scale)
+    position = (
+        steps if scale == 1 else _positions(options.coordinates, steps, source, result, scale)
+    )
     if options.mode == "nearest":
         found = [(_rounded(options.rounding, position), np.ones_like(position))]
     elif options.mode == "linear":

@@ -14,7 +14,7 @@ from bittrue.arithmetic.rounding import (
     saturate_int32,
     shift_right_away,
 )
-from bittrue.arithmetic.rows import RowFunction, ordered_sum
+from bittrue.arithmetic.rows import RowFunction, RowSteps
 from bittrue.call import Call
 from bittrue.tensor import Array
 
@@ -33,11 +33,11 @@ _LOG_TWO, _FOURTH_ROOT_HALF, _CUBIC, _SQUARE, _CONSTANT, _LINEAR = (
 )
 
 
-def float32_log_softmax(rows: Array) -> Array:
-    differences = below_largest(rows)
-    acc = ordered_sum(exponential.in_float32(differences))
-    result: Array = differences - np.log(acc.astype(np.float64)).astype(np.float32)
-    return result
+FLOAT32_LOG_SOFTMAX = RowSteps(
+    lambda value, largest: exponential.in_float32(value - largest),
+    exponential.logarithm,
+    lambda value, largest, _term, logarithm: value - largest - logarithm,
+)
 
 
 def fixed_point_log_softmax(call: Call) -> RowFunction:

@@ -7,16 +7,18 @@ from bittrue.arithmetic.roots import inverse_root
 from bittrue.arithmetic.rounding import (
     clamp,
 )
-from bittrue.arithmetic.rows import RowFunction, ordered_sum
+from bittrue.arithmetic.rows import RowFunction, RowSteps
 from bittrue.call import Call
 from bittrue.tensor import Array
 
 _SMALLEST_NORM = np.float32(1e-6)
 
 
-def float32_unit_length(rows: Array) -> Array:
-    scaled: Array = rows / np.maximum(np.sqrt(ordered_sum(rows * rows)), _SMALLEST_NORM)
-    return scaled
+FLOAT32_UNIT_LENGTH = RowSteps(
+    lambda value, _largest: value * value,
+    lambda total: np.maximum(np.sqrt(total), _SMALLEST_NORM),
+    lambda value, _largest, _term, norm: value / norm,
+)
 
 
 def fixed_point_unit_length(call: Call) -> RowFunction:

@@ -22,7 +22,7 @@ from bittrue.arithmetic.rounding import (
     shift_right_upward,
     to_integer,
 )
-from bittrue.arithmetic.rows import RowFunction, Rowwise, ordered_sum
+from bittrue.arithmetic.rows import RowSteps
 from bittrue.arithmetic.rules import Formula, Integers, SoftmaxSteps, TabulatedSoftmax
 from bittrue.call import Call
 from bittrue.errors import InvalidInput, Unsupported
@@ -170,25 +170,13 @@ def _int16_tables() -> tuple[Array, Array]:
     return exponentials, _on_every_value(lambda x: 1 / (1 + x), 1 / 65535, -32768)
 
 
-def softmax_of_floats(call: Call) -> RowFunction:
+def softmax_of_floats(call: Call) -> RowSteps:
     beta = np.float32(call.attributes.beta)
-
-    def softmax(rows: Array) -> Array:
-        terms = float_term(below_largest(rows), beta)
-        return terms / ordered_sum(terms)
-
-    return softmax
-
-
-def float_term(below: Array, beta: np.float32) -> Array:
-    return exponential.in_float32(below * beta)
-
-
-@dataclass(frozen=True)
-class OrderedSoftmax(Rowwise):
-    """Of float32, by the C library's exponential, with each row summed from first to last."""
-
-    derive: Callable[[Call], RowFunction] = softmax_of_floats
+    return RowSteps(
+        lambda value, largest: exponential.in_float32((value - largest) * beta),
+        lambda total: total,
+        lambda _value, _largest, term, total: term / total,
+    )
 
 
 def below_largest(rows: Array) -> Array:

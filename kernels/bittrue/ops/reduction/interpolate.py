@@ -23,7 +23,7 @@ from bittrue.sizes import is_fixed
 from bittrue.sizes.assumptions import derived
 from bittrue.tensor import Array, Shape
 
-_NEIGHBOURS = {"nearest": 1, "linear": 2, "cubic": 4}
+NEIGHBOURS = {"nearest": 1, "linear": 2, "cubic": 4}
 
 
 class InterpolateAttributes(Attributes):
@@ -42,9 +42,12 @@ class InterpolateAttributes(Attributes):
     )
     cubic_coefficient: Real = -0.75
     exclude_outside: bool = False
+    plane: tuple[Integer, ...] = Field(
+        (), max_length=2, description="If only one of these axes changes, the other is blended too"
+    )
 
 
-def _changed_axes(call: Call) -> dict[int, tuple[int, np.float32]]:
+def changed_axes(call: Call) -> dict[int, tuple[int, np.float32]]:
     """The new size and the scale of each axis that is resized."""
     source, target = call.inputs
     require_shape(target, (len(call.attributes.axes),))
@@ -70,6 +73,14 @@ def _changed_axes(call: Call) -> dict[int, tuple[int, np.float32]]:
     return dict(sorted(changed.items()))
 
 
+def blended_axes(call: Call) -> dict[int, tuple[int, np.float32]]:
+    """Blending an axis that keeps its size only changes how its last position rounds."""
+    changed = changed_axes(call)
+    plane = {resolve_axis(each, call.input) for each in call.attributes.plane}
+    kept = plane - changed.keys() if changed and plane >= changed.keys() else ()
+    return dict(sorted((changed | {x: (call.input.shape[x], np.float32(1)) for x in kept}).items()))
+
+
 def _scaled(size: int, scale: float) -> int:
     # Float32 holds whole numbers exactly up to there.
     if float(scale).is_integer() and size * int(scale) <= 2**24:
@@ -88,7 +99,7 @@ class Interpolate:
         return Sliced(boxes, partial(self._compute, call), working_bytes)
 
     def _compute(self, call: Call, box: Box, inputs: Sequence[Array]) -> Array:
-        changed, read, neighbours = _changed_axes(call), list(box), []
+        changed, read, neighbours = blended_axes(call), list(box), []
         for axis, (size, scale) in changed.items():
             found = taps(call.attributes, call.input.shape[axis], size, scale, box[axis])
             first = min(positions.min() for positions, _ in found)
@@ -112,12 +123,12 @@ class Interpolate:
 
 
 def _interpolated(call: Call) -> Shape:
-    sizes = {axis: size for axis, (size, _) in _changed_axes(call).items()}
+    sizes = {axis: size for axis, (size, _) in changed_axes(call).items()}
     return tuple(sizes.get(axis, size) for axis, size in enumerate(call.input.shape))
 
 
 def _work(call: Call) -> int:
-    corners = math.prod(_NEIGHBOURS[call.attributes.mode] for _ in _changed_axes(call))
+    corners = math.prod(NEIGHBOURS[call.attributes.mode] for _ in blended_axes(call))
     return corners * (4 * (call.input.size + call.output.size) + TAP_OVERHEAD)
 
 
@@ -131,7 +142,7 @@ OPERATORS = (
         InterpolateAttributes,
         work=_work,
         keeps_quantization=True,
-        mixes_samples=lambda call: 0 in _changed_axes(call),
+        mixes_samples=lambda call: 0 in changed_axes(call),
     ),
 )
 

@@ -1,11 +1,11 @@
 """L2Normalization and LocalResponseNormalization, over the last axis."""
 
-from bittrue.arithmetic.rows import Rowwise
+from bittrue.arithmetic.rows import Rowwise, SummedRows
 from bittrue.call import Call
 from bittrue.ops.attributes import Attributes, Count, Real
 from bittrue.ops.examples import FLOAT32, FLOAT_MATRIX, MATRIX, Example, int8
 from bittrue.ops.operator import Operator, Slot
-from bittrue.ops.rows import AlongRows, is_one_row, shape_of_rows
+from bittrue.ops.rows import AlongRows, AlongSummedRows, is_one_row, shape_of_rows
 from bittrue.ops.window import TAP_OVERHEAD
 
 
@@ -27,7 +27,7 @@ OPERATORS = (
         (Slot("input"),),
         Slot("output", like_input=True),
         shape_of_rows,
-        {Rowwise: AlongRows},
+        {Rowwise: AlongRows, SummedRows: AlongSummedRows},
         mixes_samples=is_one_row,
     ),
     Operator(

@@ -9,8 +9,7 @@ from pydantic import Field
 
 from bittrue.arithmetic.elementwise import float32_fma
 from bittrue.arithmetic.elementwise.float32_fma import FmaSoftmax
-from bittrue.arithmetic.reduction.softmax import OrderedSoftmax
-from bittrue.arithmetic.rows import RowFunction, Rowwise
+from bittrue.arithmetic.rows import RowFunction, Rowwise, SummedRows
 from bittrue.arithmetic.rules import SoftmaxSteps, TabulatedSoftmax
 from bittrue.call import Call
 from bittrue.ops.attributes import Integer, Multipliers, Real
@@ -21,7 +20,7 @@ from bittrue.ops.examples import (
 )
 from bittrue.ops.kernel import ReferenceKernel
 from bittrue.ops.operator import Operator, Slot
-from bittrue.ops.rows import AlongRows, is_one_row, shape_of_rows
+from bittrue.ops.rows import AlongRows, AlongSummedRows, is_one_row, shape_of_rows
 from bittrue.registry import Task
 from bittrue.tensor import Array
 
@@ -51,10 +50,6 @@ class Softmax(ReferenceKernel):
         # A running sum fixes the order of the additions, which matters for float terms.
         acc = np.cumsum(steps.terms[distance], -1)[..., -1:]
         return steps.normalize(steps.exponentials[distance], *steps.reciprocal(acc))
-
-
-class SoftmaxInOrder(AlongRows):
-    """Unlike other functions of rows, it has a native kernel."""
 
 
 class Float32Softmax:
@@ -93,7 +88,7 @@ OPERATORS = (
         {
             TabulatedSoftmax: Softmax,
             FmaSoftmax: Float32Softmax,
-            OrderedSoftmax: SoftmaxInOrder,
+            SummedRows: AlongSummedRows,
             Rowwise: AlongRows,
         },
         SoftmaxAttributes,
@@ -104,7 +99,7 @@ OPERATORS = (
         (Slot("input"),),
         Slot("output", like_input=True),
         shape_of_rows,
-        {Rowwise: AlongRows},
+        {Rowwise: AlongRows, SummedRows: AlongSummedRows},
         mixes_samples=is_one_row,
     ),
 )

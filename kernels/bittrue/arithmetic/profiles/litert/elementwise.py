@@ -137,7 +137,7 @@ _FUNCTIONS: Table = {
     | unary(unquantized.rule(float32.reciprocal_root), _FLOAT),
     "Exp": _int8_and_int16(_EXP)
     | unary(unquantized.rule(exponential.in_float32, _LIBRARY), _FLOAT),
-    "Log": _int8_and_int16(_LOG) | unary(_from_library(np.log), _FLOAT),
+    "Log": _int8_and_int16(_LOG) | unary(unquantized.rule(exponential.logarithm, _LIBRARY), _FLOAT),
     "Sin": unary(_from_library(np.sin), _FLOAT),
     "Cos": unary(_from_library(np.cos), _FLOAT),
     "Atan2": binary(_from_library(np.arctan2), _FLOAT),

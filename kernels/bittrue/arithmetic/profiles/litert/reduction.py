@@ -4,7 +4,7 @@ from bittrue.arithmetic import fixed_point, rows
 from bittrue.arithmetic.reduction import normalization, reduce, resize, softmax
 from bittrue.arithmetic.reduction.detection import Detect
 from bittrue.arithmetic.reduction.float32_sums import Float32Reduction
-from bittrue.arithmetic.reduction.log_softmax import fixed_point_log_softmax, float32_log_softmax
+from bittrue.arithmetic.reduction.log_softmax import FLOAT32_LOG_SOFTMAX, fixed_point_log_softmax
 from bittrue.arithmetic.reduction.soft_suppression import SoftSuppress
 from bittrue.arithmetic.rescale import double_rounded
 from bittrue.arithmetic.rows import RowFunction, Rowwise
@@ -51,15 +51,15 @@ RULES: Table = {
     "Softmax": {
         **{(of, "int16"): softmax.FIXED_POINT_SOFTMAX for of in BYTES},
         _INT16: softmax.int16_softmax(double_rounded),
-        _FLOAT32: softmax.OrderedSoftmax(tolerance=_LIBRARY_TOLERANCE),
+        _FLOAT32: rows.SummedRows(softmax.softmax_of_floats, tolerance=_LIBRARY_TOLERANCE),
     },
     "LogSoftmax": {
         **unary(Rowwise(fixed_point_log_softmax)),
-        _FLOAT32: _always(float32_log_softmax, _LIBRARY_TOLERANCE),
+        _FLOAT32: rows.SummedRows(lambda _call: FLOAT32_LOG_SOFTMAX, tolerance=_LIBRARY_TOLERANCE),
     },
     "L2Normalization": {
         **unary(Rowwise(normalization.fixed_point_unit_length)),
-        _FLOAT32: _always(normalization.float32_unit_length),
+        _FLOAT32: rows.SummedRows(lambda _call: normalization.FLOAT32_UNIT_LENGTH),
     },
     "LocalResponseNormalization": {
         _FLOAT32: Rowwise(normalization.local_response, tolerance=_LIBRARY_TOLERANCE)

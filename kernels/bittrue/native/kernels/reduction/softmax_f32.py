@@ -1,4 +1,4 @@
-"""Softmax of float32, as ONNX Runtime and LiteRT compute it.
+"""Softmax of float32, as ONNX Runtime computes it.
 
 Each pass goes over a band of rows before the next begins. The rows then hide one another's long
 waits, for a sum across lanes or a quotient.
@@ -10,19 +10,17 @@ import numpy as np
 
 from bittrue.arithmetic.elementwise import float32_fma
 from bittrue.arithmetic.elementwise.float32_fma import SOFTMAX_LANES
-from bittrue.arithmetic.reduction.softmax import float_term
 from bittrue.call import Call
 from bittrue.native.builder import Buffer, Builder, Variable, Vec, traced
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.common.lanes import folded, higher, one_by_one, widened
 from bittrue.native.kernels.common.strided import even_share, pieces
-from bittrue.ops.reduction.softmax import Float32Softmax, SoftmaxInOrder
-from bittrue.sizes import ceil_div, is_fixed, maximum, minimum, provably
+from bittrue.ops.reduction.softmax import Float32Softmax
+from bittrue.sizes import ceil_div, is_fixed, maximum, provably
 
 # A band's values and terms stay in the first cache.
 _BAND_ELEMENTS = 2**11
-_SUMS_IN_FLIGHT = 4
 
 
 def write_softmax(b: Builder, isa: Isa, _kernel: Float32Softmax, call: Call) -> None:
@@ -39,7 +37,7 @@ def write_softmax(b: Builder, isa: Isa, _kernel: Float32Softmax, call: Call) -> 
         start = first * length
         values, shares = (each.window(start, band * length) for each in (b.input(), b.output))
         for row in b.loop(band):
-            by_row.store(row, _largest(b, values.window(row * length, length), width))
+            by_row.store(row, largest_of(b, values.window(row * length, length), width))
         for row in b.loop(band):
             largest = by_row.load(row)
             for offset, lanes in b.vectors(length, width):
@@ -57,31 +55,7 @@ def write_softmax(b: Builder, isa: Isa, _kernel: Float32Softmax, call: Call) -> 
                 )
 
 
-def write_softmax_in_order(b: Builder, isa: Isa, _kernel: SoftmaxInOrder, call: Call) -> None:
-    length, beta = call.input.shape[-1], np.float32(call.attributes.beta)
-    rows = math.prod(call.input.shape[:-1])
-    band = minimum(rows, _SUMS_IN_FLIGHT)
-    terms, totals = b.scratch(np.float32, band * length), b.scratch(np.float32, _SUMS_IN_FLIGHT)
-    for first in pieces(b, rows, band):
-        values, shares = (x.window(first * length, band * length) for x in (b.input(), b.output))
-        for row in b.loop(band):
-            largest = _largest(b, values.window(row * length, length), 4 * isa.lanes)
-            for offset, lanes in b.vectors(length, isa.lanes):
-                below = values.load(row * length + offset, lanes) - largest
-                terms.store(row * length + offset, traced(float_term, below, beta))
-        sums = [Variable(b.full(0, np.float32)) for _ in range(_SUMS_IN_FLIGHT)]
-        for offset in b.loop(length):
-            for number, acc in enumerate(sums):
-                acc.value += terms.load(minimum(number, band - 1) * length + offset)
-        for number, acc in enumerate(sums):
-            totals.store(number, acc.value)
-        for row in b.loop(band):
-            for offset, lanes in b.vectors(length, isa.lanes):
-                place = row * length + offset
-                shares.store(place, terms.load(place, lanes) / totals.load(row))
-
-
-def _largest(b: Builder, row: Buffer, width: int) -> Vec:
+def largest_of(b: Builder, row: Buffer, width: int) -> Vec:
     """A NaN may be missed. Its own term is NaN, and so then are the sum and every share."""
     width = min(width, 1 << (row.size - 1).bit_length()) if is_fixed(row.size) else width
     held = Variable(b.full(-np.inf, np.float32, width))
@@ -99,7 +73,4 @@ def _factor(b: Builder, terms: Buffer) -> Vec:
     return factor
 
 
-LOWERINGS = (
-    Lowering(Float32Softmax, write_softmax),
-    Lowering(SoftmaxInOrder, write_softmax_in_order),
-)
+LOWERINGS = (Lowering(Float32Softmax, write_softmax),)
