@@ -33,9 +33,10 @@ _LARGE = {
     for layers, widths, dtype in (
         ("one int8 layer", [25088, 4096], "int8"),
         ("six int8 layers", [4096] * 7, "int8"),
+        ("six dynamic-range layers", [4096] * 7, "dynamic-range"),
         ("six float32 layers", [2048] * 7, "float32"),
     )
-}
+} | {"ten 4-bit layers.onnx": partial(dense_onnx, [4096] * 11, "4-bit")}
 
 
 def load_seconds(path: Path) -> tuple[float, float]:

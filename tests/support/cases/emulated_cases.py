@@ -14,7 +14,7 @@ import numpy as np
 from bittrue.formats.tflite.subgraph import Subgraph
 from bittrue.formats.tflite.writer import write_tflite
 from bittrue_service.repository.layout import DEMO
-from support.cases import product_cases
+from support.cases import product_cases, recurrent_cases
 from support.cases.weighted_cases import STRAINED
 from support.models import onnx_models
 from support.models.random_graphs import RandomGraph
@@ -81,11 +81,59 @@ def _at_a_free_length(form):
     return content, onnx_models.feeds_for(_attention(37), 0), profile
 
 
+def _packed_weights():
+    """Many rows share a panel of unpacked weights, and a lone row unpacks them in registers."""
+    net, outputs, (depth, columns, block) = onnx_models.Net(4), [], (200, 39, 32)
+    many, one = (net.input(name, (rows, depth)) for name, rows in (("many", 11), ("one", 1)))
+    blocks = -(-depth // block)
+    for x, bits, level in ((many, 4, 0), (one, 4, 0), (many, 4, 4), (one, 8, 4), (many, 2, 4)):
+        weights = net.rng.integers(0, 256, (columns, blocks, block * bits // 8), np.uint8)
+        zero_points = net.rng.integers(0, 256, (columns, -(-blocks * bits // 8)), np.uint8)
+        operands = x, weights, net.random(columns, blocks), zero_points
+        options = {"bits": bits, "block_size": block, "accuracy_level": level}
+        outputs += [
+            net.MatMulNBits(*operands, K=depth, N=columns, domain="com.microsoft", **options)
+        ]
+    return net.model(*outputs)
+
+
+def _float_convolution_on_ties():
+    """Integers estimate it. One true sum in twenty lies on a tie, which float32 must settle."""
+    net, scale = onnx_models.Net(5), np.float32
+    x = net.MaxPool(net.input("x", (1, 32, 9, 11), "int8"), kernel_shape=[1, 1])
+    codes = np.clip(net.rng.normal(0, 30, (19, 32, 3, 3)).round(), -127, 127).astype(np.int8)
+    codes[:, 0, 0, 0] = 127
+    operands = net.DequantizeLinear(x, scale(0.1)), net.DequantizeLinear(codes, scale(0.003))
+    y = net.QuantizeLinear(net.Conv(*operands, pads=[1] * 4), scale(0.006), np.int8(3))
+    feeds = {"x": net.rng.integers(-1, 2, (1, 32, 9, 11), np.int8)}
+    return net.model(y, dtype="int8").SerializeToString(), feeds, "onnxruntime-unoptimized"
+
+
+def _cells(dtype):
+    makers = recurrent_cases.MAKERS.values()
+    return side_by_side([make(seed, dtype) for make in makers for seed in (13, 14)])
+
+
+def _products(dtype, profile):
+    ops = "Conv2D", "DepthwiseConv2D", "FullyConnected"
+    return side_by_side([product_cases.MAKERS[op](3, dtype) for op in ops], profile)
+
+
 NETWORKS = {
     "demo": _demo,
     **{f"random {x}": partial(_random_network, x) for x in ("int8", "uint8", "int16")},
     "strained sums": lambda: side_by_side([make() for make in STRAINED.values()]),
     "QDQ": partial(_onnx, onnx_models.classifier, "QDQ"),
+    "QDQ in int8, residual": partial(_onnx, onnx_models.residual, "QDQ", "int8"),
+    "ConvInteger": partial(_onnx, onnx_models.classifier, "dynamic"),
+    "float32 classifier": partial(_onnx, onnx_models.classifier),
+    "float32 segmenter": partial(_onnx, onnx_models.segmenter),
+    "float32 attention": partial(_onnx, _attention),
+    "float32 convolution on ties": _float_convolution_on_ties,
+    "packed weights": partial(_onnx, _packed_weights),
+    "hybrid layers": partial(_products, "hybrid", "litert"),
+    "hybrid layers of XNNPACK": partial(_products, "hybrid", "xnnpack,litert"),
+    "hybrid cells": partial(_cells, "hybrid"),
     "dynamic attention": partial(_onnx, _attention, "dynamic"),
     "dynamic attention, free length": partial(_at_a_free_length, "dynamic"),
 }
