@@ -57,6 +57,12 @@ def spilled(values: Array) -> Array:
     return _spilled_copy(values)
 
 
+def kept_like(values: Array, *sources: object) -> Array:
+    """Values that were made from `sources`. They are spilled if any of those is."""
+    release(*sources)
+    return spilled(values) if any(map(is_spilled, sources)) else values
+
+
 def contiguous(values: Array) -> Array:
     """Like `np.ascontiguousarray`, but the copy of what is spilled is spilled too."""
     if is_spilled(values) and not values.flags.c_contiguous:

@@ -20,7 +20,7 @@ _BASE = "fp asimd evtstrm aes pmull sha1 sha2 crc32"
 # Linux in a virtual machine on an Apple M4 lists sve2 without sve, and SVE is illegal there.
 M4_GUEST = "max,sve=off,sme=off,pauth=off", 0x61, 0x000, f"{_BASE} atomics asimddp sve2"
 CORTEX_A53 = "cortex-a53", 0x41, 0xD03, _BASE
-ONE_OF_EACH_KIND = ["demo", "QDQ", "dynamic attention, free length"]
+KINDS = ["demo", "QDQ", "ConvInteger", "float32 classifier", "hybrid layers", "packed weights"]
 
 
 def run_in_arm_python(cpu, folder, profiles):
@@ -53,7 +53,7 @@ def run_in_arm_python(cpu, folder, profiles):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("cpu", "isa", "names"),
-    [(M4_GUEST, "neon-dot", ONE_OF_EACH_KIND), (CORTEX_A53, "portable", ["demo"])],
+    [(M4_GUEST, "neon-dot", KINDS), (CORTEX_A53, "portable", ["demo"])],
     ids=["sve2 without sve", "no dot product"],
 )
 def test_models_equal_the_reference(cpu, isa, names, tmp_path):

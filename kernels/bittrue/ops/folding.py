@@ -17,7 +17,7 @@ from bittrue.ops.reduction.reduce import reduced_axes
 from bittrue.registry import Kernel
 from bittrue.sizes import Dim, at_least, is_fixed, maximum, minimum, provably
 from bittrue.sizes.assumptions import derived
-from bittrue.spill import is_spilled, release, spilled
+from bittrue.spill import kept_like
 from bittrue.tensor import Array
 
 _WORK_PER_ELEMENT = 64
@@ -40,10 +40,8 @@ def fold(operator: Operator, call: Call, kernel: Kernel, max_elements: int) -> l
     if elements > max_elements or operator.work(call) > _WORK_PER_ELEMENT * max_elements:
         return None
     results = zip(call.outputs, _computed(call, kernel), strict=True)
-    if any(is_spilled(each.data) for each in call.inputs):
-        release(*(each.data for each in call.inputs))
-        return [replace(output, data=spilled(values)) for output, values in results]
-    return [replace(output, data=values) for output, values in results]
+    sources = [each.data for each in call.inputs]
+    return [replace(output, data=kept_like(values, *sources)) for output, values in results]
 
 
 def _computed(call: Call, kernel: Kernel) -> list[Array]:

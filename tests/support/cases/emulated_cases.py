@@ -119,6 +119,7 @@ def _products(dtype, profile):
     return side_by_side([product_cases.MAKERS[op](3, dtype) for op in ops], profile)
 
 
+# All of their nodes are native.
 NETWORKS = {
     "demo": _demo,
     **{f"random {x}": partial(_random_network, x) for x in ("int8", "uint8", "int16")},
@@ -127,7 +128,6 @@ NETWORKS = {
     "QDQ in int8, residual": partial(_onnx, onnx_models.residual, "QDQ", "int8"),
     "ConvInteger": partial(_onnx, onnx_models.classifier, "dynamic"),
     "float32 classifier": partial(_onnx, onnx_models.classifier),
-    "float32 segmenter": partial(_onnx, onnx_models.segmenter),
     "float32 attention": partial(_onnx, _attention),
     "float32 convolution on ties": _float_convolution_on_ties,
     "packed weights": partial(_onnx, _packed_weights),
@@ -141,6 +141,7 @@ _OTHERS = [op for op in OPERATORS if op not in product_cases.MAKERS]
 _GROUPS = [_OTHERS[n : n + _OPERATORS_A_MODEL] for n in range(0, len(_OTHERS), _OPERATORS_A_MODEL)]
 MODELS = {
     **NETWORKS,
+    "float32 segmenter": partial(_onnx, onnx_models.segmenter),
     **{op: partial(_in_every_datatype, [op], (1, 2)) for op in product_cases.MAKERS},
     **{f"{ops[0]} to {ops[-1]}": partial(_in_every_datatype, ops) for ops in _GROUPS},
 }

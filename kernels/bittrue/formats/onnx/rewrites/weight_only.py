@@ -9,6 +9,7 @@ from bittrue.arithmetic.products.packed import pack
 from bittrue.formats.onnx.narrow import NARROW, UNPACK
 from bittrue.formats.onnx.rewrites.wiring import DEQUANTIZE, Wiring
 from bittrue.formats.onnx.source import MadeUp, Name, SourceNode, datatype
+from bittrue.spill import kept_like
 from bittrue.tensor import Array
 
 # The first is made here. Its operands and attributes are those of the neutral operator, but the
@@ -29,6 +30,8 @@ class _Weights:
     zero_points: Array
     bits: int
     block_size: int
+    # As the file has them.
+    stored: Array
 
 
 def _unsigned(wiring: Wiring, name: Name) -> tuple[Array, int, int] | None:
@@ -76,7 +79,9 @@ def _weights(wiring: Wiring, stored: SourceNode, column_axis: int) -> _Weights |
         scales, offsets = (
             np.broadcast_to(x.reshape(-1, 1), (columns, 1)) for x in (scales, offsets)
         )
-    return _Weights(values, scales, offsets, bits, block_size)
+    narrow = wiring.writer(stored.input(0), UNPACK)
+    original = wiring.constants[(narrow or stored).inputs[0]]
+    return _Weights(values, scales, offsets, bits, block_size, original)
 
 
 def _packed(
@@ -87,7 +92,8 @@ def _packed(
     if names[0] not in wiring.constants:
         margin = -weights.values.shape[1] % (weights.block_size or 1)
         values = pack(np.pad(weights.values, ((0, 0), (0, margin))), weights.bits)
-        arrays = map(np.ascontiguousarray, (values, weights.scales, weights.zero_points))
+        made = values, weights.scales, weights.zero_points
+        arrays = (kept_like(np.ascontiguousarray(each), weights.stored) for each in made)
         wiring.constants.update(zip(names, arrays, strict=True))
     is_default = (weights.zero_points == 2 ** (weights.bits - 1)).all()
     inputs = [node.inputs[0], *names[:2], "" if is_default else names[2], "", node.input(2)]
