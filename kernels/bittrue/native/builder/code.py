@@ -60,7 +60,8 @@ class Code:
         self._lines.append(text)
 
     def value(self, instruction: str) -> str:
-        name = f"%{self.name()}"
+        self._names += 1
+        name = f"%v{self._names}"
         self._lines.append(f"{name} = {instruction}")
         self._costs[-1] += 1
         return name
@@ -100,6 +101,8 @@ class Code:
 
         What the ranges of the sizes do not prove is left to `check_on_entry`.
         """
+        if type(margin) is int and margin >= 0:
+            return True
         low, high = range_of(margin)
         if low < 0 and (self._facts or high >= 0):
             constant = terms_of(margin).get((), 0)

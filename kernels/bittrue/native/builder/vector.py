@@ -15,48 +15,27 @@ from numpy.typing import DTypeLike
 
 from bittrue.errors import Unsupported
 from bittrue.native.builder.code import Code, scalar_type, vector_type
+from bittrue.native.builder.spelling import (
+    HALF,
+    integer_splat,
+    intrinsic_of,
+    operation_of,
+    shuffle_mask,
+    splat,
+    types_of,
+)
 from bittrue.sizes import Dim
 from bittrue.tensor import Array, DType
 
-# For signed, unsigned and float operands. "@" marks an intrinsic, None what has no meaning.
-_INSTRUCTIONS: dict[np.ufunc, tuple[str | None, str | None, str | None]] = {
-    np.add: ("add", "add", "fadd"),
-    np.subtract: ("sub", "sub", "fsub"),
-    np.multiply: ("mul", "mul", "fmul"),
-    np.true_divide: (None, None, "fdiv"),
-    np.left_shift: ("shl", "shl", None),
-    np.right_shift: ("ashr", "lshr", None),
-    np.bitwise_and: ("and", "and", None),
-    np.bitwise_or: ("or", "or", None),
-    np.bitwise_xor: ("xor", "xor", None),
-    np.less: ("icmp slt", "icmp ult", "fcmp olt"),
-    np.less_equal: ("icmp sle", "icmp ule", "fcmp ole"),
-    np.greater: ("icmp sgt", "icmp ugt", "fcmp ogt"),
-    np.greater_equal: ("icmp sge", "icmp uge", "fcmp oge"),
-    np.equal: ("icmp eq", "icmp eq", "fcmp oeq"),
-    np.not_equal: ("icmp ne", "icmp ne", "fcmp une"),
-    np.minimum: ("@smin", "@umin", "@minimum"),
-    np.maximum: ("@smax", "@umax", "@maximum"),
-    np.absolute: (None, None, "@fabs"),
-    np.negative: (None, None, "fneg"),
-    np.copysign: (None, None, "@copysign"),
-    np.trunc: (None, None, "@trunc"),
-    np.floor: (None, None, "@floor"),
-    np.ceil: (None, None, "@ceil"),
-    np.sqrt: (None, None, "@sqrt"),
-    np.rint: (None, None, "@rint"),
-}
 _BOOL = np.dtype(bool)
-# Only its bits are handled: on some CPUs any arithmetic would call a library that is not linked.
-_HALF = np.dtype(np.float16)
 
 
 class Vec(NDArrayOperatorsMixin):
     """A vector of one lane joins any other by repeating, as a numpy scalar does."""
 
-    def __init__(self, code: Code, dtype: DTypeLike, lanes: int, name: str) -> None:
-        self.code, self.dtype, self.lanes, self.name = code, np.dtype(dtype), lanes, name
-        self.type = vector_type(self.dtype, lanes)
+    def __init__(self, code: Code, dtype: DType | type, lanes: int, name: str) -> None:
+        self.code, self.lanes, self.name = code, lanes, name
+        self.dtype, self.type = types_of(dtype, lanes)
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -72,21 +51,20 @@ class Vec(NDArrayOperatorsMixin):
         if isinstance(value, Dim):
             name = code.in_prologue(f"bitcast i64 {code.size(value)} to <1 x i64>")
             return cls(code, np.int64, 1, name).astype(dtype).repeated(lanes)
-        number = np.asarray(value).astype(dtype).reshape(())
-        if number.dtype.kind == "f":
-            text = "0x" + struct.pack(">d", float(number)).hex()
-        else:
-            text = str(int(number))
-        return cls(code, number.dtype, lanes, f"splat ({scalar_type(number.dtype)} {text})")
+        # Equal floats may differ, in the sign of a zero.
+        spell = integer_splat if isinstance(value, int | np.integer) else splat
+        return cls(code, dtype := np.dtype(dtype), lanes, spell(value, dtype))
 
     def astype(self, dtype: DTypeLike) -> "Vec":
         """As in numpy, except that a float outside an integer type's range has no result."""
+        if dtype is self.dtype:
+            return self
         old, new = self.dtype, np.dtype(dtype)
         if old == new:
             return self
-        if old == _HALF != new:
+        if old == HALF != new:
             return _widened_half(self.view(np.uint16).astype(np.uint32)).astype(new)
-        if new == _HALF != old:
+        if new == HALF != old:
             if old != np.float32:
                 raise Unsupported("the native backend rounds only float32 to float16")
             return _rounded_to_half(self.view(np.uint32)).astype(np.uint16).view(new)
@@ -118,9 +96,8 @@ class Vec(NDArrayOperatorsMixin):
 
     def take(self, lanes: Sequence[int], other: "Vec | None" = None) -> "Vec":
         """Picks lanes. Those of `other` are numbered after this vector's own."""
-        if list(lanes) == list(range(self.lanes)):
+        if (mask := shuffle_mask(tuple(lanes), self.lanes)) is None:
             return self
-        mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
         second = f"{self.type} zeroinitializer" if other is None else other
         return self._emit(f"shufflevector {self}, {second}, {mask}", self.dtype, len(lanes))
 
@@ -129,54 +106,55 @@ class Vec(NDArrayOperatorsMixin):
             raise ValueError(f"{self.lanes} lanes do not broadcast to {lanes}")
         return self if self.lanes == lanes else self.take([0] * lanes)
 
-    def call(self, intrinsic: str, others: Sequence["Vec"], dtype: DTypeLike) -> "Vec":
+    def call(self, intrinsic: str, others: Sequence["Vec"], dtype: DType | type) -> "Vec":
         """Calls an intrinsic, with this vector first, whose result has as many bits."""
-        result = np.dtype(dtype)
-        lanes = self.lanes * self.dtype.itemsize // result.itemsize
-        callee, operands = f"{vector_type(result, lanes)} @llvm.{intrinsic}", [self, *others]
-        self.code.declarations.add(f"declare {callee}({', '.join(x.type for x in operands)})")
-        return self._emit(f"call {callee}({', '.join(map(str, operands))})", result, lanes)
+        types = tuple([each.type for each in others])
+        callee, declaration, lanes = intrinsic_of(intrinsic, self.dtype, self.lanes, types, dtype)
+        self.code.declarations.add(declaration)
+        operands = "".join([f", {each.type} {each.name}" for each in others])
+        name = self.code.value(f"call {callee}({self.type} {self.name}{operands})")
+        return Vec(self.code, dtype, lanes, name)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **_: Any) -> Any:
-        *dtypes, result = ufunc.resolve_dtypes((*map(_dtype_of, inputs), None))
+        dtypes, result, instruction = operation_of(ufunc, *map(_dtype_of, inputs))
         first, *others = self._joined(inputs, dtypes)
-        if first.dtype == _HALF:
-            raise Unsupported("the native backend does not compute in float16")
-        kind = first.dtype.kind
-        forms = _INSTRUCTIONS.get(ufunc, (None, None, None))
-        instruction = forms["iuf".index("u" if kind == "b" else kind)]
         if instruction is None:
             return _composed(ufunc)(first, *others)
-        if instruction.startswith("@"):
-            suffix = f"v{first.lanes}{'f' if kind == 'f' else 'i'}{8 * first.dtype.itemsize}"
-            return first.call(f"{instruction[1:]}.{suffix}", others, result)
-        operands = ", ".join([str(first), *(other.name for other in others)])
-        return first._emit(f"{instruction} {operands}", result)
+        if instruction[0] == "@":
+            return first.call(instruction[1:].format(lanes=first.lanes), others, result)
+        operands = f"{first.type} {first.name}" + "".join([f", {each.name}" for each in others])
+        return Vec(self.code, result, first.lanes, self.code.value(f"{instruction} {operands}"))
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
         if function is np.where:
             dtype = np.result_type(*(x.dtype if isinstance(x, Vec) else x for x in args[1:]))
             condition, chosen, other = self._joined(args, [_BOOL, dtype, dtype])
-            if dtype == _HALF:
+            if dtype == HALF:
                 bits = traced(np.where, condition, chosen.view(np.uint16), other.view(np.uint16))
-                return bits.view(_HALF)
+                return bits.view(HALF)
             return chosen._emit(f"select {condition}, {chosen}, {other}", dtype)
         return _composed(function)(*args, **kwargs)
 
     def _joined(self, values: Sequence[Any], dtypes: Sequence[DType]) -> list["Vec"]:
-        lanes = max(value.lanes for value in values if isinstance(value, Vec))
-        return [
-            value.astype(dtype).repeated(lanes)
-            if isinstance(value, Vec)
-            else Vec.full(self.code, value, dtype, lanes)
-            for value, dtype in zip(values, dtypes, strict=True)
-        ]
+        lanes, joined = 1, []
+        for value in values:
+            if isinstance(value, Vec) and value.lanes > lanes:
+                lanes = value.lanes
+        for value, dtype in zip(values, dtypes, strict=True):
+            if not isinstance(value, Vec):
+                value = Vec.full(self.code, value, dtype, lanes)
+            elif value.dtype is not dtype or value.lanes != lanes:
+                value = value.astype(dtype).repeated(lanes)
+            joined.append(value)
+        return joined
 
     def _emit(self, instruction: str, dtype: DType, lanes: int | None = None) -> "Vec":
         return Vec(self.code, dtype, lanes or self.lanes, self.code.value(instruction))
 
 
 def _dtype_of(value: Any) -> Any:
+    if isinstance(value, Vec):
+        return value.dtype
     # Python's own numbers adapt to the other operand; numpy is told so by getting their class.
     if isinstance(value, Dim):
         return int

@@ -56,7 +56,7 @@ def _unsaturating(weights: Array) -> Array:
     for word in range(taken.shape[-3]):
         for member in range(2):
             weight = taken[..., word, :, member]
-            np.clip(weight, least, most, out=weight)
+            np.minimum(np.maximum(weight, least), most, out=weight)
             most -= np.maximum(weight, 0)
             least -= np.minimum(weight, 0)
     return taken.reshape(weights.shape)

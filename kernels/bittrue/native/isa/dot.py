@@ -14,7 +14,7 @@ def _whole(weights: Array) -> Array:
 
 
 def within_int8(weights: Array) -> Array:
-    return np.clip(weights, -128, 127)
+    return weights.clip(np.int8(-128), np.int8(127))
 
 
 @dataclass(frozen=True)
