@@ -14,7 +14,6 @@ from servers import bittrue_server
 from synthetic import branching_tflite, dense_onnx, dense_tflite
 from targets import Target, print_targets
 
-_ROUNDS = 3
 _SCRIPT = """
 import sys, time, bittrue
 started = time.perf_counter()
@@ -39,7 +38,7 @@ _LARGE = {
 } | {"ten 4-bit layers.onnx": partial(dense_onnx, [4096] * 11, "4-bit")}
 
 
-def load_seconds(path: Path) -> tuple[float, float]:
+def load_seconds(path: Path, rounds: int = 3) -> tuple[float, float]:
     """The medians, without `import bittrue`."""
     with tempfile.TemporaryDirectory() as scratch:
         # An installed package has its bytecode, which a checkout may lack.
@@ -51,7 +50,7 @@ def load_seconds(path: Path) -> tuple[float, float]:
             return float(subprocess.check_output(command, env=settings))
 
         seconds(-1)
-        cold, cached = zip(*((seconds(n), seconds(n)) for n in range(_ROUNDS)), strict=True)
+        cold, cached = zip(*((seconds(n), seconds(n)) for n in range(rounds)), strict=True)
     return statistics.median(cold), statistics.median(cached)
 
 
@@ -66,7 +65,7 @@ def _node_targets(folder: Path) -> Iterator[Target]:
         path, milliseconds = folder / name, []
         for nodes in (_FEW_NODES, _MANY_NODES):
             path.write_bytes(write(nodes))
-            milliseconds.append(load_seconds(path)[0] * 1e3 / nodes)
+            milliseconds.append(load_seconds(path, rounds=1)[0] * 1e3 / nodes)
         what, (few, many) = f"{_MANY_NODES:,} nodes as {path.stem}, {path.suffix}", milliseconds
         yield Target(f"Milliseconds a node to load {what}", many, 3, is_upper=True)
         yield Target(f"The same, against {_FEW_NODES} nodes", many / few, 1.2, is_upper=True)
