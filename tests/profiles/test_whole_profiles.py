@@ -9,7 +9,7 @@ import bittrue
 from bittrue import Tensor, TensorSpec
 from bittrue.formats.tflite.reader import read_tflite
 from bittrue.formats.tflite.writer import write_tflite
-from support.case import Case, assert_close, assert_informative, assert_same, indexes
+from support.case import Case, assert_close, assert_informative, assert_same, indexes, tensor
 from support.cases import elementwise_cases
 from support.cases.seeded import MAKERS
 from support.cases.sweeps import EVERY_VALUE, Sweep
@@ -24,7 +24,8 @@ _UNDEFINED_IN_MICRO = {("Greater", "int16"), ("TransposeConv", "int16-bias32")}
 # Floats out of range, which TFLite Micro converts with a bare cast.
 _UNDEFINED_IN_MICRO |= {("Cast", "float32")}
 # TFLite Micro has forms of these that LiteRT lacks.
-_OWN_FORMS = ("SVDF", "UnidirectionalSequenceLSTM", "AddN", "Cumsum", "SquaredDifference")
+_OWN_FORMS = {("AddN", "int8"), ("Cumsum", "int8"), ("SquaredDifference", "int16")}
+_CELLS = ("SVDF", "UnidirectionalSequenceLSTM")
 
 
 def real(profile, content, feeds):
@@ -45,7 +46,8 @@ def real(profile, content, feeds):
 
 def check(profile, case, backend="reference"):
     """Whether the runtime runs the case."""
-    found = real(profile, case.model(profile if case.op in _OWN_FORMS else None), case.feeds)
+    is_own = case.op in _CELLS or (case.op, case.inputs[0].data.dtype.name) in _OWN_FORMS
+    found = real(profile, case.model(profile if is_own else None), case.feeds)
     if found is None:
         return False
     actual, expected = case.run(profile, backend), case.results(found)
@@ -173,6 +175,23 @@ def test_add_with_a_tiny_input_scale(dtype, shapes):
     )
 
 
+@pytest.mark.parametrize(("strides", "groups"), [((1, 1), 1), ((1, 2), 1), ((1, 1), 2)])
+def test_xnnpack_quantizes_each_pixel_of_a_plain_hybrid_1x1(strides, groups):
+    rng = np.random.default_rng(0)
+    image, bias = (Tensor(rng.normal(0, 1, x).astype(np.float32)) for x in ((2, 5, 7, 38), 22))
+    weights = rng.integers(-127, 128, (22, 1, 1, 38 // groups))
+    inputs = [image, tensor(weights, rng.uniform(0.01, 0.02, 22), axis=0), bias]
+    case = Case("Conv2D", inputs, TensorSpec("float32"), {"strides": strides})
+    assert check("xnnpack", case, "reference") and check("xnnpack", case, "auto")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "hybrid"])
+def test_xnnpack_declines_a_transposed_filter_that_leaves_gaps(dtype):
+    case = MAKERS["TransposeConv", dtype](123)
+    assert case.attributes["padding"] == "SAME" and case.inputs[1].data.shape[2] == 2
+    assert case.attributes["strides"][1] == 3 and check("xnnpack", case, "auto")
+
+
 def test_an_output_shape_that_comes_at_run_time():
     case = MAKERS["TransposeConv", "int8"](0)
     content = case.but(varying=(0, 2)).model()
@@ -219,8 +238,8 @@ def test_public_models(profile, name):
     # Compiling every model under every profile would take minutes.
     backend = "auto" if name.endswith("lstm_int8") else "reference"
     actual = bittrue.load(content, profile, backend).run(feeds)
-    for tensor, values in expected.items():
-        assert_same(actual[tensor], values, tensor)
+    for output, values in expected.items():
+        assert_same(actual[output], values, output)
 
 
 @pytest.mark.parametrize("backend", ["reference", "auto"])

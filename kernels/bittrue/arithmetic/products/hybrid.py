@@ -70,6 +70,8 @@ class HybridSteps:
 
     quantize: RowQuantizer
     to_float32: Callable[[Array, Array, Array], Array]
+    # Whether a Conv2D that is a plain matrix product quantizes each pixel, and not each image.
+    splits_pointwise: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Weighted sums of int16 activations."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,11 +14,6 @@ from bittrue.tensor import Array
 
 # A 64-bit accumulator meets a multiplier of this many bits, so that their product fits 64 bits too.
 _SHORT_MULTIPLIER_BITS = 15
-
-
-@dataclass(frozen=True)
-class PlacedSum(Accumulate):
-    """Its formula has a constant for each element of the output, not only for each channel."""
 
 
 def short_rounding(value: Array, multiplier: Array, right: Array) -> Array:

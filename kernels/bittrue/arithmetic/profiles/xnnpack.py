@@ -95,6 +95,20 @@ def _weighted_sum(call: Call) -> Formula:
     return _IN_FLOAT32.derive(call)
 
 
+def _transposed(rule: Any) -> Any:
+    """XNNPACK declines SAME padding with a stride above the filter size."""
+
+    def derive(call: Call) -> Any:
+        image, weights = call.inputs[:2]
+        sizes = zip(call.attributes.strides, weights.shape[1:3], strict=True)
+        if call.attributes.padding != "SAME" or all(stride <= size for stride, size in sizes):
+            return rule.derive(call)
+        datatypes = (x.dtype.name for x in (weights, image, call.output))
+        return cast(Any, LITERT_OPTIMIZED.rules[call.op]["int32", *datatypes]).derive(call)
+
+    return replace(rule, derive=derive)
+
+
 def _sum(call: Call) -> Formula | None:
     """One fixed-point sum with one rounding."""
     first, second = call.inputs
@@ -224,7 +238,8 @@ def _as_bfloat16(scales: Array) -> Array:
 
 _QUANTIZE_ROWS = RowQuantizer(_fit_row, in_vectors=round_even, one_by_one=round_even)
 _WEIGHTED_SUM = unless_sparse(replace(_IN_FLOAT32, derive=_weighted_sum, takes_groups=True))
-_HYBRID_SUM = HybridSum(lambda _call: HybridSteps(_QUANTIZE_ROWS, scaled_twice), tolerance=1e-5)
+_HYBRID_STEPS = HybridSteps(_QUANTIZE_ROWS, scaled_twice, splits_pointwise=True)
+_HYBRID_SUM = HybridSum(lambda _call: _HYBRID_STEPS, tolerance=1e-5)
 _HYBRID = ("float32", "int8", "float32")
 # In float32, XNNPACK approximates these or sums in another order.
 _INEXACT = "Sin Cos Sqrt Rsqrt Exp Log AveragePool2D"
@@ -236,8 +251,8 @@ _DELEGATED: Table = {
         ("float32", "float32"): HybridBlocks(_QUANTIZE_ROWS, _as_bfloat16, tolerance=1e-5)
     },
     "TransposeConv": {
-        **{("int32", of, of, of): _IN_FLOAT32 for of in BYTES},
-        ("int32", "int8", "float32", "float32"): _HYBRID_SUM,
+        **{("int32", of, of, of): _transposed(_IN_FLOAT32) for of in BYTES},
+        ("int32", "int8", "float32", "float32"): _transposed(_HYBRID_SUM),
     },
     "BatchMatMul": {INT8_BINARY: with_one_scale(_WEIGHTED_SUM), _HYBRID: _HYBRID_SUM},
     "Add": binary(_or_declined(_sum)),

@@ -116,6 +116,12 @@ class FullyConnected(WeightedSum):
 
 
 class HybridConvolution(HybridWeightedSum):
+    def is_by_row(self, call: Call) -> bool:
+        is_ungrouped = call.input.shape[3] == call.inputs[1].shape[3]
+        return (
+            self.steps.splits_pointwise and is_ungrouped and convolution_window(call).is_pointwise
+        )
+
     def sum_products(self, call: Call, values: Array, weights: Array) -> Array:
         return _convolve(call, values, weights)
 

@@ -7,7 +7,6 @@ from pydantic import Field
 
 from bittrue.arithmetic.products.float_sum import FloatSum, activated
 from bittrue.arithmetic.products.hybrid import HybridSum
-from bittrue.arithmetic.products.weighted_sum import PlacedSum
 from bittrue.arithmetic.rules import Accumulate
 from bittrue.call import Call
 from bittrue.errors import Unsupported
@@ -75,6 +74,11 @@ class TransposedConvolution(WeightedSum):
     def __init__(self, call: Call, rule: Accumulate) -> None:
         _check_output_shape(call, rule.takes_stored_shape)
         super().__init__(input_first(call), rule)
+        self._rule = rule
+
+    def resize(self, call: Call) -> Task:
+        kernel = TransposedConvolution(call, self._rule) if self.requantize.follows_shape else self
+        return WeightedSum.resize(kernel, call)
 
     def compute(self, call: Call, *inputs: Array) -> Array:
         _, weights, image, *bias = inputs
@@ -82,17 +86,6 @@ class TransposedConvolution(WeightedSum):
 
     def sum_products(self, call: Call, values: Array, weights: Array) -> Array:
         return _scatter(call, values, weights)
-
-
-class _PlacedTransposed(TransposedConvolution):
-    """Its formula follows the output's shape. The native backend has no form of it."""
-
-    def __init__(self, call: Call, rule: PlacedSum) -> None:
-        super().__init__(call, rule)
-        self._rule = rule
-
-    def resize(self, call: Call) -> Task:
-        return TransposedConvolution(call, self._rule).resize(call)
 
 
 class _HybridTransposed(ReferenceKernel):
@@ -184,7 +177,6 @@ OPERATORS = (
         _shape,
         {
             Accumulate: TransposedConvolution,
-            PlacedSum: _PlacedTransposed,
             FloatSum: FloatTransposed,
             HybridSum: _HybridTransposed,
         },

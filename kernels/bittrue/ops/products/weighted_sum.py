@@ -145,9 +145,12 @@ class HybridWeightedSum(ReferenceKernel):
         weight_zero_point(call, may_have_one=False)
         self.steps, self.weight_scales = rule.derive(call), call.inputs[1].scales.reshape(-1)
 
+    def is_by_row(self, call: Call) -> bool:
+        return call.op in ("FullyConnected", "BatchMatMul")
+
     def row_length(self, call: Call) -> int:
         """How many values are quantized together."""
-        return math.prod(call.input.shape[1:])
+        return math.prod(call.input.shape[3 if self.is_by_row(call) else 1 :])
 
     def compute(self, call: Call, *inputs: Array) -> Array:
         values, weights = inputs[:2]

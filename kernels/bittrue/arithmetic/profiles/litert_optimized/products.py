@@ -9,7 +9,6 @@ from bittrue.arithmetic.fixed_point import Rescale
 from bittrue.arithmetic.places import by_place, in_vectors
 from bittrue.arithmetic.products.hybrid import HybridSum
 from bittrue.arithmetic.products.weighted_sum import (
-    PlacedSum,
     asks_for_64_bits,
     int16_sum,
     short_rounded,
@@ -84,7 +83,8 @@ def _int16_by_channels(call: Call) -> Formula:
 
 def _by_elements(call: Call) -> Formula:
     vector, scalar = (_rescaled(each, call) for each in (upward_rounded, double_rounded))
-    return by_place(in_vectors(call.output.shape, max(call.output.size, 1), 16), vector, scalar)
+    marks = in_vectors(call.output.shape, max(call.output.size, 1), 16)
+    return replace(by_place(marks, vector, scalar), follows_shape=True)
 
 
 def _uint8_depthwise_on_arm(call: Call) -> Formula:
@@ -126,7 +126,7 @@ def rules(is_arm: bool) -> Table:
         },
         "TransposeConv": {
             ("int32", *INT8_BINARY): _rule(_by_channels),
-            ("int32", *UINT8_BINARY): PlacedSum(_by_elements, integers=on_bytes.integers),
+            ("int32", *UINT8_BINARY): _rule(_by_elements),
             ("int32", "int8", "int16", "int16"): replace(on_int16, derive=_int16_by_channels),
         },
     }

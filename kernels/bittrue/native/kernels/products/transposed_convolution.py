@@ -50,6 +50,8 @@ class _Cells:
 
 
 def write_transposed(b: Builder, isa: Isa, kernel: Any, call: Call) -> None:
+    if isinstance(kernel, TransposedConvolution) and kernel.requantize.follows_shape:
+        raise Unsupported("there is no native kernel for elements that round by their place")
     layer = layer_of(b, isa, kernel, input_first(call))
     _spread(layer, transposed_window(call), layer.weights)
 

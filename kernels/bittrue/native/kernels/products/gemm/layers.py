@@ -145,7 +145,7 @@ class HybridLayer(Layer):
     ) -> None:
         super().__init__(b, isa, call, tail, 0)
         self._kernel, self.filters = kernel, Filters(call.inputs[1].constant)
-        self.is_by_row = call.op in ("FullyConnected", "BatchMatMul")
+        self.is_by_row = kernel.is_by_row(call)
         self.is_by_image, self._length = not self.is_by_row, kernel.row_length(call)
         self._image = Variable(b.full(-1, np.int32))
         # The gain, the scale and the zero point: of the image, or of each row.
