@@ -29,8 +29,9 @@ from support.case import assert_same
 from support.cases import mindspore_cases, mnn_cases
 from support.models import onnx_damage, vendor_files
 from support.models.damage import altered, flipped
-from support.models.random_onnx import random_quantized
+from support.models.random_onnx import random_narrow, random_quantized
 from support.models.valid import NETWORKS, sound_model
+from support.oracles.onnxruntime import one_node
 
 SECONDS = float(os.environ.get("BITTRUE_TEST_FUZZ_SECONDS", 0))
 FIRST_SEED = int(os.environ.get("BITTRUE_TEST_FUZZ_SEED", 0))
@@ -178,11 +179,24 @@ def test_damaged_bytes_and_fields(files):
     assert outcomes["Unsupported"], outcomes
 
 
+def transformer_node(seed, _folder):
+    from onnx_import import test_caches, test_expansions, test_packed_weights
+
+    nodes = [*test_caches.NODES.values(), *((*each, 1) for each in test_expansions.NODES)]
+    op, operands, attributes, outputs = random.Random(seed).choice(nodes)
+    if seed % 5 == 0:
+        return test_packed_weights.n_bits(4, 32, seed % 2 * 4)[0]
+    if seed % 5 == 1:
+        return test_packed_weights.gathered_blocks(np.uint8, 4, (0, 2), True, np.float16)[0]
+    return one_node(op, operands, ["float32"] * outputs, attributes)[0]
+
+
 @pytest.mark.slow
-def test_damaged_onnx_files(tmp_path):
+@pytest.mark.parametrize("make", [random_quantized, random_narrow, transformer_node])
+def test_damaged_onnx_files(make, tmp_path):
     outcomes = Counter()
     for seed in seeds(quick=8):
-        rng, model = random.Random(seed), random_quantized(seed, tmp_path)
+        rng, model = random.Random(seed), make(seed, tmp_path)
         damaged = [onnx_damage.altered(model, rng) for _ in range(DAMAGES_PER_SEED)]
         for content, how in (*damaged, (flipped(model.SerializeToString(), rng), "bytes")):
             try:

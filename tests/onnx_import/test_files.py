@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -83,6 +84,13 @@ def test_one_error_names_everything_that_is_unsupported():
     for opset in (6, 99):
         with pytest.raises(bittrue.Unsupported, match=f"unsupported opset {opset}; .*Det"):
             bittrue.load(net.model(last, opset=opset).SerializeToString())
+
+
+def test_an_unreadable_tensor_does_not_hide_the_rest():
+    net = Net()
+    x = net.Add(net.input("x", (2,), object), np.ones(2, ml_dtypes.bfloat16))
+    with pytest.raises(bittrue.Unsupported, match=r"datatypes: bfloat16, string; .*operators: Det"):
+        bittrue.load(net.model(net.Det(x)).SerializeToString())
 
 
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])

@@ -179,6 +179,21 @@ def test_weights_of_the_wrong_size_are_refused():
         bittrue.load(model.SerializeToString())
 
 
+def gathered_blocks(dtype, bits, axes, has_zero_points, real):
+    rng, shape = np.random.default_rng(bits), [19, 17, 44]
+    sizes = [-(-n // 16) if axis == axes[1] else n for axis, n in enumerate(shape)]
+    lowest = -8 if dtype == ml_dtypes.int4 else 0
+    table, offsets = (
+        packed(each, bits) if dtype == np.uint8 else (each + lowest).astype(dtype)
+        for each in (rng.integers(0, 2**bits, shape), rng.integers(0, 2**bits, sizes))
+    )
+    operands = [table, np.int64([[3, -1, 16], [0, 3, -17]]), rng.normal(size=sizes).astype(real)]
+    options = {"bits": bits, "block_size": 16, "gather_axis": axes[0], "quantize_axis": axes[1]}
+    return oracle.one_node(
+        "GatherBlockQuantized", operands + [offsets] * has_zero_points, [real], options, [1]
+    )
+
+
 @pytest.mark.parametrize(
     ("dtype", "bits", "axes", "has_zero_points", "real"),
     [
@@ -192,18 +207,7 @@ def test_weights_of_the_wrong_size_are_refused():
     ],
 )
 def test_gathered_blocks(dtype, bits, axes, has_zero_points, real):
-    rng, shape = np.random.default_rng(bits), [19, 17, 44]
-    sizes = [-(-n // 16) if axis == axes[1] else n for axis, n in enumerate(shape)]
-    lowest = -8 if dtype == ml_dtypes.int4 else 0
-    table, offsets = (
-        packed(each, bits) if dtype == np.uint8 else (each + lowest).astype(dtype)
-        for each in (rng.integers(0, 2**bits, shape), rng.integers(0, 2**bits, sizes))
-    )
-    operands = [table, np.int64([[3, -1, 16], [0, 3, -17]]), rng.normal(size=sizes).astype(real)]
-    options = {"bits": bits, "block_size": 16, "gather_axis": axes[0], "quantize_axis": axes[1]}
-    model, feeds = oracle.one_node(
-        "GatherBlockQuantized", operands + [offsets] * has_zero_points, [real], options, [1]
-    )
+    model, feeds = gathered_blocks(dtype, bits, axes, has_zero_points, real)
     actual = bittrue.load(model.SerializeToString(), backend="reference").run(feeds)
     assert_same(actual["output0"], oracle.run(model, feeds)["output0"])
     graph = read_onnx(model.SerializeToString())

@@ -4,6 +4,7 @@
 """
 
 import os
+import re
 from collections import Counter
 
 import numpy as np
@@ -16,7 +17,7 @@ from support.oracles import onnxruntime as oracle
 
 COUNT = int(os.environ.get("BITTRUE_TEST_SEARCH", "30"))
 # Each of these once showed a rewrite that was missing.
-REGRESSIONS = 32, 56, 150, 859, 952, 957
+REGRESSIONS = 32, 56, 150, 859, 952, 957, 2334, 2901
 
 
 def inexact_kernels(reference, rows):
@@ -34,6 +35,8 @@ def inexact_kernels(reference, rows):
             found.add("constant Conv")
         elif node.op_type in ("Gemm", "FusedGemm") and rows == 1 and node.input[1] not in constants:
             found.add("one-row Gemm")
+    if not any(re.search("Quantize|QLinear|NBits", node.op_type) for node in reference.graph.node):
+        found.add("nothing quantized")
     return found
 
 

@@ -36,6 +36,8 @@ def _attribute(graph, node, rng):
 
 
 def _constant(graph, _node, rng):
+    if not graph.initializer:
+        return
     tensor = rng.choice(graph.initializer)
     data = onnx.numpy_helper.to_array(tensor).copy()
     with np.errstate(all="ignore"):

@@ -1,6 +1,7 @@
 """Decodes the protobuf, and the files that hold its large tensors."""
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from bittrue.errors import InvalidModel, Unsupported
 from bittrue.formats.onnx.local_functions import Function, Reference, inlined
 from bittrue.formats.onnx.narrow import NARROW, UNPACK, Packed, note_narrow_types
 from bittrue.formats.onnx.source import (
+    DATATYPES,
     MadeUp,
     Name,
     Port,
@@ -20,6 +22,7 @@ from bittrue.formats.onnx.source import (
     SourceNode,
     Subgraph,
     datatype,
+    datatype_name,
     with_subgraphs,
 )
 from bittrue.limits import MODEL_LIMITS
@@ -37,7 +40,8 @@ _CONSTANT_FORMS = {
 }
 
 
-def parse(content: bytes, folder: Path | None) -> Source:
+def parse(content: bytes, folder: Path | None, operators: Container[str]) -> Source:
+    """`operators` are those that run. A file that is refused here is told of the others too."""
     try:
         model = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeDecodeError):
@@ -45,6 +49,26 @@ def parse(content: bytes, folder: Path | None) -> Source:
             f"the ONNX file is damaged or cut short: its {len(content):,} bytes do not decode"
         ) from None
     release(content)
+    try:
+        return _source(model, folder)
+    except Unsupported as refusal:
+        raise Unsupported("; ".join([str(refusal), *_obstacles(model, operators)])) from None
+
+
+def _obstacles(model: onnx.ModelProto, operators: Container[str]) -> list[str]:
+    """What shows without reading a tensor."""
+    graph, local = model.graph, {_operator(x.domain, x.name, x.overload) for x in model.functions}
+    numbers = {each.type.tensor_type.elem_type for each in (*graph.input, *graph.output)}
+    numbers |= {each.data_type for each in graph.initializer}.difference(NARROW)
+    used = {_operator(each.domain, each.op_type, each.overload) for each in graph.node}
+    found = {
+        "datatypes": [datatype_name(each) for each in numbers if each and each not in DATATYPES],
+        "operators": [op for op in used - local - {"Constant"} if op not in operators],
+    }
+    return [f"unsupported {kind}: {', '.join(sorted(x)[:50])}" for kind, x in found.items() if x]
+
+
+def _source(model: onnx.ModelProto, folder: Path | None) -> Source:
     graph, opset = model.graph, _opset(model)
     functions = {
         _operator(each.domain, each.name, each.overload): _function(each, opset, folder)

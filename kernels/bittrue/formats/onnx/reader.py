@@ -24,7 +24,7 @@ from bittrue.formats.onnx.source import MadeUp, Name, Port, Source, SourceNode, 
 from bittrue.formats.onnx.values import Stored, Value
 from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
-from bittrue.tensor import Shape
+from bittrue.tensor import Array, Shape
 
 _SHAPE_KEEPING = ("Cast", "DequantizeLinear", "DynamicQuantizeLinear", "Identity", "QuantizeLinear")
 _WEIGHTS_POSITION = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
@@ -38,7 +38,7 @@ def converters() -> Converters:
 
 def read_onnx(content: bytes, folder: Path | None = None) -> Graph:
     """External data is read from inside `folder` only."""
-    source = parse(content, folder)
+    source = parse(content, folder, converters())
     _check_order(source)
     with _rewriting():
         upgrade(source)
@@ -77,9 +77,13 @@ def _rewritten(
         value = values.get(name)
         return tuple(map(builder.assumptions.resolved, value.shape)) if value else None
 
+    def constant_of(name: Name) -> Array | None:
+        value = converted()[1].get(name)
+        return value.constant if value and value.is_constant else None
+
     originals = list(source.nodes)
     with _rewriting():
-        optimize(source, shape_of)
+        optimize(source, shape_of, constant_of)
     kept = {id(node.attributes) for node in source.nodes}
     # What a rewrite has absorbed never meets a converter, so the rewrite must have read it all.
     return source, [node for node in originals if id(node.attributes) not in kept]

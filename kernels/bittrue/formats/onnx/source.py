@@ -12,7 +12,7 @@ from bittrue.tensor import Array, DType
 
 _Kind = TypeVar("_Kind")
 
-_DATATYPES = {
+DATATYPES = {
     1: "float32",
     2: "uint8",
     3: "int8",
@@ -29,11 +29,15 @@ _DATATYPES = {
 _OTHER_DATATYPES = {8: "string", 16: "bfloat16", 21: "uint4", 22: "int4"}
 
 
+def datatype_name(number: int) -> str:
+    return (DATATYPES | _OTHER_DATATYPES).get(number, f"number {number}")
+
+
 def datatype(number: int, what: str) -> DType:
-    if number not in _DATATYPES:
-        name = _OTHER_DATATYPES.get(number, f"number {number}")
+    if number not in DATATYPES:
+        name = datatype_name(number)
         raise Unsupported(f"{what} has the ONNX datatype {name}, which is not supported")
-    return np.dtype(_DATATYPES[number])
+    return np.dtype(DATATYPES[number])
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,9 @@ class SourceNode:
 
     def require_all_read(self) -> None:
         if isinstance(self.attributes, Attributes) and (names := self.attributes.unread(self.op)):
-            raise Unsupported(f"attribute {names[0]!r:.80} is not supported")
+            listed = " and ".join(f"{name!r:.80}" for name in names[:8])
+            subject = f"attributes {listed} are" if names[1:] else f"attribute {listed} is"
+            raise Unsupported(f"{subject} not supported")
 
     def input(self, position: int) -> Name:
         return self.inputs[position] if position < len(self.inputs) else ""

@@ -14,7 +14,7 @@ from bittrue.formats.onnx.rewrites import (
     qdq,
     weight_only,
 )
-from bittrue.formats.onnx.rewrites.wiring import DEQUANTIZE, Probe, rewrite
+from bittrue.formats.onnx.rewrites.wiring import DEQUANTIZE, Folded, Probe, rewrite
 from bittrue.formats.onnx.source import Name, Source
 
 _QUANTIZERS = (
@@ -27,7 +27,7 @@ _QUANTIZERS = (
 )
 
 
-def optimize(source: Source, probe: Probe) -> None:
+def optimize(source: Source, probe: Probe, folded: Folded) -> None:
     """The order is the runtime's."""
     with np.errstate(all="ignore"):
         cleanup.share_conversions(source)
@@ -41,6 +41,7 @@ def optimize(source: Source, probe: Probe) -> None:
         if any(node.op == DEQUANTIZE for node in source.nodes):
             pairs.normalize_pairs(source)
             qdq.fuse_groups(source)
+            rewrite(source, partial(weight_only.quantized_ahead, folded))
             rewrite(source, weight_only.n_bits)
         rewrite(source, partial(functions.rms_norm, probe))
         # The runtime must know every size but the batch.

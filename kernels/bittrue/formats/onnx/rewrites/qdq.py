@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from bittrue.formats.onnx.rewrites.pairs import MOVES
-from bittrue.formats.onnx.rewrites.wiring import Wiring, keep_needed
+from bittrue.formats.onnx.rewrites.wiring import QUANTIZE, Wiring, keep_needed
 from bittrue.formats.onnx.source import Name, Source, SourceNode
 from bittrue.tensor import DType
 
@@ -99,6 +99,9 @@ def _product(
     if types[0] == np.int8 and (node.op != "Gemm" or types[1] != np.int8):
         return None
     if wiring.is_clipped(node) or not _has_scales_per_output(wiring, node):
+        return None
+    # A float32 result is for readers that all want floats.
+    if not result and any(each.op == QUANTIZE for each in wiring.readers[node.outputs[0]]):
         return None
     output, outputs = (_three(result)[1:], result.outputs) if result else ([], node.outputs)
     if node.op == "MatMul":

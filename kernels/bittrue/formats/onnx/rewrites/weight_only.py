@@ -7,7 +7,7 @@ import numpy as np
 from bittrue.arithmetic.products.matmul_fma import depth_block
 from bittrue.arithmetic.products.packed import pack
 from bittrue.formats.onnx.narrow import NARROW, UNPACK
-from bittrue.formats.onnx.rewrites.wiring import DEQUANTIZE, Wiring
+from bittrue.formats.onnx.rewrites.wiring import DEQUANTIZE, QUANTIZE, Folded, Wiring
 from bittrue.formats.onnx.source import MadeUp, Name, SourceNode, datatype
 from bittrue.spill import kept_like
 from bittrue.tensor import Array
@@ -113,6 +113,22 @@ def _is_plain(wiring: Wiring, node: SourceNode) -> bool:
     weights, bias = (wiring.shape_of_constant(node.input(position)) for position in (1, 2))
     columns = weights[:1] if weights and node.integer("transB", 0) else (weights or ())[1:]
     return is_unscaled and (not node.input(2) or bias == columns)
+
+
+def quantized_ahead(folded: Folded, wiring: Wiring, node: SourceNode) -> SourceNode | None:
+    """A product's float weights behind a pair of their own count as stored in bytes."""
+    quantizer = wiring.writer(node.input(0), QUANTIZE) if node.op == DEQUANTIZE else None
+    if not quantizer or quantizer.input(0) not in wiring.constants:
+        return None
+    is_for_product = any(each.op in ("MatMul", "Gemm") for each in wiring.readers[node.outputs[0]])
+    if not is_for_product or quantizer.integer("output_dtype", 0) in NARROW:
+        return None
+    if (values := folded(node.inputs[0])) is None:
+        return None
+    # Its converter has checked the attributes.
+    dict(quantizer.attributes)
+    wiring.constants[name := MadeUp(node.inputs[0], "ahead")] = values
+    return replace(node, inputs=[name, *node.inputs[1:]])
 
 
 def n_bits(wiring: Wiring, node: SourceNode) -> SourceNode | None:

@@ -14,6 +14,8 @@ QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 
 # The shape of a tensor of the graph as written. The first call converts that graph.
 Probe: TypeAlias = Callable[[Name], Shape | None]
+# Its value there, if that is a constant.
+Folded: TypeAlias = Callable[[Name], Array | None]
 
 
 class Scalars(NamedTuple):
