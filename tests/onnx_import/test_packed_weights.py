@@ -212,3 +212,13 @@ def test_gathered_blocks(dtype, bits, axes, has_zero_points, real):
     assert_same(actual["output0"], oracle.run(model, feeds)["output0"])
     graph = read_onnx(model.SerializeToString())
     assert sum(each.nbytes for each in graph.constants.values()) < 1.3 * model.ByteSize() + 4096
+
+
+def test_a_dequantized_table_stays_packed():
+    net = Net(3)
+    table = net.rng.integers(-8, 8, (200, 64)).astype(ml_dtypes.int4)
+    rows = net.DequantizeLinear(table, net.random(200, 2), block_size=32)
+    model = net.model(net.Gather(rows, net.input("x", ("count",), "int64")), opset=21)
+    check(model, {"x": np.int64([199, 0, -7])})
+    constants = read_onnx(model.SerializeToString()).constants.values()
+    assert sum(each.nbytes for each in constants) < 1.5 * model.ByteSize()

@@ -17,7 +17,7 @@ from support.oracles import onnxruntime as oracle
 
 COUNT = int(os.environ.get("BITTRUE_TEST_SEARCH", "30"))
 # Each of these once showed a rewrite that was missing.
-REGRESSIONS = 32, 56, 150, 859, 952, 957, 2334, 2901
+REGRESSIONS = 32, 56, 150, 859, 952, 957, 2121, 2334, 2901
 
 
 def inexact_kernels(reference, rows):

@@ -71,7 +71,7 @@ def altered(model, rng):
     damage = rng.choice(
         [_operand, _operand_count, _operator, _attribute, _constant, _constant, _input]
     )
-    damage(model.graph, rng.choice(model.graph.node), rng)
+    damage(model.graph, rng.choice([node for node in model.graph.node if node.input]), rng)
     if rng.random() < 0.1:
         model.opset_import[0].version = rng.choice([7, 10, 13, 21])
     return model.SerializeToString(), damage.__name__[1:]

@@ -63,6 +63,7 @@ def note_kernels(source: Source, is_optimized: bool) -> None:
     """Tells each node what the runtime's choice of its kernel depends on."""
     is_quantized = _is_quantized(source)
     rewrite(source, weight_only.unfused)
+    rewrite(source, weight_only.looked_up)
     constants: set[Name] = {"", *source.constants}
     halves = {
         name for node in filter(has_half_kernel, source.nodes) for name in node.inputs if name

@@ -124,7 +124,7 @@ def _carry_forward(source: Source) -> None:
             continue
         scales = wiring.scalars(before)
         is_quantized = any(each.op == QUANTIZE for each in wiring.readers[name])
-        if scales and scales.dtype.itemsize == 1 and not is_quantized:
+        if scales and not is_quantized:
             node.outputs[0] = MadeUp(name, "moved")
             nodes += _pair(before, node.outputs[0], name)
             wiring.writers[name] = nodes[-1]

@@ -147,7 +147,7 @@ def n_bits(wiring: Wiring, node: SourceNode) -> SourceNode | None:
         return None
     size, axis, scales = weights.block_size, stored.integer("axis", 1), stored.inputs[1]
     if size:
-        fits = axis == 0 and size >= 16 and size.bit_count() == 1
+        fits = axis == 0 and _is_block_size(size)
     else:
         shape = wiring.constants[scales].shape
         fits = not shape or (axis == 1 and shape == weights.values.shape[:1])
@@ -186,3 +186,29 @@ def unfused(wiring: Wiring, node: SourceNode) -> SourceNode | None:
         return None
     key, block = MadeUp(name, f"axis{column_axis}"), depth_block((1, *weights.values.shape[::-1]))
     return _packed(wiring, node, weights, key, depth_block=block)
+
+
+def looked_up(wiring: Wiring, node: SourceNode) -> SourceNode | None:
+    """Only the rows that are picked from a table of 4-bit blocks are dequantized, to the same bits."""
+    stored = wiring.writer(node.input(0), DEQUANTIZE) if node.op == "Gather" else None
+    table = wiring.writer(stored.input(0), UNPACK) if stored else None
+    if not (stored and table) or NARROW[table.integer("type")].bits != 4:
+        return None
+    size, scales = stored.integer("block_size", 0), wiring.constants.get(stored.input(1))
+    is_constant = scales is not None and (
+        not stored.input(2) or wiring.writer(stored.input(2), UNPACK)
+    )
+    if not is_constant or not _is_block_size(size) or stored.integer("output_dtype", 0):
+        return None
+    return node.turned_into(
+        "com.microsoft.GatherBlockQuantized",
+        [stored.inputs[0], node.input(1), *stored.inputs[1:]],
+        type=table.integer("type"),
+        block_size=size,
+        gather_axis=node.integer("axis", 0),
+        quantize_axis=stored.integer("axis", 1),
+    )
+
+
+def _is_block_size(size: int) -> bool:
+    return size >= 16 and size.bit_count() == 1
