@@ -40,7 +40,12 @@ def n_bits(bits, block_size, level, zero_points="packed", groups=None, rows=(2, 
     return oracle.one_node("MatMulNBits", operands, [f32], options | {"K": DEPTH, "N": COLUMNS})
 
 
-def check(model, feeds, is_exact=True, profile=None, backend="native"):
+@pytest.fixture(params=["reference", pytest.param("native", marks=pytest.mark.slow)])
+def backend(request):
+    return request.param
+
+
+def check(model, feeds, is_exact=True, profile=None, backend="reference"):
     loaded = bittrue.load(model.SerializeToString(), profile, backend)
     session = (
         oracle.session(model, oracle.UNOPTIMIZED) if profile else oracle.default_session(model)
@@ -57,10 +62,10 @@ def check(model, feeds, is_exact=True, profile=None, backend="native"):
 @pytest.mark.parametrize("level", [0, 4])
 @pytest.mark.parametrize("block_size", [16, 32, 128])
 @pytest.mark.parametrize("bits", [2, 4, 8])
-def test_matmul_n_bits(bits, block_size, level):
+def test_matmul_n_bits(bits, block_size, level, backend):
     zero_points = None if block_size == 128 else "packed"
     is_exact = bits > 2 or level == 0 or block_size == 16
-    check(*n_bits(bits, block_size, level, zero_points), is_exact)
+    check(*n_bits(bits, block_size, level, zero_points), is_exact, backend=backend)
 
 
 @pytest.mark.parametrize("isa", ISAS)
@@ -83,11 +88,11 @@ def test_every_engine_at_any_number_of_rows(bits, block_size, level, isa):
 
 @pytest.mark.parametrize("level", [1, 2, 3])
 def test_other_levels_are_float32(level):
-    check(*n_bits(4, 64, level), backend="auto")
+    check(*n_bits(4, 64, level))
 
 
-def test_float32_zero_points():
-    check(*n_bits(4, 32, 4, "float32"))
+def test_float32_zero_points(backend):
+    check(*n_bits(4, 32, 4, "float32"), backend=backend)
 
 
 def test_scattered_blocks():
@@ -95,6 +100,7 @@ def test_scattered_blocks():
     check(*n_bits(4, 32, 0, "float32", groups), is_exact=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [0, 4])
 def test_a_row_alone_gives_the_same(level):
     (many, feeds), (one, _) = n_bits(4, 32, level, rows=(3,)), n_bits(4, 32, level, rows=(3,))
@@ -153,9 +159,9 @@ def dequantized_product(dtype, block_size, form):
         (np.uint8, None, "transB", None),
     ],
 )
-def test_dequantized_weights_stay_packed(dtype, block_size, form, profile):
+def test_dequantized_weights_stay_packed(dtype, block_size, form, profile, backend):
     model, feeds = dequantized_product(dtype, block_size, form)
-    check(model, feeds, profile=profile)
+    check(model, feeds, profile=profile, backend=backend)
     graph = read_onnx(model.SerializeToString())
     assert sum(each.nbytes for each in graph.constants.values()) < 1.5 * model.ByteSize()
 
@@ -169,7 +175,7 @@ def test_four_bit_activations(dtype, sizes):
     options = {"block_size": 4} if sizes[1:] else {}
     values = net.QuantizeLinear(net.input("x", (9, 7)), *parameters, **options)
     model = net.model(net.DequantizeLinear(values, *parameters, **options), opset=21)
-    check(model, {"x": (np.arange(63, dtype=f32).reshape(9, 7) - 31) / 8}, backend="auto")
+    check(model, {"x": (np.arange(63, dtype=f32).reshape(9, 7) - 31) / 8})
 
 
 def test_weights_of_the_wrong_size_are_refused():

@@ -189,7 +189,7 @@ def unfused(wiring: Wiring, node: SourceNode) -> SourceNode | None:
 
 
 def looked_up(wiring: Wiring, node: SourceNode) -> SourceNode | None:
-    """Only the rows that are picked from a table of 4-bit blocks are dequantized, to the same bits."""
+    """Only the rows that are picked from a table of 4-bit blocks are dequantized."""
     stored = wiring.writer(node.input(0), DEQUANTIZE) if node.op == "Gather" else None
     table = wiring.writer(stored.input(0), UNPACK) if stored else None
     if not (stored and table) or NARROW[table.integer("type")].bits != 4:
