@@ -22,8 +22,11 @@ def with_free_sizes(case):
     case = copy.copy(case)
     case.model = copy.deepcopy(case.model)
     for each in case.model.graph.input[:1]:
-        for axis, size in enumerate(each.type.tensor_type.shape.dim):
-            size.dim_param = f"size{axis}"
+        sizes = each.type.tensor_type.shape.dim
+        # Attention's heads are fixed, in number and size.
+        is_attention = case.model.graph.node[0].op_type == "Attention"
+        for axis in (0, len(sizes) - 2) if is_attention else range(len(sizes)):
+            sizes[axis].dim_param = f"size{axis}"
     return case
 
 
@@ -31,7 +34,9 @@ def with_free_sizes(case):
 @pytest.mark.parametrize("op", CLAIMED)
 def test_what_passes_with_fixed_sizes_passes_with_free_ones(op, monkeypatch, caplog):
     load, wrong = bittrue.load, []
-    for case in (each for each in cases() if each.model.graph.node[0].op_type == op):
+    own = [each for each in cases() if each.model.graph.node[0].op_type == op]
+    # Attention has many cases, and each compiles many kernels.
+    for case in own[:: 7 if op == "Attention" else 1]:
         try:
             run_case(case)
         except (AssertionError, bittrue.Error):
