@@ -12,7 +12,11 @@ import bittrue
 from bittrue.formats import read_model
 from bittrue.formats.tflite.custom import read_custom_options
 from bittrue.formats.tflite.writer import write_tflite
+from formats.test_tflite_blockwise import blockwise
+from formats.test_tflite_reports import densifying
+from formats.test_tflite_run_time_shapes import UPSAMPLING
 from support.cases.recurrent_cases import MAKERS
+from support.models.file_objects import packed
 from support.models.graphs import GraphBuilder
 from support.models.stateful import add_count, add_loop, loop_model, loop_parts, streaming_model
 from support.oracles import litert
@@ -21,6 +25,9 @@ MODELS = {
     "variable": streaming_model,
     "loops": lambda: loop_model(lambda body: add_loop(body, [0, 1], loop_parts(add_count))),
     "lstm": lambda: write_tflite(replace(MAKERS["LSTM"](14, "int8").graph(), inputs=(0,))),
+    "sparse": lambda: packed(densifying(np.eye(4, 16, dtype="int8"), (0, 1), {0: 2, 1: 4}, {1})),
+    "blockwise": lambda: packed(blockwise("FullyConnected", (2, 16), (3, 16), 8)),
+    "fed shape": UPSAMPLING.model,
     "svdf": lambda: write_tflite(replace(MAKERS["SVDF"](1, "hybrid").graph(), inputs=(0,)), True),
 }
 

@@ -7,6 +7,7 @@ import pytest
 
 import bittrue
 from bittrue import InvalidInput, Tensor, TensorSpec
+from bittrue.formats.tflite.writer import write_tflite
 from ops.test_soft_suppression import suppression
 from support.case import Case, assert_informative, assert_same, indexes, spec, tensor
 from support.oracles import litert
@@ -50,6 +51,16 @@ def test_equals_litert(name, backend, caplog):
     for feeds in (case.feeds, case.feeds | {shape: np.int32(other)}):
         assert_same(list(model.run(feeds).values()), list(litert.run(content, feeds).values()))
     assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"inputs": (1,)}, "read before any node writes"), ({"outputs": ()}, "must follow from")],
+)
+def test_wrong_wiring(change, message):
+    graph = CASES["Reshape"][0].graph()
+    with pytest.raises(bittrue.Error, match=message):
+        bittrue.load(write_tflite(replace(graph, **change)))
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ _WITH_STORED_SHAPES = ("tflite-micro", "cmsis-nn", "cmsis-nn-single-rounding")
 
 def with_run_time_shapes(graph: Graph) -> Graph:
     """An Identity that `decides_sizes` passes each such operand on."""
-    if graph.initializer or any(node.subgraphs or node.unsupported for node in graph.nodes):
+    if not _can_be_cut(graph):
         return graph
     varying: set[int | None] = {*graph.inputs, *(state.before for state in graph.states)}
     tensors, nodes = GrowingTensors(graph.tensors), []
@@ -40,6 +40,19 @@ def with_run_time_shapes(graph: Graph) -> Graph:
         return graph
     variants = dict.fromkeys(_WITH_STORED_SHAPES, lambda: graph)
     return replace(graph, tensors=tuple(tensors.specs), nodes=tuple(nodes), variants=variants)
+
+
+def _can_be_cut(graph: Graph) -> bool:
+    """A graph that is wired wrongly stays whole, for the planner to word the error."""
+    given = [*graph.inputs, *(state.before for state in graph.states), *graph.constants]
+    known: set[int | None] = {None, *given}
+    for node in graph.nodes:
+        if node.subgraphs or node.unsupported or not known.issuperset(node.inputs):
+            return False
+        known.update(node.outputs)
+    count = len(given) + sum(len(node.outputs) for node in graph.nodes)
+    is_sound = len(known) == 1 + count and known.issuperset(graph.outputs)
+    return is_sound and bool(graph.outputs) and not graph.initializer
 
 
 def _example(node: Node, graph: Graph) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from bittrue.backend import Repeat, Step
-from bittrue.call import Call
+from bittrue.call import Call, Operand
 from bittrue.graph import Node
 from bittrue.ops.operator import Operator
 from bittrue.runtime import budget
@@ -26,7 +26,7 @@ Calls: TypeAlias = Mapping[int, tuple[Operator, Call]]
 
 def iteration_count(node: Node, call: Call, parts: Sequence[Calls]) -> int | None:
     """For a condition `i < n`, or several joined by LogicalAnd, where the body adds 1 to each i."""
-    if node.op != "While":
+    if node.op != "While" or len(node.subgraphs[0].outputs) != 1:
         return None
     condition, body = node.subgraphs
     tests, updates = (
@@ -51,7 +51,9 @@ def iteration_count(node: Node, call: Call, parts: Sequence[Calls]) -> int | Non
             updates.get(body.outputs[position]),
         )
         if not (
-            first.is_known and end.is_known and update and _adds_one(*update, body.inputs[position])
+            all(map(_is_one_integer, (first, end)))
+            and update
+            and _adds_one(*update, body.inputs[position])
         ):
             return None
         own = maximum(end.constant.item() - first.constant.item(), 0)
@@ -59,12 +61,13 @@ def iteration_count(node: Node, call: Call, parts: Sequence[Calls]) -> int | Non
     return count
 
 
+def _is_one_integer(operand: Operand) -> bool:
+    is_integer = operand.dtype in (np.int32, np.int64)
+    return is_integer and operand.is_known and operand.constant.size == 1
+
+
 def _adds_one(node: Node, call: Call, counter: int) -> bool:
-    if (
-        node.op != "Add"
-        or call.activation != "NONE"
-        or call.output.dtype not in (np.int32, np.int64)
-    ):
+    if node.op != "Add" or call.activation != "NONE":
         return False
     others = [x.data for i, x in zip(node.inputs, call.inputs, strict=True) if i != counter]
     return len(others) == 1 and others[0] is not None and others[0].ravel().tolist() == [1]

@@ -187,6 +187,8 @@ class FreeSizes:
                     (state.symbolic if x.data is None else state.constants)[own] = x.constant
             parts.append(FreeSizes(each, self._selection, Start(self.assumptions, (), state), True))
         for x, after in zip(call.inputs, graph.outputs, strict=True):
+            if after not in parts[1]._state.shapes:
+                raise Undecided("no node computes an output of its body")
             attempt(partial(_require_equal, x.shape, parts[1].shape(after)))
         calls = [each._calls for each in parts]
         count = attempt(partial(iteration_count, node, call, calls))
