@@ -25,10 +25,11 @@ MODELS = {
     "variable": streaming_model,
     "loops": lambda: loop_model(lambda body: add_loop(body, [0, 1], loop_parts(add_count))),
     "lstm": lambda: write_tflite(replace(MAKERS["LSTM"](14, "int8").graph(), inputs=(0,))),
+    "svdf": lambda: write_tflite(replace(MAKERS["SVDF"](1, "hybrid").graph(), inputs=(0,)), True),
+    # These are for `make test-all`.
     "sparse": lambda: packed(densifying(np.eye(4, 16, dtype="int8"), (0, 1), {0: 2, 1: 4}, {1})),
     "blockwise": lambda: packed(blockwise("FullyConnected", (2, 16), (3, 16), 8)),
     "fed shape": UPSAMPLING.model,
-    "svdf": lambda: write_tflite(replace(MAKERS["SVDF"](1, "hybrid").graph(), inputs=(0,)), True),
 }
 
 
@@ -46,7 +47,10 @@ def load_and_run(content):
 
 
 @mock.patch("bittrue.runtime.budget.LOOP_ITERATIONS", 20)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name",
+    [*list(MODELS)[:4], *(pytest.param(x, marks=pytest.mark.slow) for x in list(MODELS)[4:])],
+)
 def test_damaged_models(name):
     content, ran = MODELS[name](), 0
     for seed in range(100):

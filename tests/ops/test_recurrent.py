@@ -91,6 +91,7 @@ def transposed(case):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "hybrid"])
 @pytest.mark.parametrize("op", BIDIRECTIONAL)
 def test_both_directions_equal_litert(op, dtype):

@@ -24,7 +24,9 @@ def suppression(seed, sigma, limit=None):
     return Case(op, inputs, list(map(TensorSpec, types)), varying=(0, 1, 3))
 
 
-@pytest.mark.parametrize("sigma", [None, 0, 0.3])
+@pytest.mark.parametrize(
+    "sigma", [*(pytest.param(x, marks=pytest.mark.slow) for x in (None, 0)), 0.3]
+)
 def test_equals_litert(sigma):
     counts = set()
     for seed in range(30):

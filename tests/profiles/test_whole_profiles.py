@@ -198,8 +198,8 @@ def test_an_output_shape_that_comes_at_run_time():
     feeds = {"input0": np.int32([7, 7, 7, 7]), **case.feeds}
     actual = bittrue.load(content, "tflite-micro", "reference").run(feeds)
     assert_same(actual["output"], real("tflite-micro", content, feeds)["output"])
-    with pytest.raises(bittrue.Unsupported, match="not from values"):
-        bittrue.load(content, "litert")
+    with pytest.raises(bittrue.InvalidInput, match=r"is \[7, 7, 7, 7\]; it must be"):
+        bittrue.load(content, "litert", "reference").run(feeds)
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence, Set
 
+from bittrue.errors import Unsupported
 from bittrue.native.fusion.attention import attention
 from bittrue.native.fusion.chains import chained
 from bittrue.native.fusion.convolutions import bracketed, padded, with_producer, with_tail
@@ -19,7 +20,11 @@ def fuse(units: Sequence[Unit], needed: Set[int]) -> list[Unit]:
         taken: set[Unit] = set()
         for unit in reversed(units):
             if unit not in taken:
-                result = merge(unit, makers, reads)
+                try:
+                    result = merge(unit, makers, reads)
+                except Unsupported:
+                    # The node that has no native kernel says so when it is generated alone.
+                    result = None
                 merged = [result] if isinstance(result, Unit) else result or []
                 taken.update(member for each in merged for member in each.members)
                 kept += merged[::-1] or [unit]
