@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
 
-.PHONY: serve test test-all lint benchmark benchmark-varying benchmark-serving docs demo wheel
+.PHONY: serve test test-all lint benchmark benchmark-varying benchmark-serving soak docs demo wheel
 
 # make serve MODELS=path/to/models ARGS="--port 9000"
 serve: $(VENV)/.has-base
@@ -38,6 +38,10 @@ benchmark-varying: $(VENV)/.has-test
 # It needs wrk and h2load, and installs its peers in build/peers.
 benchmark-serving: $(VENV)/.has-test
 	$(BIN)/python benchmarks/serving.py "$(MODELS)" $(ARGS)
+
+# Ten minutes, or one with ARGS=--short. It needs nginx.
+soak: $(VENV)/.has-test
+	$(BIN)/python benchmarks/soak.py $(ARGS)
 
 docs: $(VENV)/.has-base
 	$(BIN)/python scripts/write_operator_table.py

@@ -25,6 +25,7 @@ services:
       - cache:/var/cache/bittrue
     environment:
       BITTRUE_API_KEY: ${BITTRUE_API_KEY:-}
+      BITTRUE_MAX_MEMORY: ${BITTRUE_MAX_MEMORY:-}
       BITTRUE_PROCESSES: ${BITTRUE_PROCESSES:-}
       BITTRUE_THREADS: ${BITTRUE_THREADS:-}
     deploy:

@@ -10,6 +10,7 @@ spec:
     - name: tflite
       autoSelect: true
     - name: onnx
+  # An InferenceService must say `protocolVersion: v2`, or KServe does not pick this runtime.
   protocolVersions: [v2]
   volumes:
     # Compiled code, so that a container that restarts is ready sooner.
@@ -20,7 +21,13 @@ spec:
       # Point this at the image that you built and pushed.
       image: bittrue:0.1.0
       # KServe downloads the model to /mnt/models, and fills in the InferenceService's name.
-      args: [serve, /mnt/models, --port=8080, "--model-name={{.Name}}", --drain-delay=10]
+      args:
+        - serve
+        - /mnt/models
+        - --port=8080
+        - --model-name={{.Name}}
+        - --drain-delay=10
+        - --strict-readiness
       volumeMounts:
         - name: bittrue-cache
           mountPath: /var/cache/bittrue
@@ -47,5 +54,7 @@ spec:
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true
         runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
         capabilities:
           drop: [ALL]

@@ -40,6 +40,9 @@ spec:
           # Serves the demo. For your models, mount a volume and add its path here.
           args: [serve]
           env:
+            # A rollout with a model that does not load then stops, and the old pods serve on.
+            - name: BITTRUE_STRICT_READINESS
+              value: "true"
             # Endpoints take a moment to drop a pod that is stopping.
             - name: BITTRUE_DRAIN_DELAY
               value: "10"
@@ -73,7 +76,7 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 2
           resources:
-            # The number of worker threads follows the CPU limit.
+            # --threads follows the CPU limit, and --max-memory the memory limit.
             requests:
               cpu: "2"
               memory: 1Gi

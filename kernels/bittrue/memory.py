@@ -18,7 +18,9 @@ from bittrue.tensor import Array, DType, Shape
 # Less than this is not worth counting.
 _SMALL_BYTES = 2**16
 # A thread keeps an arena of up to this size between jobs.
-_KEPT_ARENA_BYTES = 2**22
+_KEPT_ARENA_BYTES = 2**20
+# Any job may reuse a spare arena of up to this size, so that changing shapes cost no new pages.
+_SHARED_ARENA_BYTES = 2**26
 
 
 class Account(Protocol):
@@ -101,7 +103,7 @@ def _spare_arena(size: int) -> Array | None:
     with _spares_lock:
         for place, (arena, _) in enumerate(_spare_arenas):
             # One far too large would count against this job, and crowd out others.
-            if size <= len(arena) <= 2 * size:
+            if size <= len(arena) <= max(2 * size, _SHARED_ARENA_BYTES):
                 return _spare_arenas.pop(place)[0]
         del _spare_arenas[:1]
         return None

@@ -1,35 +1,30 @@
 """Two real replicas behind the real nginx with the shipped configuration, on loopback."""
 
-import grp
 import gzip
 import http.client
 import json
-import os
-import pwd
 import re
 import signal
-import socket
+import socketserver
 import subprocess
-import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from behind_nginx import SHIPPED, configure_nginx, nginx_before
 from support.harness.server import Server, wait_for
 from support.oracles import litert
 from support.programs import output_of, program
-from support.public_models import ROOT, model_bytes
+from support.public_models import model_bytes
 
 MIB = 2**20
 MODEL = "mlperf_vww_int8"
 INFER = f"/v2/models/{MODEL}/infer"
-SHIPPED = ROOT / "deploy/nginx"
 
 
 def exchange(connection, body, headers=None, path=INFER):
@@ -40,45 +35,6 @@ def exchange(connection, body, headers=None, path=INFER):
 
 def connect(address):
     return closing(http.client.HTTPConnection(address, timeout=120))
-
-
-def configure_nginx(folder, upstream):
-    """Returns the command that runs the shipped configuration on loopback, and its address."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        host, port = free.getsockname()
-    main = (SHIPPED / "nginx.conf").read_text().replace("listen 8080", f"listen {host}:{port}")
-    assert f"{host}:{port}" in main
-    Path(folder, "nginx.conf").write_text(main)
-    Path(folder, "upstream.conf").write_text(upstream)
-    command = [program("nginx"), "-p", folder, "-e", "stderr", "-c", "nginx.conf"]
-    if os.geteuid() == 0:
-        command += ["-g", f"user nobody {grp.getgrgid(pwd.getpwnam('nobody').pw_gid).gr_name};"]
-    return command, (host, port)
-
-
-@contextmanager
-def nginx_before(addresses):
-    """Only the addresses differ from what is shipped: here is no Docker to resolve names."""
-    servers = "".join(rf"server {address}\1" for address in addresses)
-    upstream = re.sub(r"resolver .*;", "", (SHIPPED / "upstream.conf").read_text())
-    upstream, count = re.subn(r"server bittrue:8000 resolve(.*;)", servers, upstream)
-    assert count == 1
-    with tempfile.TemporaryDirectory() as folder:
-        # Started by root, nginx's workers run as another user.
-        Path(folder).chmod(0o755)
-        command, (host, port) = configure_nginx(folder, upstream)
-
-        def listens():
-            assert process.poll() is None
-            with socket.socket() as probe:
-                return probe.connect_ex((host, port)) == 0
-
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-            try:
-                wait_for(listens, "nginx")
-                yield f"{host}:{port}"
-            finally:
-                process.terminate()
 
 
 @pytest.fixture(scope="module")
@@ -213,3 +169,23 @@ def test_a_huge_body_and_a_gzip_bomb_are_refused_with_memory_flat(cluster, image
         assert replica.memory("VmHWM") - before < 90 * MIB
     with connect(cluster.address) as connection:
         assert exchange(connection, images[0][0])[2]["outputs"][0]["data"] == images[0][1]
+
+
+def test_a_request_that_kills_replicas_reaches_only_two():
+    program("nginx")
+    reached = []
+
+    class Dying(socketserver.BaseRequestHandler):
+        def handle(self):
+            reached.append(self.request.recv(2**16))
+
+    with ExitStack() as stack:
+        addresses = []
+        for _ in range(5):
+            server = stack.enter_context(socketserver.TCPServer(("127.0.0.1", 0), Dying))
+            threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+            stack.callback(server.shutdown)
+            addresses.append(f"127.0.0.1:{server.server_address[1]}")
+        with nginx_before(addresses) as address, connect(address) as connection:
+            assert exchange(connection, b"{}")[0] == 503
+    assert len(reached) == 2

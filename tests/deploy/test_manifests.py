@@ -82,7 +82,7 @@ def test_kubernetes_manifests(client, monkeypatch):
     assert_cache_is_writable(pod["spec"])
     (container,) = pod["spec"]["containers"]
     settings = settings_of(container, monkeypatch)
-    assert container["ports"][0]["containerPort"] == settings.port
+    assert container["ports"][0]["containerPort"] == settings.port and settings.strict_readiness
     assert pod["spec"]["terminationGracePeriodSeconds"] > settings.drain_delay + settings.deadline
     assert_probes_answer(container, client)
 
@@ -96,5 +96,6 @@ def test_the_kserve_runtimes_container(client, monkeypatch):
     kubernetes_validate.validate(pod, KUBERNETES_VERSION, strict=True)
     # KServe leaves service links on, and a Service named bittrue sets this.
     monkeypatch.setenv("BITTRUE_PORT", "tcp://service:80")
-    assert settings_of(container, monkeypatch).port == container["ports"][0]["containerPort"]
+    settings = settings_of(container, monkeypatch)
+    assert container["ports"][0]["containerPort"] == settings.port and settings.strict_readiness
     assert_probes_answer(container, client)

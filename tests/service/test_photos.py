@@ -176,3 +176,9 @@ def test_a_photo_without_its_content_type_is_told_so(client, kind):
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
     response = client.post("/v2/models/bytes/infer", content=photo(kind), headers=headers)
     assert_refused(response, 400, "Content-Type: image/jpeg")
+
+
+@pytest.mark.parametrize("size", [(5, 1), (1, 5), (1, 1)])
+def test_a_photo_of_one_row_or_column_keeps_its_shape(client, size):
+    reply = client.post("/v2/models/free/infer", content=photo(size=size), headers=PNG)
+    assert reply.json()["outputs"][0]["shape"] == [1, *size, 3]

@@ -21,6 +21,7 @@ from bittrue_service.wire.request_schemas import MAX_ID, MAX_TENSORS, InferReque
 
 # Checking this much takes about as long as a hand-off.
 _SMALL_ENVELOPE_BYTES = 2048
+_SLICE = 2**15
 # The field of InferTensorContents for each datatype, and the type of its elements.
 _CONTENTS = {
     "BOOL": ("bool_contents", "bool"),
@@ -155,7 +156,11 @@ def _from_list(contents: Any, each: CheckedInput) -> Array:
             f"has {len(values):,} values in {field}, but shape {shape} takes {math.prod(shape):,}"
         )
     claim(16 * len(values))
-    listed = np.fromiter(values, listed_as, len(values))
+    listed = np.empty(len(values), listed_as)
+    # In slices, between which other threads get a turn.
+    for start in range(0, len(listed), _SLICE):
+        part = values[start : start + _SLICE]
+        listed[start : start + _SLICE] = np.fromiter(part, listed_as, len(part))
     return listed if each.photos else _narrowed(listed, DTYPES[datatype]).reshape(each.shape)
 
 

@@ -4,6 +4,7 @@ A reservation counts before its pages are touched, which the process's size alon
 Whatever nobody declares, such as models and caches, is measured.
 """
 
+import math
 import mmap
 import os
 import threading
@@ -63,7 +64,8 @@ class MemoryBudget:
         self.lock = threading.RLock()
         self.reserved = 0
         self._undeclared, self._measured_at, self._collected_at = 0, 0.0, 0.0
-        self._large_at: float | None = None
+        # When a large request last asked for memory, and when any job last ended.
+        self._large_at, self._job_at = math.inf, 0.0
         self.note_new_floor()
 
     @contextmanager
@@ -82,6 +84,7 @@ class MemoryBudget:
         finally:
             release_arena()
             account.close()
+            self._job_at = time.monotonic()
         if account.refusal:
             raise type(account.refusal)(str(account.refusal))
 
@@ -133,12 +136,16 @@ class MemoryBudget:
     def give_back_idle_memory(self) -> None:
         """To be called every second or so."""
         free_spare_arenas(unused_for=_IDLE_SECONDS)
-        if self._large_at and time.monotonic() - self._large_at > _IDLE_SECONDS:
-            self._large_at = None
-            return_freed_memory()
-            self.note_new_floor()
         with self.lock:
             self._measure()
+            long_ago = time.monotonic() - _IDLE_SECONDS
+            # Under steady traffic the heap would only grow again, and a collection stops requests.
+            has_grown = self._undeclared - self._floors.own > _FREE_BYTES
+            is_due = self._large_at < long_ago or (has_grown and self._job_at < long_ago)
+        if is_due:
+            self._large_at = math.inf
+            return_freed_memory()
+            self.note_new_floor()
 
     def _make_room(self) -> None:
         free_spare_arenas()
@@ -171,7 +178,8 @@ class _Account:
         with self._budget.lock:
             in_all = self._held + size
             more = in_all - _FREE_BYTES - self._counted
-            if more > 0 and (why := self._budget.refusal(0 if is_resident else more, in_all)):
+            # A spare arena that is reused adds nothing to the process.
+            if more > 0 and not is_resident and (why := self._budget.refusal(more, in_all)):
                 self.refusal = Unavailable(str(why)) if self._is_shared else why
                 raise NoRoom(str(why))
             self._change(size)

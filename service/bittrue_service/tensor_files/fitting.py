@@ -179,6 +179,9 @@ def _shape_for(shape: Shape, wanted: Shape) -> Shape | None:
     """Values may be flat, or differ in axes of size 1. Another order of axes is never taken."""
     if matches(shape, wanted):
         return shape
+    # A free size of 1, as in a photo of one row, would be taken for a spare axis below.
+    if matches((1, *shape), wanted):
+        return 1, *shape
     count, given = math.prod(shape), tuple(size for size in shape if size != 1)
     one_sample = [(1, *wanted[1:])] if wanted[:1] == (-1,) else []
     for target in (*one_sample, wanted):

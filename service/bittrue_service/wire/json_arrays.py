@@ -6,11 +6,12 @@ The text is read in slices, so memory stays near the tensor's own size and other
 import json
 import math
 import re
+import struct
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import simdjson
+import orjson
 
 from bittrue import InvalidInput
 from bittrue.memory import empty, reserved
@@ -31,7 +32,7 @@ _WHITESPACE = b" \t\r\n"
 # Every byte but the three of an array's structure becomes "0".
 _STRUCTURE = bytes(byte if byte in b"[]," else ord("0") for byte in range(256))
 _MINUS_ZERO = re.compile(rb"-(?<![eE]-)0(?![.\deE])")
-_WIDE = {"i": np.int64, "u": np.uint64, "d": np.float64}
+_WIDE = {"i": ("q", np.int64), "u": ("Q", np.uint64), "d": ("d", np.float64)}
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # Each spelling comes before those that it contains.
 _WORDS = {
@@ -145,7 +146,7 @@ def _parse_slice(listed: bytes, dtype: DType, first: int) -> Array:
 def _quickly(text: bytes, dtype: DType) -> Array | None:
     """None leaves the slice to the careful path, which words the errors."""
     if dtype.kind == "f":
-        # simdjson reads "-0" as the integer, which has no sign.
+        # orjson reads "-0" as the integer, which has no sign.
         return _floats(_MINUS_ZERO.sub(b"-0.0", text), dtype)
     if dtype.kind == "b":
         # With the spaces, "-true" does not become a number.
@@ -180,10 +181,14 @@ def _floats(text: bytes, dtype: DType) -> Array | None:
 
 
 def _parsed(text: bytes, kind: str) -> Array | None:
+    """`struct` refuses what is no number of that kind, except for true and false."""
+    if b"t" in text or b"f" in text:
+        return None
+    code, dtype = _WIDE[kind]
     try:
-        parsed: Any = simdjson.Parser().parse(text)
-        return np.frombuffer(parsed.as_buffer(of_type=kind), _WIDE[kind])
-    except (ValueError, TypeError, RuntimeError):
+        numbers = orjson.loads(text)
+        return np.frombuffer(struct.pack(f"{len(numbers)}{code}", *numbers), dtype)
+    except (ValueError, TypeError, struct.error):
         return None
 
 
