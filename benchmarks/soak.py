@@ -192,8 +192,8 @@ def main() -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         write_repository(folder)
         os.environ["BITTRUE_CACHE_DIR"] = "off"
-        flags = str(folder), f"--max-memory={_CAP}", "--model-control", "--strict-readiness"
-        flags += "--threads=2", "--log-level=warning"
+        flags = [str(folder), f"--max-memory={_CAP}", "--model-control", "--strict-readiness"]
+        flags += ["--threads=2", "--log-level=warning"]
         replicas = [stack.enter_context(bittrue_server({}, *flags, grpc=True)) for _ in range(2)]
         front = stack.enter_context(nginx_before(f"{HOST}:{each.port}" for each in replicas))
         soak = Soak(front, replicas, stack)

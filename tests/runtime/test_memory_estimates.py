@@ -5,11 +5,12 @@ import signal
 import tracemalloc
 import zlib
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import numpy as np
 import pytest
 
-from bittrue import Error, LimitExceeded, Tensor, TensorSpec
+from bittrue import Error, Tensor, TensorSpec
 from bittrue.api.run_op import run_prepared
 from bittrue.limits import Limits
 from bittrue.memory import charged_to
@@ -24,32 +25,41 @@ resource = pytest.importorskip("resource")
 MIB = 2**20
 POOL = WorkerPool(1)
 LIMITS = Limits(elements=2**19, work=2**26)
-# A server grants each job twice as much without asking.
-UNDECLARED = 4 * MIB
+# What no request changes, such as the making of a table for all 16-bit values.
+UNDECLARED = 8 * MIB
 
 
 class Meter:
     """An account that refuses past 1 GiB, as a server would."""
 
-    held = peak = 0
+    held = peak = _going = 0
+    # The most that was ever allocated beyond 1.25 times what had been declared by then.
+    excess = 0
 
     def take(self, size, is_resident=False):
         if self.held + size > 1024 * MIB:
-            raise LimitExceeded("no room")
-        self.held += size
-        self.peak = max(self.peak, self.held)
+            raise MemoryError
+        self.give_back(-size)
 
     def give_back(self, size):
+        if tracemalloc.is_tracing():
+            taken = tracemalloc.get_traced_memory()[1]
+            self.excess = max(self.excess, taken - 1.25 * (self.held + self._going))
+            tracemalloc.reset_peak()
+        # An array's bytes are given back just before they are freed.
+        self._going = max(size, 0)
         self.held -= size
+        self.peak = max(self.peak, self.held)
 
 
 def measured(action):
-    """The bytes that it declared, and those that it took. A refusal counts too."""
+    """A refusal counts too."""
     tracemalloc.start()
     try:
-        with charged_to(meter := Meter()), suppress(Error):
+        with charged_to(meter := Meter()), suppress(Error, MemoryError):
             action()
-        return meter.peak, tracemalloc.get_traced_memory()[1]
+        meter.give_back(0)
+        return meter
     finally:
         tracemalloc.stop()
 
@@ -77,8 +87,8 @@ def capped(seconds):
         resource.setrlimit(resource.RLIMIT_DATA, limits)
 
 
-def run(request, limits):
-    return [each.data for each in run_prepared(request.prepare(limits), POOL)[0]]
+def run(request, limits, backend="reference"):
+    return [each.data for each in run_prepared(request.prepare(limits, backend), POOL)[0]]
 
 
 def requests_for(op, count):
@@ -92,11 +102,13 @@ def requests_for(op, count):
 @pytest.mark.parametrize("op", sorted(built_in_operators()))
 def test_extreme_requests_stay_within_their_estimate(op):
     requests, rng = requests_for(op, lambda rules: min(max(rules, 4), 12))
-    for ordinary in requests:
+    for number, ordinary in enumerate(requests):
         with capped(seconds=60):
             request = stretched(ordinary, rng, LIMITS, attempts=30)
-            declared, taken = measured(lambda: run(request, LIMITS))  # noqa: B023
-        assert taken <= 1.25 * declared + UNDECLARED, f"{request}"
+            # Compiling takes long, so only each operator's first request is native too.
+            for backend in ("reference", "auto")[: 1 if number else 2]:
+                meter = measured(partial(run, request, LIMITS, backend))
+                assert meter.excess <= UNDECLARED, f"{backend}: {request}"
 
 
 @pytest.mark.slow
@@ -147,6 +159,6 @@ TINY_REQUESTS = [
 @pytest.mark.parametrize("tiny", TINY_REQUESTS, ids=lambda request: request.op)
 def test_temporaries_do_not_grow_with_the_output(tiny):
     results = []
-    declared, taken = measured(lambda: results.extend(run(tiny, Limits(2**26, 2**33))))
+    meter = measured(lambda: results.extend(run(tiny, Limits(2**26, 2**33))))
     assert results[0].size >= 3_000_000
-    assert taken <= declared <= results[0].nbytes + 64 * MIB
+    assert meter.excess <= UNDECLARED and meter.peak <= results[0].nbytes + 64 * MIB

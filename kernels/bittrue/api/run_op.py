@@ -10,15 +10,18 @@ from bittrue.backend import Step
 from bittrue.call import Call, Operand
 from bittrue.errors import Error, InvalidInput
 from bittrue.limits import OPERATOR_LIMITS, Limits
+from bittrue.memory import claim, reserved
 from bittrue.ops.operator import Operator
 from bittrue.runtime.catalog import default_catalog
 from bittrue.runtime.planning.stages import make_stages, run_by_reference
 from bittrue.runtime.planning.step import prepare_step
+from bittrue.runtime.reference_backend import REFERENCE
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.tensor import Array, Tensor, TensorSpec
 
 # With no profile named, the first of these that has the operator, or else the only one that does.
 _NEUTRAL_PROFILES = ("litert", "onnxruntime")
+_COMPILER_BYTES = 2**25
 
 
 def run_op(
@@ -57,7 +60,9 @@ def prepare_op(
         call = _call(operator, inputs, outputs or (), attributes or {})
         if profile is None:
             profile = vendor_profile or _neutral_profile(operator, call)
-        step = prepare_step(operator, call, select(profile, backend), limits)
+        claim(kept := _prepared_bytes(operator, call))
+        with reserved(2 * kept):
+            step = prepare_step(operator, call, select(profile, backend), limits)
         for spec, output in zip(outputs or (), step.call.outputs, strict=False):
             if spec.shape is not None and spec.shape != output.shape:
                 raise output.invalid(
@@ -70,12 +75,20 @@ def prepare_op(
 
 def run_prepared(step: Step, pool: WorkerPool) -> tuple[list[Tensor], str]:
     """Returns the results, and the backend that computed them."""
+    if step.backends[0] is not REFERENCE:
+        claim(_COMPILER_BYTES + 2 * _prepared_bytes(step.operator, step.call))
     ((backend, stage),) = make_stages([step], None, persistent=False)
     values: dict[int, Array] = {}
     if not stage.sized(()).run(values, 1, pool):
         run_by_reference(stage, (), values, 1, pool)
     outputs = zip(step.outputs, step.call.outputs, strict=True)
     return [Tensor(values[i][0, ...], x.quantization) for i, x in outputs], backend.name
+
+
+def _prepared_bytes(operator: Operator, call: Call) -> int:
+    """Any input but the main one may be weights to widen and pack, or a list to go through."""
+    others = (x for position, x in enumerate(call.inputs) if position != operator.main_input)
+    return 8 * sum(each.size for each in others)
 
 
 @cache

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from bittrue.errors import InvalidInput, InvalidModel
 from bittrue.graph import Graph, State
+from bittrue.memory import empty
 from bittrue.runtime.inputs import typed
 from bittrue.runtime.planning.plan import Plan
 from bittrue.runtime.planning.prepare import PreparedGraph
@@ -41,7 +42,8 @@ class States:
         for name, state in self._states.items():
             spec, initial = self.specs[name], self._initial[name]
             if name not in inputs:
-                values[state.before] = np.repeat(initial[None], samples, axis=0)
+                values[state.before] = empty((samples, *initial.shape), initial.dtype)
+                values[state.before][...] = initial
                 continue
             array, wanted = typed(inputs[name], spec), self._shape(name, samples)
             if array.shape != wanted:

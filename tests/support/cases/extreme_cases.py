@@ -25,8 +25,8 @@ class Request(typing.NamedTuple):
     attributes: dict
     profile: str | None
 
-    def prepare(self, limits):
-        return prepare_op(*self, "reference", limits)
+    def prepare(self, limits, backend="reference"):
+        return prepare_op(*self, backend, limits)
 
     def __str__(self):
         shown = [x and (x.data.tolist() if x.data.size < 9 else x.data.shape) for x in self.inputs]

@@ -1,13 +1,17 @@
 """ONNX's Loop, and the scans that recurrent operators come to."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
 import numpy as np
 
 from bittrue.errors import InvalidInput
 from bittrue.limits import MODEL_LIMITS
+from bittrue.memory import reserved
 from bittrue.runtime import budget
 from bittrue.tensor import Array, TensorSpec
+
+_ARRAY_BYTES, _RESERVED_AT_ONCE = 256, 2**20
 
 
 def run_loop(
@@ -27,7 +31,8 @@ def run_loop(
     """
     most, state, fixed = operands[0].item(), operands[1 : 2 + carried], operands[2 + carried :]
     stacks: list[list[Array]] = [[] for _ in outputs[carried:]]
-    with budget.of_scan() if is_scan else budget.of_loop(MODEL_LIMITS.work):
+    unreserved, limit = 0, budget.of_scan() if is_scan else budget.of_loop(MODEL_LIMITS.work)
+    with limit, ExitStack() as memory:
         for iteration in range(most):
             if not state[0].item():
                 break
@@ -40,7 +45,12 @@ def run_loop(
                 rows.append(row)
                 if row.shape != rows[0].shape or len(rows) * row.size > MODEL_LIMITS.elements:
                     _refuse_row(spec, rows)
-    return [*state[1:], *map(_stacked, outputs[carried:], stacks)]
+                # The row as an object, and its copy in the stack.
+                unreserved += _ARRAY_BYTES + 2 * row.nbytes
+            if unreserved > _RESERVED_AT_ONCE:
+                memory.enter_context(reserved(unreserved))
+                unreserved = 0
+        return [*state[1:], *map(_stacked, outputs[carried:], stacks)]
 
 
 def _refuse_row(spec: TensorSpec, rows: Sequence[Array]) -> None:
