@@ -10,6 +10,8 @@ from bittrue import InvalidInput, Tensor, TensorSpec
 from bittrue.formats.tflite.writer import write_tflite
 from ops.test_soft_suppression import suppression
 from support.case import Case, assert_informative, assert_same, indexes, spec, tensor
+from support.harness.server import serving
+from support.models.graphs import write_repository
 from support.oracles import litert
 
 RNG = np.random.default_rng(0)
@@ -70,3 +72,21 @@ def test_a_shape_that_does_not_fit():
     for shape in ([1, 9, 8, 5], [1, -6, 8, 5], [1, 2**30, 2**30, 5]):
         with pytest.raises((InvalidInput, bittrue.LimitExceeded), match="output"):
             model.run(UPSAMPLING.feeds | {"input0": np.int32(shape)})
+
+
+@pytest.mark.slow
+def test_verifying_a_devices_result(tmp_path):
+    def listed(name, values):
+        datatype, data = values.dtype.name.upper(), values.ravel().tolist()
+        return {"name": name, "datatype": datatype, "shape": values.shape, "data": data}
+
+    inputs, right = (
+        [listed(*each) for each in UPSAMPLING.feeds.items()],
+        litert.run_case(UPSAMPLING),
+    )
+    with serving(write_repository(tmp_path, {"m.tflite": UPSAMPLING.model()})) as client:
+        for values in (right, right // 2):
+            body = {"inputs": inputs, "outputs": [listed("output", values)]}
+            assert client.post("/v2/models/m/verify", json=body).json()["match"] == (
+                values is right
+            )

@@ -9,6 +9,7 @@ from bittrue.native import jit
 from bittrue.native.isa import Isa, available_isas
 from bittrue.native.isa.neon import NeonDot
 from bittrue.native.isa.vnni import Avx512Vnni, AvxVnni
+from runtime.test_counted_loops import keras_lstm, sequence
 from support.case import assert_same
 from support.cases.random_cases import OPS, Draw
 from support.cases.weighted_cases import STRAINED
@@ -130,3 +131,11 @@ def test_an_arm_run_that_goes_wrong_is_noticed(monkeypatch, tmp_path):
     run_on_arm(monkeypatch, tmp_path, Unsigned())
     case = Draw("Conv2D", 0).case()
     assert (case.run(backend="native") != case.run()).any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_a_keras_lstm_on_arm(is_fused, arm):
+    content, feeds = keras_lstm(is_fused, 4, (28,)), sequence(4)
+    results = (bittrue.load(content, backend=x).run(feeds) for x in ("native", "reference"))
+    assert_same(*(list(each.values()) for each in results))

@@ -60,7 +60,9 @@ class Replay:
         """Reads the node's inputs from `values`, and puts its outputs there."""
         check_stop()
         node, inferred = self._layout.graph.nodes[index], self._layout.inferred
-        if index not in inferred.steps:
+        if node.decides_sizes and not node.subgraphs:
+            results = [values[each] for each in present(node.inputs)]
+        elif index not in inferred.steps:
             results = [inferred.constants[each] for each in node.outputs]
         elif step := self.step(index):
             with naming_node(index, node):
