@@ -60,3 +60,35 @@ def test_each_convolution_takes_the_nodes_after_it():
     (stage,) = model._executor.plans.stored.stages
     # Two transpositions, the pool, and seven convolutions, of which two share a line buffer.
     assert len(stage.program.linked.invocations) == 9
+
+
+@pytest.mark.usefixtures("guard_pages")
+@pytest.mark.slow
+def test_a_statically_quantized_speech_encoder_is_native(tmp_path):
+    """Signals, a product of two activations, and GELU's input, which has two readers."""
+    net = Net(8)
+    x = net.conv(net.input("x", (1, 3, "length")), 3, 32, (5,))
+    gate = net.Add(net.Erf(net.Mul(x, np.float32(0.7))), np.float32(1))
+    x = net.Mul(x, gate)
+    x = net.Add(net.conv(x, 32, 32, (3,), pads=[1, 1]), x)
+    x = net.conv(x, 32, 20, (3,), strides=[2])
+    source = net.model(
+        net.MatMul(
+            net.Softmax(net.MatMul(net.Transpose(x, perm=[0, 2, 1]), x)),
+            net.Transpose(x, perm=[0, 2, 1]),
+        )
+    )
+    length = source.graph.input[0].type.tensor_type.shape.dim[2]
+    length.dim_value = 50
+    source = quantized(source, tmp_path, "QDQ", "int8", reduce_range=True)
+    source.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "length"
+    del source.graph.value_info[:]
+    source.graph.output[0].type.tensor_type.ClearField("shape")
+    model = bittrue.load(source.SerializeToString(), backend="native")
+    for length in (11, 50, 700):
+        feeds = {"x": net.random(1, 3, length)}
+        (expected,) = oracle.run(oracle.with_unsigned_weights(source), feeds).values()
+        with only_compiled_code():
+            (actual,) = model.run(feeds).values()
+        assert_informative(expected)
+        assert_same(actual, expected, length)

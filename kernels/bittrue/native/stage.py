@@ -40,7 +40,9 @@ class NativeStage:
         }
         known = {index: operand for index, operand in read.items() if operand.is_known}
         written = dict.fromkeys(index for entry in entries for index in entry.outputs)
-        self.reads = [index for index in read if index not in made and index not in known]
+        # A step may be repeated in a chain here, while a kernel reads its result from before.
+        inner = made.keys() - ({i for entry in entries for i in entry.inputs} - written.keys())
+        self.reads = [index for index in read if index not in inner and index not in known]
         self.writes = [index for index in written if index in needed_later]
         self.arguments = [*self.reads, *self.writes]
         self._outputs = [(index, made[index]) for index in self.writes]

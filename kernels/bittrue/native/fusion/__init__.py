@@ -18,8 +18,9 @@ def fuse(units: Sequence[Unit], needed: Set[int]) -> list[Unit]:
         reads.update(needed)
         kept: list[Unit] = []
         taken: set[Unit] = set()
+        wanted = set(needed)
         for unit in reversed(units):
-            if unit not in taken:
+            if unit not in taken or not wanted.isdisjoint(unit.outputs):
                 try:
                     result = merge(unit, makers, reads)
                 except Unsupported:
@@ -27,6 +28,9 @@ def fuse(units: Sequence[Unit], needed: Set[int]) -> list[Unit]:
                     result = None
                 merged = [result] if isinstance(result, Unit) else result or []
                 taken.update(member for each in merged for member in each.members)
-                kept += merged[::-1] or [unit]
+                for each in merged[::-1] or [unit]:
+                    kept.append(each)
+                    wanted.difference_update(each.outputs)
+                    wanted.update(each.inputs)
         units = kept[::-1]
     return list(units)

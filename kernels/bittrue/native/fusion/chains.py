@@ -18,7 +18,8 @@ _LONGEST_CHAIN = 16
 def chained(last: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | None:
     """Elementwise nodes of one shape keep their values of 32 bits or more in registers.
 
-    Tensors of bytes stay: they are small, and their operators may be tables.
+    Tensors of bytes stay: they are small, and their operators may be tables. Each chain that
+    reads dequantized bytes dequantizes them itself, so that it too may become a table.
     """
     if not isinstance(last.reference, ElementwiseKernel):
         return None
@@ -29,7 +30,7 @@ def chained(last: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | 
         return (
             maker is not None
             and maker not in chain
-            and inside[tensor] == reads[tensor]
+            and (inside[tensor] == reads[tensor] or converts_bytes(maker, "Dequantize"))
             and isinstance(maker.reference, ElementwiseKernel)
             and same_shape(maker.call.output.shape, last.call.output.shape)
             and maker.call.output.dtype.itemsize >= np.dtype(np.float32).itemsize
@@ -39,6 +40,14 @@ def chained(last: Unit, makers: dict[int, Unit], reads: Counter[int]) -> Unit | 
         chain.append(makers[joining[0]])
         inside.update(chain[-1].inputs)
     return merged_chain(sorted(chain, key=lambda unit: unit.nodes)) if chain[1:] else None
+
+
+def converts_bytes(unit: Unit, op: str) -> bool:
+    """From or to float32, with one scale."""
+    if unit.call.op != op or type(unit.reference) is not ElementwiseKernel:
+        return False
+    narrow, wide = sorted((unit.call.input, unit.call.output), key=lambda x: x.dtype.itemsize)
+    return narrow.dtype.itemsize == 1 and wide.dtype == np.float32 and narrow.scales.size == 1
 
 
 def merged_chain(chain: Sequence[Unit]) -> Unit:

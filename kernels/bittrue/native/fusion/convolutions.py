@@ -4,11 +4,9 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from bittrue.call import Call
 from bittrue.native.builder import Builder
-from bittrue.native.fusion.chains import merged_chain
+from bittrue.native.fusion.chains import converts_bytes, merged_chain
 from bittrue.native.isa import Isa
 from bittrue.native.kernels.products.bracketed import (
     Multiples,
@@ -169,15 +167,20 @@ def with_producer(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> U
 
 def bracketed(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> list[Unit]:
     """A float32 convolution of dequantized bytes, and its Quantize, become two other units."""
-    maker = makers.get(unit.inputs[0]) if _converts_bytes(unit, "Quantize") else None
-    if (
-        maker is None
-        or not isinstance(maker.reference, FloatConvolution)
-        or reads[unit.inputs[0]] > 1
-    ):
+    if not converts_bytes(unit, "Quantize"):
+        return []
+    members, maker = [unit], makers.get(unit.inputs[0])
+    while maker and maker.is_copy:
+        members.insert(0, maker)
+        maker = makers.get(maker.inputs[0])
+    if maker is None or not isinstance(maker.reference, FloatConvolution):
         return []
     call, source = maker.call, makers.get(maker.inputs[0])
-    if source is None or not _converts_bytes(source, "Dequantize") or call.activation != "NONE":
+    while source and (source.is_copy or source.call.op == "Transpose"):
+        source = makers.get(source.inputs[0])
+    if source is None or not converts_bytes(source, "Dequantize") or call.activation != "NONE":
+        return []
+    if any(reads[each.inputs[0]] > 1 for each in members):
         return []
     if (
         any(x.data is None for x in call.inputs[1:])
@@ -194,8 +197,8 @@ def bracketed(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> list[
         layer = gemm.FloatLayer(b, isa, maker.reference, call, None)
         Settling(layer, maker.reference, quantize, grid).write(b.input(len(call.inputs)))
 
-    # Both stand for both nodes, so that nothing else ever sees the estimate.
-    both = replace(maker, nodes=maker.nodes + unit.nodes)
+    # Both stand for all these nodes, so that nothing else ever sees the estimate.
+    both = replace(maker, nodes=maker.nodes + tuple(each.nodes[0] for each in members))
     return [
         replace(
             both,
@@ -206,19 +209,11 @@ def bracketed(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> list[
         ),
         replace(
             both,
-            inputs=maker.inputs + unit.inputs,
+            inputs=maker.inputs + maker.outputs,
             outputs=unit.outputs,
             call=replace(call, inputs=call.inputs + unit.call.inputs, outputs=unit.call.outputs),
             reference=None,
             write=settle,
-            members=(maker, unit),
+            members=(maker, *members),
         ),
     ]
-
-
-def _converts_bytes(unit: Unit, op: str) -> bool:
-    """From or to float32, with one scale."""
-    if unit.call.op != op or type(unit.reference) is not ElementwiseKernel:
-        return False
-    narrow, wide = sorted((unit.call.input, unit.call.output), key=lambda x: x.dtype.itemsize)
-    return narrow.dtype.itemsize == 1 and wide.dtype == np.float32 and narrow.scales.size == 1

@@ -71,7 +71,8 @@ def _quantize_unclamped(builder: Builder, node: SourceNode, inputs: Inputs) -> V
 def _dequantize_linear(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     """The product is in float32, whatever the types of the scale and the result."""
     dtype, scale = _float_type(node, "output_dtype", inputs[1]), builder.cast(inputs[1], np.float32)
-    if _is_plain(node, scale):
+    # Elementwise nodes take one scale that comes at run time, and they are native.
+    if _is_plain(node, scale) and (scale.is_constant or scale.rank > 0):
         real = _plain_dequantize(builder, node, Inputs([inputs[0], scale, inputs.get(2)]))
     else:
         real = _scaled_steps(builder, node, inputs, scale)

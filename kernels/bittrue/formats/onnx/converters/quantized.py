@@ -97,6 +97,16 @@ def _dense(
     )
 
 
+def _matmul(builder: Builder, _node: SourceNode, inputs: Inputs) -> Value:
+    if inputs[3].is_constant and inputs[3].rank == 2:
+        return _dense(builder, inputs, inputs[3], None, 6)
+    if min(inputs[0].rank, inputs[3].rank) < 2:
+        raise Unsupported("the neutral operator takes no vectors")
+    _require_same_type(inputs, 7)
+    operands = _operand(builder, inputs, 0), _operand(builder, inputs, 3)
+    return builder.emit("BatchMatMul", *operands, quantization=scales_at(inputs, 6))
+
+
 def _gemm(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     node.require_default(alpha=1.0, transA=0)
     if not inputs.get(7):
@@ -214,9 +224,7 @@ _MICROSOFT = {
 
 CONVERTERS: Converters = {
     "QLinearConv": neutral_if_possible(_convolution, _type_of(7)),
-    "QLinearMatMul": neutral_if_possible(
-        lambda b, _node, x: _dense(b, x, x[3], None, 6), _type_of(7)
-    ),
+    "QLinearMatMul": neutral_if_possible(_matmul, _type_of(7)),
     "DynamicQuantizeLinear": _dynamic_quantize,
     "MatMulInteger": _integer_product,
     "ConvInteger": _integer_convolution,

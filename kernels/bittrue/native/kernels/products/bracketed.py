@@ -152,6 +152,7 @@ class Settling:
         self._kernel, self._quantize, self._channels = kernel, quantize, call.output.shape[3]
         self._grid = grid
         geometry = Geometry(call.input.shape[0], convolution_window(call), call.input.shape[3])
+        geometry = geometry.upright()
         self._walk = walk = InOrder(b, layer.order, geometry)
         self._is_chained, self._dot = (
             layer.order.has_chains(walk.count),

@@ -53,7 +53,7 @@ def _geometry(layer: Layer) -> Geometry:
         images, height, width, channels = call.input.shape
         depth, groups, window = channels, channels // depth, convolution_window(call)
         if not window.is_pointwise:
-            return Geometry(images, window, depth, groups).thinned()
+            return Geometry(images, window, depth, groups).upright().thinned()
         if layer.is_by_image:
             return Geometry.column(images, height * width, depth, groups)
     return Geometry.column(1, call.input.size // depth, depth, groups)

@@ -148,7 +148,11 @@ class Schemes:
         result = np.empty((len(weights), self.places, self.pieces * geometry.depth), np.int16)
         # A few filters at a time stay in the cache.
         for first in range(0, len(weights), step := max(2**14 // math.prod(weights.shape[1:]), 1)):
-            some = weights[first : first + step].transpose(1, 2, 0, 3)
+            some = (
+                weights[first : first + step]
+                .reshape(-1, rows.taps, columns.taps, geometry.depth)
+                .transpose(1, 2, 0, 3)
+            )
             by_rows = np.moveaxis(self.rows.of_filters(some, rows.stride), 2, 0)
             both = self.columns.of_filters(by_rows, columns.stride).transpose(4, 2, 0, 3, 1, 5)
             result[first : first + step] = both.reshape(-1, *result.shape[1:])

@@ -51,14 +51,18 @@ def _tables(kernel: Any, call: Call) -> Sequence[Array]:
 def write_interpolate(b: Builder, isa: Isa, kernel: Any, call: Call) -> None:
     old, new, count = call.input.shape, call.output.shape, NEIGHBOURS[call.attributes.mode]
     axes, named = _resized_axes(call), _named_axes(call)
-    if isinstance(kernel, FixedPointInterpolate) and len(old) == 4:
+    if axes and isinstance(kernel, FixedPointInterpolate) and len(old) == 4:
         if 1 not in axes:
             raise Unsupported("the native kernel needs the height to change")
         if not is_fixed(old[1], new[1]):
             b.fall_back_if(b.as_vector(old[1]) == b.as_vector(new[1]))
     plane = {resolve_axis(each, call.input) for each in call.attributes.plane}
     axes = sorted(plane) if axes and plane >= set(axes) else axes
-    if len(axes) not in (1, 2):
+    if not axes:
+        for offset, lanes in b.vectors(b.output.size, 4 * isa.lanes):
+            b.output.store(offset, b.input().load(offset, lanes))
+        return
+    if len(axes) > 2:
         raise Unsupported(f"the native kernel resizes one or two axes, not {len(axes)}")
     examples = iter(_tables(kernel, call.with_sizes(estimate)))
     tables = {x: [b.table(next(examples), new[x] * count) for _ in range(2)] for x in named}

@@ -16,6 +16,9 @@ from bittrue.native.kernels.products.gemm.layers import Layer, Row
 from bittrue.ops.window import Axis, Window
 from bittrue.sizes import maximum, minimum, provably
 
+# With fewer channels, a step of the dot product had better go on into the next pixel.
+_SHORTEST_RUN = 16
+
 
 @dataclass(frozen=True)
 class Geometry:
@@ -33,6 +36,14 @@ class Geometry:
         """Pixels that do not meet are one long column, which bands may cut anywhere."""
         window = Window(Axis(pixels, 1, 1, 1, 0, pixels), Axis(1, 1, 1, 1, 0, 1))
         return cls(images, window, depth, groups)
+
+    def upright(self) -> "Geometry":
+        """A signal is an image of one row. As one column, it can be cut into bands."""
+        rows, columns = self.window.rows, self.window.columns
+        is_signal = rows.taps == 1 and provably(rows.size == 1) and not rows.is_padded
+        if not is_signal or self.depth // self.groups < _SHORTEST_RUN:
+            return self
+        return replace(self, window=Window(columns, Axis(1, 1, 1, 1, 0, 1)))
 
     def thinned(self) -> "Geometry":
         """Under a filter of one tap, the pixels between the strides need not be staged."""

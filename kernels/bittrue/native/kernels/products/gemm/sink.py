@@ -1,5 +1,6 @@
 """Where the results of a weighted sum go, through any elementwise nodes that are fused with it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from bittrue.errors import Unsupported
 from bittrue.native.builder import Buffer, Builder, Position, Vec
 from bittrue.native.isa import Isa
 from bittrue.native.kernels.elementwise.loop import Link, chain_form
-from bittrue.sizes import provably, same_shape
+from bittrue.sizes import provably
 from bittrue.tensor import Shape
 
 # The tail is written out for each pixel of a tile. Beyond this it is better as a loop of its own.
@@ -50,7 +51,7 @@ class Sink:
         def load(source: Buffer, shape: Shape) -> Vec:
             if provably(source.size == 1):
                 return source.load(0)
-            if same_shape(shape, self._shape):
+            if provably(source.size == math.prod(self._shape)):
                 return source.load(offset, values.lanes)
             is_by_channel = provably(source.size == shape[-1])
             if not is_by_channel or self.dtype.itemsize == 1:
