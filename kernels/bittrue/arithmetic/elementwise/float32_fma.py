@@ -17,7 +17,7 @@ Fma: TypeAlias = Callable[[Array, Array, Array], Array]
 SOFTMAX_LANES = 8
 _MINUS_LN2_IN_TWO_PARTS = (-6.93145752e-1, -1.42860677e-6)
 # Adding it leaves a whole number, which can then be read from the low bits.
-_ROUNDER = 1.5 * 2**23
+ROUNDER = 1.5 * 2**23
 # Here the power of two has run out of exponent, and is zero.
 _LOWEST_POWER = -88.3762626647949
 _SOFTMAX_EXP = (1.37805939e-3, 8.37312452e-3, 4.16695364e-2, 1.66664720e-1, 4.99999851e-1, 1.0, 1.0)
@@ -58,8 +58,8 @@ def polynomial(coefficients: Sequence[float], at: Array, fma: Fma) -> Array:
 
 def exponential(coefficients: Sequence[float], power: Array, fma: Fma) -> Array:
     """The nearest power of two, times a polynomial in what that leaves of `power`."""
-    rounded = fma(power, np.full_like(power, np.log2(np.e)), np.full_like(power, _ROUNDER))
-    whole, rest = rounded - _ROUNDER, power
+    rounded = fma(power, np.full_like(power, np.log2(np.e)), np.full_like(power, ROUNDER))
+    whole, rest = rounded - ROUNDER, power
     for part in _MINUS_LN2_IN_TWO_PARTS:
         rest = fma(whole, np.full_like(power, part), rest)
     power_of_two = ((rounded.view(np.int32) + 127) << 23).view(np.float32)

@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import Field
 
-from bittrue.arithmetic.reduction.float32_sums import Float64Sum
+from bittrue.arithmetic.reduction.fourier import Butterflies, transform
 from bittrue.call import Call
 from bittrue.ops.attributes import Attributes
 from bittrue.ops.examples import FLOAT32, Example, plain
@@ -23,12 +23,21 @@ class Dft(ReferenceKernel):
     """Along the axis before the last, which is cut or padded to the length."""
 
     def compute(self, call: Call, *inputs: Array) -> Array:
-        parts, length, given = inputs[0].astype(np.float64), inputs[1].item(), call.attributes
-        signal = parts[..., 0] + 1j * parts[..., 1] if parts.shape[-1] == 2 else parts[..., 0]
-        if given.inverse and given.onesided:
-            return np.fft.irfft(signal, length)[..., None]
-        result = (np.fft.ifft if given.inverse else np.fft.fft)(signal, length)
-        return np.stack([result.real, result.imag], -1)[..., : call.output.shape[-2], :]
+        given, length = call.attributes, inputs[1].item()
+        is_half = given.inverse and given.onesided
+        parts = inputs[0].reshape(-1, *call.input.shape[-2:]).T
+        parts = parts[:, : length // 2 + 1 if is_half else length]
+        signal = np.zeros((2, length, parts.shape[2]), np.float32)
+        signal[: len(parts), : parts.shape[1]] = parts
+        if is_half:
+            mirrored = np.arange(1, (length + 1) // 2)
+            signal[:, -mirrored] = signal[0, mirrored], -signal[1, mirrored]
+        *_, count, width = call.output.shape
+        return transform(signal, given.inverse)[:width, :count].T.reshape(call.output.shape)
+
+    def working_bytes(self, call: Call) -> int:
+        """A length that is no power of two is padded up to fourfold."""
+        return 512 * call.output.size + call.input.nbytes
 
 
 def _transformed(call: Call) -> Shape:
@@ -44,7 +53,7 @@ def _transformed(call: Call) -> Shape:
 
 
 def _work(call: Call) -> int:
-    return call.input.size + 16 * call.output.size * estimate(call.output.shape[-2]).bit_length()
+    return call.input.size + 128 * call.output.size * estimate(call.output.shape[-2]).bit_length()
 
 
 OPERATORS = (
@@ -53,7 +62,7 @@ OPERATORS = (
         (Slot("input", ("float32",)), Slot("length", INDEXES)),
         Slot("output", ("float32",)),
         _transformed,
-        {Float64Sum: Dft},
+        {Butterflies: Dft},
         DftAttributes,
         work=_work,
         mixes_samples=lambda call: len(call.input.shape) == 2,

@@ -177,6 +177,8 @@ def _reduction(name: str, datatypes: tuple[str, ...] = NUMBERS, selects: bool = 
 
 OPERATORS = (
     *(_reduction(name) for name in ("Mean", "Sum", "ReduceProd")),
+    # ONNX Runtime has this order for leading axes, and another for the last.
+    _reduction("SumInTurn", ("float32",)),
     *(_reduction(name, selects=True) for name in ("ReduceMax", "ReduceMin")),
     *(_reduction(name, ("bool",), selects=True) for name in ("ReduceAny", "ReduceAll")),
     Operator(
@@ -194,7 +196,10 @@ _TRUTHS = plain([[True, False], [True, True], [False, False]], "bool")
 
 EXAMPLES = {
     **{op: Example([MATRIX, plain([1])], int8()) for op in ("Mean", "ReduceMax", "ReduceMin")},
-    **{op: Example([FLOAT_MATRIX, plain([1])], FLOAT32) for op in ("Sum", "ReduceProd")},
+    **{
+        op: Example([FLOAT_MATRIX, plain([1])], FLOAT32)
+        for op in ("Sum", "SumInTurn", "ReduceProd")
+    },
     **{op: Example([_TRUTHS, plain([1])], TensorSpec("bool")) for op in ("ReduceAny", "ReduceAll")},
     "Cumsum": Example([FLOAT_MATRIX, plain(1)], FLOAT32),
 }

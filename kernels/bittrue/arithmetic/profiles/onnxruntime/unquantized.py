@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from bittrue.arithmetic import qlinear, unquantized
+from bittrue.arithmetic.elementwise import sines
 from bittrue.arithmetic.elementwise.float32_fma import Fma, FmaFunction, FmaSoftmax, erf, gelu, tanh
 from bittrue.arithmetic.products import float_sum
 from bittrue.arithmetic.products.matmul_fma import FmaProduct
@@ -45,7 +46,7 @@ _AS_LITERT = (
     *("LogicalAnd", "LogicalOr", "LogicalNot", "Neg", "Square", "Sqrt", "Floor", "Ceil", "Round"),
     *("LeakyRelu", "PRelu", "Relu0To1", "FloorMod", "Range", "MaxPool2D"),
 )
-_FUNCTIONS = ("Exp", "Log", "Sin", "Cos", "Atan2", "Elu", "HardSwish")
+_FUNCTIONS = ("Exp", "Log", "Atan2", "Elu", "HardSwish")
 _SUMS = (
     *("AveragePool2D", "LogSoftmax"),
     *("ReduceProd", "Cumsum"),
@@ -122,6 +123,8 @@ _OWN: Table = {
     "Abs": unary(unquantized.rule(np.abs), _WIDE),
     "Sign": unary(unquantized.rule(np.sign), _WIDE),
     "Square": unary(unquantized.rule(unquantized.square), _INTEGERS),
+    "Sin": unary(replace(unquantized.rule(sines.sine), tolerance=_FUNCTION), _FLOAT),
+    "Cos": unary(replace(unquantized.rule(sines.cosine), tolerance=_FUNCTION), _FLOAT),
     "Erf": unary(FmaFunction.of(erf), _FLOAT),
     "Gelu": unary(FmaFunction(gelu), _FLOAT),
     "Tanh": unary(FmaFunction.of(tanh), _FLOAT),

@@ -38,6 +38,12 @@ def reduced(
     return result.standing_for(value.order if keep else order_without(value, axes))
 
 
+def _down_columns(builder: Builder, op: str, value: Value, keep: bool) -> Value:
+    sums = reduced(builder, "SumInTurn", value, [0], keep)
+    count = builder.cast(builder.sizes(value, 0), np.float32)
+    return builder.elementwise("Div", sums, count) if op == "Mean" else sums
+
+
 def _reduce(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     before, op, after = _REDUCTIONS[node.op]
     value, axes = widened(builder, inputs[0]), inputs.listed(1, node, "axes")
@@ -46,7 +52,11 @@ def _reduce(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     if not node.integer("noop_with_empty_axes", 0) or axes:
         op = _ON_TRUTHS.get(op, op) if value.dtype == bool else op
         axes = axes or list(range(value.rank))
-        whole, value = value, reduced(builder, op, value, axes, keep)
+        whole, is_leading = value, {*map(value.axis, axes)} == {0} and value.rank > 1
+        if is_leading and node.op in ("ReduceSum", "ReduceMean") and value.dtype == np.float32:
+            value = _down_columns(builder, op, value, keep)
+        else:
+            value = reduced(builder, op, value, axes, keep)
         is_full = all(provably(whole.shape[whole.axis(axis)] > 0) for axis in axes)
         if not is_full and op in _OF_NOTHING and value.dtype == np.float32:
             sizes = builder.sizes(whole, [whole.axis(axis) for axis in axes])

@@ -123,7 +123,7 @@ def check_channels(channels: int, groups: int, depth: int) -> None:
         )
 
 
-def _transposed_convolution(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+def transposed_convolution(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     value, rank = inputs[0], inputs[0].rank
     image, filters = _as_image(builder, value), _as_image(builder, inputs[1], (0, 2, 3, 1))
     strides, dilations = (per_axis(node, name, rank) for name in ("strides", "dilations"))
@@ -231,7 +231,6 @@ def _resize(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
 
 
 CONVERTERS: Converters = {
-    "ConvTranspose": _transposed_convolution,
     "MaxPool": lambda b, node, x: pooled(b, "MaxPool2D", node, x[0]),
     "Resize": _resize,
     RESIZE_CHANNELS_LAST: _resize,

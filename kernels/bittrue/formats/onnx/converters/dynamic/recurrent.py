@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from bittrue.arithmetic.elementwise.float32_fma import TANH_ABOVE, TANH_BELOW
 from bittrue.errors import InvalidInput, Unsupported
 from bittrue.formats.onnx.builder import Builder
 from bittrue.formats.onnx.converter import Converters, Inputs
+from bittrue.formats.onnx.converters.composites import polynomial
 from bittrue.formats.onnx.converters.indexing import sliced_along
 from bittrue.formats.onnx.converters.products import product
 from bittrue.formats.onnx.converters.quantized import dynamic_product
@@ -99,13 +99,8 @@ class _Direction:
 def _plain_tanh(builder: Builder, value: Value) -> Value:
     apply = builder.elementwise
     x = apply("Minimum", apply("Maximum", value, -_TANH_REACH), _TANH_REACH)
-    square = apply("Mul", x, x)
-
-    def polynomial(first: float, *rest: float) -> Value:
-        acc = builder.constant(first, np.float32)
-        return reduce(lambda acc, term: apply("Add", apply("Mul", square, acc), term), rest, acc)
-
-    return apply("Div", apply("Mul", x, polynomial(*TANH_ABOVE)), polynomial(*TANH_BELOW))
+    above, below = (polynomial(builder, y, apply("Mul", x, x)) for y in (TANH_ABOVE, TANH_BELOW))
+    return apply("Div", apply("Mul", x, above), below)
 
 
 def _rnn(cell: _Direction, projected: Value, states: Sequence[Value]) -> list[Value]:
