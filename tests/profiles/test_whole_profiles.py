@@ -9,7 +9,7 @@ import bittrue
 from bittrue import Tensor, TensorSpec
 from bittrue.formats.tflite.reader import read_tflite
 from bittrue.formats.tflite.writer import write_tflite
-from support.case import Case, assert_close, assert_informative, assert_same, indexes, tensor
+from support.case import Case, assert_close, assert_informative, assert_same, indexes, spec, tensor
 from support.cases import elementwise_cases
 from support.cases.seeded import MAKERS
 from support.cases.sweeps import EVERY_VALUE, Sweep
@@ -127,6 +127,13 @@ def test_forms_that_only_tflite_micro_has(seed):
     for case in (total, running, elementwise_cases.MAKERS["SquaredDifference"](seed, "int16")):
         assert check("tflite-micro", case, backend)
         assert_informative(case.run("tflite-micro"))
+
+
+def test_a_hard_swish_whose_multiplier_is_a_tie_in_float32_alone():
+    values = tensor(np.arange(-128, 128), 0.06862148642539978, 22)
+    case = Case("HardSwish", [values], spec(0.06298039108514786, 11))
+    assert check("tflite-micro", case)
+    assert (case.run("tflite-micro") != case.run("litert")).any()
 
 
 @pytest.mark.parametrize("profile", ["litert-optimized", "xnnpack"])

@@ -72,11 +72,11 @@ def prelu(call: Call) -> Formula:
     return Formula(rectify)
 
 
-def hard_swish(call: Call, quantized: Array) -> Array:
+def hard_swish(call: Call, quantized: Array, scale_type: type = np.float32) -> Array:
     """The input on the output's grid, times a gate from 0 to 1. All of it is in int16."""
-    # Unlike those of the other activations, the ratios are worked out in float32.
+    # Unlike those of the other activations, LiteRT works the ratios out in float32.
     fine, fine_scale = centered(quantized, call.input).astype(np.int64) << 7, call.input.scale / 128
-    multiplier, exponent = _split_int16(fine_scale / call.output.scale)
+    multiplier, exponent = _split_int16(scale_type(fine_scale) / call.output.scale)
     gate_multiplier, gate_exponent = _split_int16(fine_scale / np.float32(3 / 2**15))
     if not -15 <= exponent <= 0 or not -15 <= gate_exponent <= 31:
         raise Unsupported(

@@ -9,7 +9,7 @@ import numpy as np
 
 from bittrue.arithmetic import exponential, fixed_point, quantize
 from bittrue.arithmetic.activation import FLOAT_LIMITS, quantized_activation_limits
-from bittrue.arithmetic.elementwise import quantized_math
+from bittrue.arithmetic.elementwise import quantized_math, rectifiers
 from bittrue.arithmetic.elementwise.int16 import symmetric
 from bittrue.arithmetic.elementwise.lookup import tabulated
 from bittrue.arithmetic.products.weighted_sum import int16_sum, short_rounded
@@ -226,6 +226,7 @@ _OWN: Table = {
     "SquaredDifference": {("int16",) * 3: _SQUARED_DIFFERENCE},
     "Relu6": unary(Elementwise(_relu6), _INT8_AND_INT16),
     "Rsqrt": {INT8_UNARY: _RSQRT, ("int16", "int16"): symmetric(_RSQRT)},
+    "HardSwish": {INT8_UNARY: tabulated(partial(rectifiers.hard_swish, scale_type=np.float64))},
     "Tanh": {INT8_UNARY: tabulated(_tanh)},
     "Logistic": {INT8_UNARY: tabulated(_logistic)},
     "Quantize": {
