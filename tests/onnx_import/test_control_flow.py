@@ -145,6 +145,40 @@ def test_a_scan_along_other_axes():
     assert_like_the_runtime(typed_model(net, *results), [{"x": net.random(3, t)} for t in (5, 1)])
 
 
+@pytest.mark.slow
+def test_lists_that_a_loop_reads_and_appends_to():
+    """As PyTorch exports `repeat_interleave`, and a scripted loop that ends in `torch.stack`."""
+    net = Net()
+    x, repeats = net.input("x", (2, "t")), net.input("repeats", ("t",), "int64")
+    columns = named(net, net.SplitToSequence(x, axis=1), "columns")
+    counts = named(net, net.SplitToSequence(repeats, np.ones((), np.int64)), "counts")
+
+    def body(b, at, going, wide, acc, sums):
+        column = b.SequenceAt(columns, at)
+        spread = b.Tile(column, b.Concat(np.array([1]), b.SequenceAt(counts, at), axis=0))
+        acc = b.Add(acc, column)
+        return going, b.SequenceInsert(wide, spread), acc, b.SequenceInsert(sums, acc)
+
+    graph = subgraph(body, **COUNTERS, **dict.fromkeys(("wide", "acc", "sums"), ("float32", None)))
+    for each in graph.input[2::2]:
+        each.type.CopyFrom(onnx.helper.make_sequence_type_proto(each.type))
+    initial = net.SequenceEmpty(), np.zeros((2, 1), "f"), net.SequenceEmpty()
+    wide, acc, sums = net.Loop(net.SequenceLength(columns), TRUE, *initial, body=graph, outputs=3)
+    joined = net.ConcatFromSequence(wide, axis=1), net.ConcatFromSequence(sums, axis=-1, new_axis=1)
+    requests = [{"x": net.random(2, len(n)), "repeats": np.array(n)} for n in ([2, 0, 3], [1])]
+    assert_like_the_runtime(typed_model(net, acc, *joined), requests)
+
+
+def test_lists_of_a_fixed_length():
+    net = Net()
+    x = net.input("x", ("n", 7))
+    parts = net.SequenceErase(net.SplitToSequence(x, np.array(3), axis=1), np.array(1))
+    parts = net.SequenceInsert(parts, net.Neg(x), np.array(-1))
+    last = net.SequenceAt(net.SplitToSequence(x, axis=0, keepdims=0), np.array(-1))
+    model = typed_model(net, net.ConcatFromSequence(parts, axis=1), last)
+    assert_like_the_runtime(model, [{"x": net.random(3, 7)}], backends=["reference"])
+
+
 def endless_loop():
     net = Net()
     body = subgraph(lambda b, _, going, x: [going, b.Neg(x)], **COUNTERS, x=("float32", (2,)))

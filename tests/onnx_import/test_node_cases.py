@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import bittrue
-from bittrue.formats.onnx.reader import converters
+from bittrue.formats.onnx.conversion import converters
 from support.oracles import onnxruntime as oracle
 from support.oracles.onnxruntime import onnx
 

@@ -58,7 +58,58 @@ def test_short_time_transform(length, onesided):
     net = Net()
     x, window = net.input("x", ("n", "t", 1)), np.hanning(length).astype("f")
     model = typed_model(net, net.STFT(x, np.int64(5), window, np.int64(length), onesided=onesided))
-    assert_like_the_runtime(model, [{"x": net.random(2, t, 1)} for t in (length, 99)], 1e-4)
+    assert_like_the_runtime(model, [{"x": net.random(2, t, 1)} for t in (length, 99)])
+
+
+@pytest.mark.parametrize("length", [1, 8, 15, 400])
+@pytest.mark.parametrize("inverse", [0, 1])
+def test_a_transform_has_the_runtimes_bits(length, inverse):
+    net = Net()
+    model = typed_model(net, net.DFT(net.input("x", (3, length, 2)), inverse=inverse))
+    assert_like_the_runtime(model, [{"x": net.random(3, length, 2)}], backends=REFERENCE)
+
+
+@pytest.mark.parametrize("backend", ["reference", pytest.param("auto", marks=pytest.mark.slow)])
+def test_angles_have_the_runtimes_bits(backend):
+    """The runtime gives the last values of a tensor to the C library, unless they fill a vector."""
+    net = Net()
+    x = net.input("x", (6, 4000))
+    values = net.random(6, 4000) * np.float32([1e-3, 1, 100, 3e4, 1e9, 1e36])[:, None]
+    values[0, :8] = 0, 1, -1, np.inf, -np.inf, np.nan, 25966, 18838
+    model = typed_model(net, net.Sin(x), net.Cos(x), net.Atan(x))
+    assert_like_the_runtime(model, [{"x": values}], backends=[backend])
+
+
+def in_a_quantized_graph(net, x):
+    return net.DynamicQuantizeLinear(x, outputs=3)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("channels", "filters", "taps", "attributes"),
+    [
+        (300, 4, 20, {"strides": [5]}),
+        (8, 1, 3, {"strides": [2], "group": 8, "pads": [1, 1], "output_padding": [1]}),
+        (12, 3, 7, {"strides": [3], "group": 2, "pads": [3, 0]}),
+        (5, 2, 2, {"strides": [4]}),
+    ],
+)
+def test_a_transposed_signal_has_the_runtimes_bits(channels, filters, taps, attributes):
+    net = Net()
+    x, bias = net.input("x", ("n", channels, "t")), net.random(filters * attributes.get("group", 1))
+    result = net.ConvTranspose(x, net.random(channels, filters, taps), bias, **attributes)
+    model = typed_model(net, result, in_a_quantized_graph(net, result))
+    assert_like_the_runtime(model, [{"x": net.random(2, channels, t)} for t in (9, 90)])
+
+
+@pytest.mark.slow
+def test_a_stretched_signal_and_a_mean_over_time_have_the_runtimes_bits():
+    net = Net()
+    x = net.input("x", ("t", 2, 9))
+    stretched = net.Resize(x, "", np.float32([1, 1, 30]), mode="linear")
+    means = net.ReduceMean(x, axes=[0]), net.ReduceSum(x, np.array([0]), keepdims=0)
+    model = typed_model(net, stretched, *means, in_a_quantized_graph(net, x))
+    assert_like_the_runtime(model, [{"x": net.random(t, 2, 9)} for t in (1, 45, 700)])
 
 
 def test_noise_follows_from_the_request():

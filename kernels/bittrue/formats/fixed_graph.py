@@ -9,7 +9,8 @@ from numpy.typing import DTypeLike
 
 from bittrue.arithmetic.rules import Move
 from bittrue.errors import Error, InvalidInput, InvalidModel, Unsupported
-from bittrue.formats.onnx.builder import Builder, Emitted, Input, checked_call
+from bittrue.formats.onnx.builder import Builder, Emitted, Input
+from bittrue.formats.onnx.calls import checked_call
 from bittrue.formats.onnx.values import Stored, Value
 from bittrue.graph import Graph, Node, View
 from bittrue.limits import MODEL_LIMITS

@@ -18,7 +18,9 @@ def subgraph(build, **inputs):
     results = build(
         net, *(net.input(name, shape, dtype) for name, (dtype, shape) in inputs.items())
     )
-    outputs = [net.Identity(each) for each in ([results] if isinstance(results, str) else results)]
+    outputs, made = [], {name for node in net.nodes for name in node.output}
+    for each in [results] if isinstance(results, str) else results:
+        outputs.append(each if each in made - {*outputs} else net.Identity(each))
     infos = [onnx.ValueInfoProto(name=name) for name in outputs]
     graph = onnx.helper.make_graph(net.nodes, scope, net.inputs, infos, net.constants)
     own = {*(x for node in net.nodes for x in node.output), *(x.name for x in net.constants)}

@@ -1,7 +1,7 @@
 """Collects neutral nodes. A transposition is emitted only when a node needs another layout."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import count
@@ -10,17 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from bittrue.arithmetic.profiles.onnxruntime import ONNXRUNTIME
-from bittrue.arithmetic.rules import Move
 from bittrue.call import Call, NotKnown, Operand
 from bittrue.errors import InvalidInput, LimitExceeded, Unsupported
+from bittrue.formats.onnx.calls import checked_call, kernel_of
 from bittrue.formats.onnx.values import Order, Stored, Value, plain_order
 from bittrue.graph import Graph
-from bittrue.limits import MODEL_LIMITS
 from bittrue.ops import built_in_operators
 from bittrue.ops.folding import MAX_SYMBOLIC_ELEMENTS, fold, is_foldable
-from bittrue.ops.operator import Operator
-from bittrue.registry import Kernel, spell_datatypes
 from bittrue.sizes import Assumptions, Undecided, estimate, is_fixed
 from bittrue.tensor import Quantization, TensorSpec, as_array
 
@@ -61,7 +57,7 @@ class Builder:
         self.label = ""
         self._arranged: dict[tuple[Stored, Order], Value] = {}
         self._shapes: dict[Stored, Value] = {}
-        self._writers: dict[Stored, Emitted] = {}
+        self.writers: dict[Stored, Emitted] = {}
         self._known: dict[Stored, Value] = {}
         # What a run is given: the model's inputs, and the iteration of each loop around.
         self.given: list[Value] = []
@@ -118,9 +114,9 @@ class Builder:
             if not is_foldable(operator, call):
                 # The planner prepares it again. Here, a refusal lets a converter try another way.
                 with suppress(Undecided):
-                    self.assumptions.attempt(lambda: _kernel(operator, call), keep=False)
+                    self.assumptions.attempt(lambda: kernel_of(operator, call), keep=False)
                 return call, None
-            kernel = _kernel(operator, call.with_sizes(estimate))
+            kernel = kernel_of(operator, call.with_sizes(estimate))
             room = _SPARE_ELEMENTS + sum(estimate(each.size) for each in call.inputs)
             return call, fold(operator, call, kernel, room)
 
@@ -143,7 +139,7 @@ class Builder:
         )
         if known is None or is_free:
             self.nodes.append(Emitted(op, operands, results, attributes))
-            self._writers[results[0]] = self.nodes[-1]
+            self.writers[results[0]] = self.nodes[-1]
         return [Value.of(each) for each in results]
 
     def known(self, value: Value, reach: int = _DEEPEST) -> Value:
@@ -165,7 +161,7 @@ class Builder:
         return self._known[stored].standing_for(value.order)
 
     def _recomputed(self, stored: Stored, reach: int) -> Value | None:
-        node = self._writers.get(stored)
+        node = self.writers.get(stored)
         if not node or not reach or node.op not in _SHAPING:
             return None
         # Floats have no closed form, but a joined one may keep fixed entries.
@@ -274,48 +270,3 @@ def _values(operands: Sequence[Stored | None]) -> list[Value | None]:
 
 def _is_small(stored: Stored) -> bool:
     return is_fixed(*stored.shape) and math.prod(stored.shape) <= MAX_SYMBOLIC_ELEMENTS
-
-
-def _kernel(operator: Operator, call: Call) -> Kernel:
-    datatypes = operator.datatypes(call)
-    rule = ONNXRUNTIME.rules.get(call.op, {}).get(datatypes, Move())
-    if type(rule) not in operator.kernels:
-        raise Unsupported(f"there is no kernel for {spell_datatypes(datatypes)}")
-    try:
-        return operator.kernels[type(rule)](call, rule)
-    except NotKnown as need:
-        # Kernels are prepared once, so what a run tells comes too late for them.
-        raise Unsupported(str(need)) from None
-
-
-def _operand(role: str, x: Stored) -> Operand:
-    label = f"{role} {x.label!r:.200}"
-    return Operand(label, x.dtype, x.shape, x.quantization, x.data, role, symbolic=x.symbolic)
-
-
-def checked_call(
-    operator: Operator,
-    inputs: Sequence[Stored | None],
-    outputs: Sequence[TensorSpec],
-    attributes: Mapping[str, Any],
-    resolved: Callable[[int], int],
-) -> Call:
-    slots = operator.slots([each is not None for each in inputs])
-    call = Call(
-        operator.name,
-        tuple(
-            _operand(s.name, x).with_sizes(resolved)
-            for s, x in zip(slots, filter(None, inputs), strict=True)
-        ),
-        tuple(
-            Operand(slot.name, spec.dtype, (), spec.quantization, role=slot.name)
-            for slot, spec in zip(operator.output_slots(len(outputs)), outputs, strict=True)
-        ),
-        operator.parse_attributes(attributes),
-    )
-    try:
-        operator.check_types(call)
-    except InvalidInput as error:
-        # ONNX allows more datatypes than the neutral operators do.
-        raise Unsupported(str(error)) from None
-    return operator.infer(call, MODEL_LIMITS)

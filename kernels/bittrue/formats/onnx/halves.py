@@ -19,6 +19,7 @@ _FLOAT16 = 10
 _OWN_TYPES = {
     *("QuantizeLinear", "DequantizeLinear", "GatherBlockQuantized", "ConstantOfShape", "Shape"),
     *("Size", "If", "Loop", "Scan", "RandomNormalLike", "RandomUniformLike", "EyeLike"),
+    *("SequenceConstruct", "SequenceInsert", "SplitToSequence"),
 }
 _MOVES = {
     *("Concat", "Dropout", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity"),

@@ -1,6 +1,6 @@
 """Emits If and Loop. Their subgraphs are built by a function, which may use any outer value."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,9 +80,15 @@ def choose(
 
 
 def loop(
-    builder: Builder, most: Value, condition: Value, initial: Sequence[Value], body: Body
+    builder: Builder,
+    most: Value,
+    condition: Value,
+    initial: Sequence[Value],
+    body: Body,
+    joins: Mapping[int, int],
 ) -> list[Value]:
-    return _repeated(builder, most, condition, initial, body, None)
+    """`joins` has the axis of each result whose rows are joined, and not stacked."""
+    return _repeated(builder, most, condition, initial, body, None, joins)
 
 
 def scan(
@@ -98,7 +104,7 @@ def scan(
     def body(inner: Builder, at: Value, _: Value, states: Sequence[Value]) -> list[Value]:
         return [inner.constant(True), *step(inner, at, states)]
 
-    return _repeated(builder, steps, builder.constant(True), initial, body, length.item())
+    return _repeated(builder, steps, builder.constant(True), initial, body, length.item(), {})
 
 
 def _repeated(
@@ -108,17 +114,21 @@ def _repeated(
     initial: Sequence[Value],
     body: Body,
     length: int | None,
+    joins: Mapping[int, int],
 ) -> list[Value]:
     counters = [one_value(builder, most, np.int64), one_value(builder, condition, bool)]
     operands = [builder.plain(each).stored for each in (*counters, *initial)]
     inner, sizes = _settled(builder, operands[2:], body)
     results = [_tensor(builder, x.dtype, own) for x, own in zip(initial, sizes, strict=True)]
-    for number in range(1 + len(initial), len(inner.outputs)):
-        stacked = [length, *inner.fixed_sizes(number)]
-        results.append(_tensor(builder, inner.outputs[number].dtype, stacked))
+    axes: list[int | None] = []
+    for number, row in enumerate(inner.outputs[1 + len(initial) :], len(initial)):
+        whole = inner.fixed_sizes(1 + number)
+        axes.append(axis := Value.of(row).axis(joins[number]) if number in joins else None)
+        whole = [length, *whole] if axis is None else [*whole[:axis], None, *whole[axis + 1 :]]
+        results.append(_tensor(builder, row.dtype, whole))
     captured = inner.captured
     graph = assemble_inner(inner.builder, [*inner.inputs, *captured], inner.outputs)
-    attributes = {"carried": len(initial), "is_scan": length is not None}
+    attributes = {"axes": axes, "is_scan": length is not None}
     builder.nodes.append(
         Emitted("Loop", (*operands, *captured), tuple(results), attributes, (graph,), True)
     )

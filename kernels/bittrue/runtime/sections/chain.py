@@ -162,7 +162,7 @@ class Chain:
             if node.op == "If":
                 outlines = operands[1:]
             else:
-                count = 2 + node.attributes["carried"]
+                count = 2 + len(node.outputs) - len(node.attributes["axes"])
                 changing = zip(graph.inputs[:count], operands, strict=False)
                 outlines = [_carried(Outline.declared(graph.tensors[i]), x) for i, x in changing]
                 outlines += operands[count:]

@@ -1,5 +1,6 @@
 """ONNX's Loop, and the scans that recurrent operators come to."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
@@ -7,30 +8,32 @@ import numpy as np
 
 from bittrue.errors import InvalidInput
 from bittrue.limits import MODEL_LIMITS
-from bittrue.memory import reserved
+from bittrue.memory import empty, reserved
 from bittrue.runtime import budget
-from bittrue.tensor import Array, TensorSpec
+from bittrue.tensor import Array, Shape, TensorSpec
 
-_ARRAY_BYTES, _RESERVED_AT_ONCE = 256, 2**20
+_ARRAY_BYTES, _RESERVED_AT_ONCE = 512, 2**20
 
 
 def run_loop(
     body: Callable[[Sequence[Array]], Sequence[Array]],
     operands: Sequence[Array],
     outputs: Sequence[TensorSpec],
-    carried: int,
-    is_scan: bool = False,
+    axes: Sequence[int | None],
+    is_scan: bool,
 ) -> list[Array]:
     """Arrays have a leading axis for one sample.
 
     The operands are the most iterations, a condition, the carried values, and what the body only
     reads. The body takes the iteration in place of the first. It gives the next condition and
-    carried values, and then one row of each of the other outputs.
+    carried values, and then one row of each of the other outputs. Rows are joined along their
+    output's entry in `axes`, or stacked if that is None.
 
     A scan takes a step for each row of a tensor, so it has the limit of any other node.
     """
+    carried = len(outputs) - len(axes)
     most, state, fixed = operands[0].item(), operands[1 : 2 + carried], operands[2 + carried :]
-    stacks: list[list[Array]] = [[] for _ in outputs[carried:]]
+    collected = list(map(_Rows, outputs[carried:], axes))
     unreserved, limit = 0, budget.of_scan() if is_scan else budget.of_loop(MODEL_LIMITS.work)
     with limit, ExitStack() as memory:
         for iteration in range(most):
@@ -39,27 +42,37 @@ def run_loop(
             budget.spend(nodes=1, iterations=not is_scan)
             results = body([np.array([iteration], np.int64), *state, *fixed])
             state = results[: 1 + carried]
-            for spec, rows, row in zip(
-                outputs[carried:], stacks, results[len(state) :], strict=True
-            ):
-                rows.append(row)
-                if row.shape != rows[0].shape or len(rows) * row.size > MODEL_LIMITS.elements:
-                    _refuse_row(spec, rows)
-                # The row as an object, and its copy in the stack.
-                unreserved += _ARRAY_BYTES + 2 * row.nbytes
+            for rows, row in zip(collected, results[1 + carried :], strict=True):
+                rows.add(row)
+                # The row as an object. Small arrays are not counted where they are made.
+                unreserved += _ARRAY_BYTES + row.nbytes
             if unreserved > _RESERVED_AT_ONCE:
                 memory.enter_context(reserved(unreserved))
                 unreserved = 0
-        return [*state[1:], *map(_stacked, outputs[carried:], stacks)]
+        return [*state[1:], *(rows.whole() for rows in collected)]
 
 
-def _refuse_row(spec: TensorSpec, rows: Sequence[Array]) -> None:
-    first, last, label = rows[0].shape[1:], rows[-1].shape[1:], f"output {spec.name!r:.200}"
-    MODEL_LIMITS.check_shape(label, (len(rows), *last))
-    raise InvalidInput(f"the rows of {label} have the shapes {list(first)} and {list(last)}")
+class _Rows:
+    def __init__(self, spec: TensorSpec, axis: int | None) -> None:
+        self._spec, self._is_stacked, self._axis = spec, axis is None, 1 + (axis or 0)
+        self._label, self._length = f"output {spec.name!r:.200}", 0
+        self._rows: list[Array] = []
 
+    def add(self, row: Array) -> None:
+        self._rows.append(row := row[None] if self._is_stacked else row)
+        self._length += row.shape[self._axis]
+        if (shape := self._shape_with(row)) != self._shape_with(self._rows[0]):
+            first, last = (list(x.shape[1 + self._is_stacked :]) for x in (self._rows[0], row))
+            raise InvalidInput(f"the rows of {self._label} have the shapes {first} and {last}")
+        if math.prod(shape) > MODEL_LIMITS.elements:
+            MODEL_LIMITS.check_shape(self._label, shape)
 
-def _stacked(spec: TensorSpec, rows: Sequence[Array]) -> Array:
-    if rows:
-        return np.concatenate(rows)[None]
-    return np.empty((1, *(max(size, 0) for size in spec.shape_signature or ())), spec.dtype)
+    def _shape_with(self, row: Array) -> Shape:
+        return *row.shape[1 : self._axis], self._length, *row.shape[self._axis + 1 :]
+
+    def whole(self) -> Array:
+        if not self._rows:
+            sizes = (max(size, 0) for size in self._spec.shape_signature or ())
+            return np.empty((1, *sizes), self._spec.dtype)
+        result = empty((1, *self._shape_with(self._rows[0])), self._spec.dtype)
+        return np.concatenate(self._rows, self._axis, out=result)

@@ -65,7 +65,7 @@ def _per_stored_axis(
     return builder.emit("Gather", extended, builder.integers(positions))
 
 
-def _sliced(builder: Builder, value: Value, axes: Sequence[int], *bounds: Value) -> Value:
+def sliced(builder: Builder, value: Value, axes: Sequence[int], *bounds: Value) -> Value:
     """`bounds` are the starts, the ends and the steps."""
     begin, end, steps = (
         _per_stored_axis(builder, value, axes, entries, default)
@@ -79,13 +79,13 @@ def sliced_along(
     builder: Builder, value: Value, axis: int, start: int, end: int | None, step: int = 1
 ) -> Value:
     bounds = (builder.integers([each]) for each in (start, _FAR if end is None else end, step))
-    return _sliced(builder, value, [axis], *bounds)
+    return sliced(builder, value, [axis], *bounds)
 
 
 def _slice(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     axes = inputs.listed(3, node, "axes") or range(min(inputs[1].shape[0], inputs[0].rank))
     steps = inputs.get(4) or builder.integers([1] * len(axes))
-    return _sliced(builder, inputs[0], axes, inputs[1], inputs[2], steps)
+    return sliced(builder, inputs[0], axes, inputs[1], inputs[2], steps)
 
 
 def from_the_start(builder: Builder, indexes: Value, value: Value, axes: int | range) -> Value:
@@ -127,7 +127,7 @@ def _pad(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     def cropped(whole: Value) -> Value:
         starts = apply("Neg", apply("Minimum", before, 0))
         ends = apply("Add", builder.sizes(whole, axes), apply("Minimum", after, 0))
-        return _sliced(builder, whole, axes, starts, ends, builder.integers([1] * len(axes)))
+        return sliced(builder, whole, axes, starts, ends, builder.integers([1] * len(axes)))
 
     # A negative amount crops. It may reach into a constant border on the other side.
     if node.text("mode", "constant") == "constant":

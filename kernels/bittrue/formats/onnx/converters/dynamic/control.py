@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from bittrue.errors import InvalidInput, Unsupported
+from bittrue.formats.onnx.appends import JOINS
 from bittrue.formats.onnx.builder import Builder
+from bittrue.formats.onnx.conversion import convert_subgraph
 from bittrue.formats.onnx.converter import Converters, Inputs
+from bittrue.formats.onnx.converters.shapes import unsqueezed
 from bittrue.formats.onnx.nesting import choose, loop, one_value, scan
-from bittrue.formats.onnx.reader import convert_subgraph
 from bittrue.formats.onnx.source import SourceNode, Subgraph
 from bittrue.formats.onnx.values import Value
 
@@ -39,15 +41,20 @@ def _if(builder: Builder, node: SourceNode, inputs: Inputs) -> Sequence[Value]:
 
 def _loop(builder: Builder, node: SourceNode, inputs: Inputs) -> Sequence[Value]:
     graph, operands = _subgraph(node, "body"), _from(inputs, 2)
-    carried = len(graph.inputs) - 2
+    carried, given = len(graph.inputs) - 2, node.attributes.get(JOINS, {})
+    joins = {n: (x.integer("axis"), x.integer("new_axis", 0)) for n, x in dict(given).items()}
 
     def body(inner: Builder, at: Value, goes_on: Value, states: Sequence[Value]) -> list[Value]:
         ranks = zip((at, goes_on), graph.inputs.values(), strict=False)
         counters = [inner.with_rank(each, min(rank, 1)) for each, rank in ranks]
-        return convert_subgraph(inner, node, graph, [*counters, *states, *operands[carried:]])
+        results = convert_subgraph(inner, node, graph, [*counters, *states, *operands[carried:]])
+        for number, (axis, is_new) in joins.items():
+            results[1 + number] = unsqueezed(inner, results[1 + number], [axis] * is_new)
+        return results
 
     most = inputs.get(0) or builder.constant(np.iinfo(np.int64).max)
-    return loop(builder, most, inputs.get(1) or builder.constant(True), operands[:carried], body)
+    condition, axes = inputs.get(1) or builder.constant(True), {n: x[0] for n, x in joins.items()}
+    return loop(builder, most, condition, operands[:carried], body, axes)
 
 
 def _scan(builder: Builder, node: SourceNode, inputs: Inputs) -> Sequence[Value]:

@@ -8,6 +8,7 @@ import numpy as np
 from bittrue.arithmetic.elementwise.float32_fma import TANH_ABOVE, TANH_BELOW
 from bittrue.errors import InvalidInput, Unsupported
 from bittrue.formats.onnx.builder import Builder
+from bittrue.formats.onnx.conversion import converters
 from bittrue.formats.onnx.converter import Converters, Inputs
 from bittrue.formats.onnx.converters.composites import polynomial
 from bittrue.formats.onnx.converters.indexing import sliced_along
@@ -15,7 +16,6 @@ from bittrue.formats.onnx.converters.products import product
 from bittrue.formats.onnx.converters.quantized import dynamic_product
 from bittrue.formats.onnx.converters.shapes import unsqueezed
 from bittrue.formats.onnx.nesting import scan
-from bittrue.formats.onnx.reader import converters
 from bittrue.formats.onnx.source import SourceNode
 from bittrue.formats.onnx.values import Value
 
