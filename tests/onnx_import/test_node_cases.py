@@ -84,8 +84,8 @@ def run_case(case):
         )
     loaded = bittrue.load(model.SerializeToString(), backend="reference", threads=1)
     results = loaded.run({name: as_array(each) for name, each in feeds.items()})
-    # Where a transform is zero, ONNX's own result is the noise of its float32 sums.
-    atol = 1e-5 if node.op_type == "DFT" else case.atol
+    # Where a transform is zero, the runtime and bittrue leave the noise of their float32 sums.
+    atol = 1e-6 * np.abs(outputs[0]).max() if node.op_type in ("DFT", "STFT") else case.atol
     for actual, expected in zip(results.values(), map(as_array, outputs), strict=True):
         if expected.dtype.kind == "f":
             np.testing.assert_allclose(actual, expected, case.rtol, atol, strict=True)
@@ -122,7 +122,8 @@ def test_node_cases(op):
         if outcome != ("differs" if listed(DIFFERENT, case) else wanted):
             wrong.append(f"{case.name} {outcome}: {' '.join(detail.split())[:170]}")
     assert not wrong, "\n".join(wrong)
-    assert passed
+    # Sequences are neither inputs nor outputs here, so no one node can show them.
+    assert passed or "Sequence" in op
 
 
 @pytest.mark.slow

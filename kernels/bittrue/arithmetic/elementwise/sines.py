@@ -23,8 +23,9 @@ def _unfused(a: Array, b: Array, c: Array) -> Array:
 def _far_quarter_turns(size: Array) -> Array:
     """Less a multiple of four."""
     wide = size.astype(np.float64)
-    terms = (wide * part for part in _TURNS_IN_PARTS)
-    acc: Array = sum(term - 4 * np.rint(term * 0.25) for term in terms)
+    acc = np.full_like(wide, 0)
+    for term in (wide * part for part in _TURNS_IN_PARTS):
+        acc = acc + (term - 4 * np.rint(term * 0.25))
     return acc
 
 

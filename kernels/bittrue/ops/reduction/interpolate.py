@@ -43,7 +43,7 @@ class InterpolateAttributes(Attributes):
     cubic_coefficient: Real = -0.75
     exclude_outside: bool = False
     plane: tuple[Integer, ...] = Field(
-        (), max_length=2, description="If only one of these axes changes, the other is blended too"
+        (), max_length=3, description="If only some of these axes change, the rest are blended too"
     )
 
 

@@ -26,6 +26,9 @@ from bittrue.runtime.sections.section import Section
 from bittrue.runtime.thread_pool import WorkerPool
 from bittrue.tensor import Array, Shape
 
+# Between two nodes that decide sizes.
+_MOST_CUTS = 16
+
 
 @dataclass
 class _Part:
@@ -36,6 +39,11 @@ class _Part:
     # The tensors that no later part reads.
     dead: list[int] = field(default_factory=list)
 
+    @property
+    def reads(self) -> list[int]:
+        operands = (tensor for _, node, _ in self.deciders for tensor in present(node.inputs))
+        return [*(self.section.graph.inputs if self.section else ()), *operands]
+
 
 class Chain:
     """Arrays have a leading axis for one sample, as in a plan."""
@@ -43,27 +51,26 @@ class Chain:
     def __init__(self, graph: Graph, outlines: Sequence[Outline], selection: Selection) -> None:
         self.graph, self._selection = graph, selection
         self._outlines = dict(zip(graph.inputs, outlines, strict=True))
-        levels, self._follow_sizes = _levels(graph), _following_sizes(graph, self._outlines)
-        last_use = {
-            tensor: level
-            for level, indexes in enumerate(levels)
-            for index in indexes
-            for tensor in present(graph.nodes[index].inputs)
-        } | dict.fromkeys(graph.outputs, len(levels))
+        self._follow_sizes = _following_sizes(graph, self._outlines)
+        self._readers: dict[int, set[int]] = defaultdict(set)
+        for index, node in enumerate(graph.nodes):
+            for tensor in present(node.inputs):
+                self._readers[tensor].add(index)
         operands = {i for x in graph.nodes if x.decides_sizes for i in present(x.inputs)}
         given = operands.union(graph.outputs).intersection(graph.constants)
         self._constants = {index: graph.constants[index][None] for index in given}
         self._outlines |= {i: Outline(graph.constants[i].shape) for i in given}
-        self._parts = [_Part() for _ in levels]
-        for level, (part, indexes) in enumerate(zip(self._parts, levels, strict=True)):
-            needed = operands.union(i for i, last in last_use.items() if last > level)
-            if plain := [index for index in indexes if not graph.nodes[index].decides_sizes]:
-                part.section = self._section(plain, needed)
+        self._parts: list[_Part] = []
+        for indexes in _levels(graph):
+            plain = [index for index in indexes if not graph.nodes[index].decides_sizes]
+            self._parts += [_Part(each) for each in self._cut(plain)] or [_Part()]
             for index in indexes:
                 if (node := graph.nodes[index]).decides_sizes:
                     with naming_node(index, node):
-                        part.deciders.append((index, node, self._decider(node)))
-            part.dead = [i for i, last in last_use.items() if last == level and i in self._outlines]
+                        self._parts[-1].deciders.append((index, node, self._decider(node)))
+        last_reader = {tensor: part for part in self._parts for tensor in part.reads}
+        for tensor in last_reader.keys() - graph.outputs:
+            last_reader[tensor].dead.append(tensor)
 
     @property
     def first(self) -> Section | None:
@@ -131,8 +138,27 @@ class Chain:
     def _example(self, tensor: int) -> Shape:
         return self.graph.tensors[tensor].shape or ()
 
-    def _section(self, indexes: Sequence[int], needed: set[int]) -> Section:
-        graph = self.graph
+    def _cut(self, indexes: Sequence[int]) -> Iterator[Section]:
+        """Where a shape has no symbolic form, a new section starts over with plain sizes."""
+        for cuts_left in range(_MOST_CUTS, -1, -1):
+            if not indexes:
+                return
+            section, count = self._section(indexes), len(indexes)
+            if cuts_left and section.understood < count > 1:
+                count = max(section.understood, 1)
+                section = self._section(indexes[:count])
+            if section.obstacle:
+                section.warn(
+                    "some nodes run on reference kernels, which is slow: %s", section.obstacle
+                )
+            for index in section.graph.outputs:
+                declared = Outline.declared(self.graph.tensors[index], index in self._follow_sizes)
+                self._outlines[index] = section.outlines.get(index, declared)
+            indexes = indexes[count:]
+            yield section
+
+    def _section(self, indexes: Sequence[int]) -> Section:
+        graph, inside = self.graph, set(indexes)
         nodes = [graph.nodes[index] for index in indexes]
         written = dict.fromkeys(index for node in nodes for index in node.outputs)
         read = dict.fromkeys(i for node in nodes for i in present(node.inputs) if i not in written)
@@ -141,14 +167,10 @@ class Chain:
             {index: graph.constants[index] for index in read if index in graph.constants},
             graph.nodes,
             tuple(index for index in read if index not in graph.constants),
-            tuple(index for index in written if index in needed),
+            tuple(i for i in written if i in graph.outputs or not self._readers[i] <= inside),
             section=tuple(indexes),
         )
-        section = Section(own, [self._outlines[index] for index in own.inputs], self._selection)
-        for index in own.outputs:
-            declared = Outline.declared(graph.tensors[index], index in self._follow_sizes)
-            self._outlines[index] = section.outlines.get(index, declared)
-        return section
+        return Section(own, [self._outlines[index] for index in own.inputs], self._selection)
 
     def _decider(self, node: Node) -> list["Chain"]:
         """Outlines its results, and compiles its subgraphs."""

@@ -57,12 +57,16 @@ class Section:
         self.plan: Plan | None = None
         self.tracing: Plan | None = None
         self.outlines: Mapping[int, Outline] = {}
+        # Why they have none, and how many of the first nodes do have one.
+        self.obstacle, self.understood = "", len(graph.section or ())
+        start = self._boundary.start()
         try:
-            self._free = FreeSizes(graph, selection, self._boundary.start())
+            self._free = FreeSizes(graph, selection, start)
             if (symbols := self._free.binding.example()) is None:
                 raise Undecided("no example of their sizes was found")
         except Error as error:
-            self._warn("some nodes run on reference kernels, which is slow: %s", error)
+            self.obstacle, shaped = str(error), start.state.shapes
+            self.understood = sum(node.outputs[0] in shaped for _, node in graph.numbered_nodes())
             return
         self.prepared = self._prepare(self._boundary.example(symbols), selection)
         inferred = self._free.inferred(self.prepared)
@@ -127,7 +131,7 @@ class Section:
         # Nothing may be selected, as in a photo with no objects. That is usual, and quick.
         if all(0 not in shape for shape in inferred.shapes.values()):
             shapes = [each.shape for each in arrays]
-            self._warn("inputs of shapes %.400s run on reference kernels, which is slow", shapes)
+            self.warn("inputs of shapes %.400s run on reference kernels, which is slow", shapes)
         return Plan(self.graph, on_reference_kernels(inferred)).sized()
 
     def _inferred(self, arrays: Sequence[Array]) -> Inferred:
@@ -151,7 +155,7 @@ class Section:
         by_tensor = dict(zip(self.graph.inputs, arrays, strict=True))
         return {index: np.array(by_tensor[index]) for index in self._known}
 
-    def _warn(self, message: str, detail: Any) -> None:
+    def warn(self, message: str, detail: Any) -> None:
         if not self._is_quiet:
             self._is_quiet = True
             logging.getLogger("bittrue").warning(message, detail)

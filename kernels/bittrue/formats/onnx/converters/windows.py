@@ -214,7 +214,11 @@ def _resize(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     is_fixed_point = (
         node.op == RESIZE_CHANNELS_LAST and value.rank == 4 and value.dtype.itemsize == 1
     )
-    is_bilinear = node.text("mode", "nearest") == "linear" and value.rank in (2, 4)
+    blended = [-2, -1] if value.rank in (2, 4) else []
+    # The runtime takes three axes for a volume. That is slow, but a quantizer sees how it rounds.
+    is_linear = node.text("mode", "nearest") == "linear"
+    if is_linear and value.rank == 3 and node.is_in_quantized_graph and value.dtype == np.float32:
+        value, blended = builder.plain(value), [0, 1, 2]
     result = builder.emit(
         "InterpolateFixedPoint" if is_fixed_point else "Interpolate",
         value.as_stored,
@@ -224,7 +228,7 @@ def _resize(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
         coordinates=coordinates,
         rounding=node.text("nearest_mode", "round_prefer_floor"),
         cubic_coefficient=node.real("cubic_coeff_a", -0.75),
-        plane=[value.place(axis) for axis in (-2, -1)] if is_bilinear else [],
+        plane=[value.place(axis) for axis in blended] if is_linear else [],
         exclude_outside=bool(node.integer("exclude_outside", 0)),
     )
     return result.standing_for(value.order)
