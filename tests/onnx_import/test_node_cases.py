@@ -135,7 +135,7 @@ def test_every_case_passes_or_is_refused():
             run_case(case)
             passed += 1
     print(f"{passed} of {len(cases())} cases pass")
-    assert passed >= 700
+    assert passed >= 930
 
 
 def test_a_case_that_differs_gives_the_runtimes_result():

@@ -1,7 +1,6 @@
 """Bounds on the work that only a run can count: that of loops, and of sizes that follow values."""
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -22,7 +21,6 @@ class _Budget:
     refusal: str
     work: float
     iterations: float = math.inf
-    deadline: float = math.inf
 
 
 # Work counts against every loop that it is inside, and against the request.
@@ -55,19 +53,16 @@ def of_scan() -> AbstractContextManager[None]:
     return _drawing_on(_Budget(refusal, MODEL_LIMITS.work))
 
 
-def of_request(work: int, seconds: float = math.inf) -> AbstractContextManager[None]:
-    """Only a loop is stopped after the `seconds`."""
+def of_request(work: int) -> AbstractContextManager[None]:
     refusal = f"the request takes more than the limit of {work:,} operations (--max-work)"
-    return _drawing_on(_Budget(refusal, work, deadline=time.monotonic() + seconds))
+    return _drawing_on(_Budget(refusal, work))
 
 
 def spend(work: int = 0, nodes: int = 0, iterations: int = 0) -> None:
-    """Call it before the work is done."""
+    """Call it before the work is done. It also ends a request that is past its deadline."""
     check_stop()
     for budget in _budgets.get():
         budget.work -= work + nodes * _WORK_PER_NODE
         budget.iterations -= iterations
         if budget.work < 0 or budget.iterations < 0:
             raise LimitExceeded(budget.refusal)
-        if iterations and time.monotonic() > budget.deadline:
-            raise LimitExceeded("a loop is still running at the end of the request's timeout")

@@ -119,7 +119,7 @@ class Inference(Generic[Reply]):
     def _compute_within_limits(self, arrays: dict[str, Array]) -> dict[str, Array]:
         """For a model whose work and results only the run can count."""
         checked, executor = self._checked, self.executor
-        with budget.of_request(checked.settings.max_work, checked.parameters.patience):
+        with budget.of_request(checked.settings.max_work):
             results = executor.run(arrays, states=bool(executor.states.specs))
         checked.check_results(self.model, results)
         return results

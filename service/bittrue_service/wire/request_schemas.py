@@ -116,7 +116,7 @@ class RequestParameters(Parameters):
     signature: str | None = Field(default=None, description="An entry point of a .tflite model")
     binary_data_output: StrictBool = False
     timeout: Size = Field(
-        default=0, description="Microseconds that the request may wait for a worker, or loop"
+        default=0, description="Microseconds that the request may wait for a worker"
     )
     sequence_id: int | str | None = Field(default=None, description="Not supported")
 
