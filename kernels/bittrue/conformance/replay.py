@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from bittrue.backend import Step
 from bittrue.conformance.layout import Layout
+from bittrue.errors import InvalidInput
 from bittrue.memory import empty
 from bittrue.ops.products.weighted_sum import WeightedSum
 from bittrue.registry import Choice
@@ -72,11 +73,12 @@ class Replay:
         values.update(zip(node.outputs, results, strict=True))
 
     def _run_control(self, index: int, values: Mapping[int, Array]) -> list[Array]:
-        """If and While need a plan, so the node becomes a model of its own."""
+        """Subgraphs need a plan, so the node becomes a model of its own."""
         graph, inferred = self._layout.graph, self._layout.inferred
         node, tensors = graph.nodes[index], list(graph.tensors)
         operands = dict.fromkeys(present(node.inputs))
-        fed = tuple(each for each in operands if each not in inferred.constants)
+        # Sizes inside it may follow from any small operand's values.
+        fed = tuple(x for x in operands if x not in inferred.constants and not node.decides_sizes)
         for each in fed:
             spec = tensors[each]
             tensors[each] = TensorSpec(spec.dtype, spec.quantization, values[each].shape, spec.name)
@@ -94,7 +96,13 @@ class Replay:
         )
         executor = executor_for(alone, self._selection, self._pool)
         results = executor.run({tensors[each].name: values[each] for each in fed})
-        return [results[tensors[each].name] for each in node.outputs]
+        arrays = [results[tensors[each].name] for each in node.outputs]
+        if [x.shape for x in arrays] != [inferred.shapes[each] for each in node.outputs]:
+            raise InvalidInput(
+                f"node {index} ({node.op}) gives other sizes on the supplied tensors than on the "
+                "expected ones; verify the tensors before it on their own"
+            )
+        return arrays
 
 
 def whole_run(

@@ -9,7 +9,13 @@ from bittrue.arithmetic.profiles.onnxruntime import UNOPTIMIZED
 from bittrue.errors import Unsupported
 from bittrue.formats.onnx.assembly import assemble
 from bittrue.formats.onnx.builder import Builder
-from bittrue.formats.onnx.conversion import convert_nodes, converters, normalize, rewriting, rewritten
+from bittrue.formats.onnx.conversion import (
+    convert_nodes,
+    converters,
+    normalize,
+    rewriting,
+    rewritten,
+)
 from bittrue.formats.onnx.parsing import parse
 from bittrue.formats.onnx.source import Name, Port, Source, SourceNode
 from bittrue.formats.onnx.values import Stored, Value

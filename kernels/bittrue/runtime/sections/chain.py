@@ -11,14 +11,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from bittrue.backend import Step
-from bittrue.call import Call
+from bittrue.call import Call, Operand
 from bittrue.errors import InvalidInput, prefixed
 from bittrue.graph import Graph, Node
+from bittrue.limits import MODEL_LIMITS
 from bittrue.registry import Key
 from bittrue.runtime.catalog import default_catalog
 from bittrue.runtime.planning.control_flow import Control, control_operator
 from bittrue.runtime.planning.inferred import Inferred, naming_node, present
-from bittrue.runtime.planning.step import Selection
+from bittrue.runtime.planning.step import Selection, prepare_step
 from bittrue.runtime.reference_backend import REFERENCE
 from bittrue.runtime.sections.loop import run_loop
 from bittrue.runtime.sections.outline import Free, Outline
@@ -59,7 +60,7 @@ class Chain:
         operands = {i for x in graph.nodes if x.decides_sizes for i in present(x.inputs)}
         given = operands.union(graph.outputs).intersection(graph.constants)
         self._constants = {index: graph.constants[index][None] for index in given}
-        self._outlines |= {i: Outline(graph.constants[i].shape) for i in given}
+        self._outlines |= {i: Outline.of(graph.constants[i]) for i in given}
         self._parts: list[_Part] = []
         for indexes in _levels(graph):
             plain = [index for index in indexes if not graph.nodes[index].decides_sizes]
@@ -117,7 +118,8 @@ class Chain:
     def inferred(self, traced: Mapping[int, Array] | None = None) -> Inferred:
         """The whole graph as a trace found it, or else with an example of each section's sizes."""
         graph = self.graph
-        whole = Inferred({i: self._example(i) for i in range(len(graph.tensors))}, {})
+        shapes = {index: spec.shape or () for index, spec in enumerate(graph.tensors)}
+        whole = Inferred(shapes, dict(graph.constants))
         for section in reversed(self.sections):
             own = section.infer(traced) if traced else section.prepared and section.prepared.stored
             if own:
@@ -131,12 +133,20 @@ class Chain:
             if node.subgraphs:
                 call, key = Call(node.op, (), (), None), Key(node.op, (), self._selection.profile)
                 step = Step(control_operator(node.op), call, key, Control(call, ()), (), (), ())
-                whole.add(index, node, step)
+            else:
+                step = self._identity(node, whole.shapes[node.outputs[0]])
+            whole.add(index, node, step)
         whole.steps = dict(sorted(whole.steps.items()))
         return whole
 
-    def _example(self, tensor: int) -> Shape:
-        return self.graph.tensors[tensor].shape or ()
+    def _identity(self, node: Node, shape: Shape) -> Step:
+        spec = self.graph.tensors[node.outputs[0]]
+        sides = (
+            (Operand(repr(spec.name), spec.dtype, shape, role=x),) for x in ("input", "output")
+        )
+        operator = default_catalog().operators[node.op]
+        call = Call(node.op, next(sides), next(sides), operator.parse_attributes({}))
+        return prepare_step(operator, call, Selection(self._selection.choices), MODEL_LIMITS)
 
     def _cut(self, indexes: Sequence[int]) -> Iterator[Section]:
         """Where a shape has no symbolic form, a new section starts over with plain sizes."""

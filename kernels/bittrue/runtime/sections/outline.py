@@ -44,6 +44,11 @@ class Outline:
         is_size = spec.dtype.kind != "f"
         return cls(shape, tuple(Free(is_size=is_size) for _ in range(math.prod(signature))))
 
+    @classmethod
+    def of(cls, constant: Array) -> "Outline":
+        is_small = constant.size <= MAX_SYMBOLIC_ELEMENTS
+        return cls(constant.shape, tuple(constant.reshape(-1).tolist()) if is_small else None)
+
     @property
     def entries(self) -> tuple[Entry, ...]:
         return *self.shape, *(self.values or ())
