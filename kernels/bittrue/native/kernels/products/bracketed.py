@@ -20,6 +20,7 @@ from bittrue.native.isa import Dot, Isa
 from bittrue.native.kernels.common.byte_vectors import saturated
 from bittrue.native.kernels.common.lanes import folded, widened
 from bittrue.native.kernels.products.convolution import convolve
+from bittrue.native.kernels.products.dequantized import scales_of
 from bittrue.native.kernels.products.gemm.accumulator import Accumulator
 from bittrue.native.kernels.products.gemm.channels import Channels
 from bittrue.native.kernels.products.gemm.epilogue import Ends, Traced
@@ -35,7 +36,7 @@ from bittrue.tensor import Array
 
 # The relative error of one rounding, with room for products of errors and the bound's own.
 _ROUNDING = 1.02 * 2.0**-24
-# Beside those of the sum: a value's, four of a weight, three of the estimate, and some to spare.
+# Beside those of the sum: a value's, a weight's, three of the estimate, and some to spare.
 _OTHER_ROUNDINGS = 12
 # Within these, nothing underflows or overflows, and those errors stay small.
 _SCALES, _TERMS = (2.0**-40, 2.0**40), (32, 2**15)
@@ -53,18 +54,10 @@ class Multiples:
 
     @classmethod
     def of(cls, source: Operand, call: Call) -> "Multiples | None":
-        """The weights were dequantized ahead, so their scales are found again, and checked."""
         weights = call.inputs[1].constant
-        filters = np.abs(weights.reshape(len(weights), -1))
-        if not _TERMS[0] <= filters.shape[1] <= _TERMS[1] or not np.isfinite(filters).all():
+        filters = Filters(weights.reshape(len(weights), -1))
+        if not _TERMS[0] <= filters.shape[1] <= _TERMS[1] or (scales := scales_of(filters)) is None:
             return None
-        least_steps, most = filters.min(1, where=filters > 0, initial=np.inf), filters.max(1)
-        scales = np.where(most == 0, np.float32(1), np.float32(0))
-        for guess in (np.full_like(most, least_steps.min()), most / 127, least_steps, most / 64):
-            for n in np.flatnonzero((scales == 0) & (guess >= most / 255.5) & (guess > 0)):
-                nearest = np.rint(filters[n] / guess[n]).astype(np.float64) * guess[n]
-                if (np.abs(nearest - filters[n]) <= 4 * 2.0**-24 * nearest).all():
-                    scales[n] = guess[n]
         every_scale = np.append(scales, source.scale)
         fits = (_SCALES[0] <= every_scale) & (every_scale <= _SCALES[1])
         return cls(source, scales) if fits.all() else None

@@ -11,6 +11,7 @@ from bittrue.native.kernels.products.gemm.loops import DirectConvolution, choose
 from bittrue.native.kernels.products.gemm.pack_input import Geometry
 from bittrue.native.kernels.products.gemm.sink import Tail
 from bittrue.native.kernels.products.packed_hybrid import has_four_bits, write_four_bit_layer
+from bittrue.native.kernels.products.packed_matmul import write_weight_only
 from bittrue.native.kernels.products.winograd import WinogradConvolution
 from bittrue.native.kernels.products.winograd_schemes import cheapest_schemes
 from bittrue.ops.products.convolution import (
@@ -26,14 +27,15 @@ from bittrue.ops.window import convolution_window
 def write_convolution(
     b: Builder, isa: Isa, kernel: Any, call: Call, tail: Tail | None = None
 ) -> None:
-    if (
-        isinstance(kernel, HybridFullyConnected)
-        and not tail
-        and has_four_bits(call.inputs[1].constant)
-    ):
+    convolve(layer_of(b, isa, kernel, call, tail))
+
+
+def write_dense(b: Builder, isa: Isa, kernel: Any, call: Call) -> None:
+    """Weights that have few bits keep them."""
+    if isinstance(kernel, HybridFullyConnected) and has_four_bits(call.inputs[1].constant):
         write_four_bit_layer(b, isa, kernel, call)
-    else:
-        convolve(layer_of(b, isa, kernel, call, tail))
+    elif not (isinstance(kernel, FloatFullyConnected) and write_weight_only(b, isa, kernel, call)):
+        write_convolution(b, isa, kernel, call)
 
 
 def convolve(layer: Layer) -> None:
@@ -59,10 +61,10 @@ def _geometry(layer: Layer) -> Geometry:
     return Geometry.column(1, call.input.size // depth, depth, groups)
 
 
-LOWERINGS = tuple(
-    Lowering(kernel, write_convolution)
-    for kernel in (
-        *(Convolution, FloatConvolution, HybridConvolution),
-        *(FullyConnected, FloatFullyConnected, HybridFullyConnected),
-    )
+LOWERINGS = (
+    *(Lowering(x, write_convolution) for x in (Convolution, FloatConvolution, HybridConvolution)),
+    *(
+        Lowering(x, write_dense)
+        for x in (FullyConnected, FloatFullyConnected, HybridFullyConnected)
+    ),
 )

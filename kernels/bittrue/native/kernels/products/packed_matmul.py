@@ -1,31 +1,38 @@
 """PackedMatMul. The weights stay packed, and are unpacked a block of columns at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from bittrue.arithmetic.products import packed
 from bittrue.arithmetic.products.float_sum import Order
 from bittrue.arithmetic.rules import Formula
-from bittrue.call import Call
+from bittrue.call import Call, Operand
 from bittrue.native.builder import Builder, Position, Vec, traced
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.common.strided import even_share
+from bittrue.native.kernels.products.dequantized import as_packed, scales_of
 from bittrue.native.kernels.products.gemm.channels import Block, Channels
 from bittrue.native.kernels.products.gemm.epilogue import Ends, Epilogue, Traced
+from bittrue.native.kernels.products.gemm.filters import Filters
 from bittrue.native.kernels.products.gemm.loops import Bands
 from bittrue.native.kernels.products.gemm.pack_input import Geometry
 from bittrue.native.kernels.products.gemm.sink import Sink
 from bittrue.native.kernels.products.gemm.walks import InOrder
 from bittrue.native.kernels.products.packed_int8 import write_with_int8_rows
 from bittrue.native.kernels.products.packed_table import ByColumn, bias_of, zero_points_of
-from bittrue.ops.products.packed_matmul import PackedMatMul, block_size_of
+from bittrue.ops.products.float_sum import FloatFullyConnected
+from bittrue.ops.products.packed_matmul import PackedMatMul, PackedMatMulAttributes, block_size_of
+from bittrue.tensor import Array
 
 # A band unpacks all the weights anew, so it is long.
 _BAND_ROWS = 256
 # Up to this many rows, weights are unpacked in registers, for one row at a time.
 _FEW_ROWS = 2
+_LARGE_LAYER = 2**16
 
 
 class _Unpacked:
@@ -93,10 +100,32 @@ class _Panel(_Unpacked):
 def write_packed_matmul(b: Builder, isa: Isa, _kernel: PackedMatMul, call: Call) -> None:
     if call.attributes.int8_rows:
         write_with_int8_rows(b, isa, call)
-        return
+    else:
+        _multiply(b, isa, call, Order(True, chain=call.attributes.depth_block or None), np.add)
+
+
+def write_weight_only(b: Builder, isa: Isa, kernel: FloatFullyConnected, call: Call) -> bool:
+    """Packs a large float32 layer's weights again, if they were bytes. False if they were not."""
+    filters, order = Filters(call.inputs[1].constant), kernel.rule.order(call)
+    is_large = call.inputs[1].size >= _LARGE_LAYER and not order.has_chains(filters.shape[1])
+    scales = scales_of(filters) if is_large else None
+    if scales is None or (found := as_packed(filters, scales)) is None:
+        return False
+    (weights, zero_points, bits), depth = found, filters.shape[1]
+    given = {"weights": weights, "scales": scales[:, None], "zero_points": zero_points[:, None]}
+    operands = [Operand("", x.dtype, x.shape, data=x, role=role) for role, x in given.items()]
+    rows = call.input.with_shape((call.input.size // depth, depth))
+    options = PackedMatMulAttributes.model_construct(bits=bits)
+    as_product = replace(call, inputs=(rows, *operands, *call.inputs[2:]), attributes=options)
+    _multiply(b, isa, as_product, order, partial(kernel.finish, call))
+    return True
+
+
+def _multiply(b: Builder, isa: Isa, call: Call, order: Order, finish: Callable[..., Array]) -> None:
+    """`finish` takes the sum of a single chain, and the bias."""
     depth, columns = call.input.shape[-1], call.output.shape[-1]
     rows, sink = call.input.size // depth, Sink(b, isa, call, None)
-    order, dot = Order(True, chain=call.attributes.depth_block or None), isa.float_dot(True)
+    dot = isa.float_dot(order.is_fused)
     geometry, height = Geometry.column(1, rows, depth), even_share(rows, _BAND_ROWS)
     bands = Bands(
         b, isa, dot, geometry, columns, InOrder(b, order, geometry), None, sink.dtype, height
@@ -109,7 +138,7 @@ def write_packed_matmul(b: Builder, isa: Isa, _kernel: PackedMatMul, call: Call)
         )
     else:
         ends = Ends(
-            np.zeros(1, np.float32), Traced(b, Formula(np.add, (bias,)), channels, sink.dtype)
+            np.zeros(1, np.float32), Traced(b, Formula(finish, (bias,)), channels, sink.dtype)
         )
     epilogue, weights = (
         Epilogue(b, isa, channels, ends, sink, b.output),

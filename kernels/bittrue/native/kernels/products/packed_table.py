@@ -99,4 +99,4 @@ def zero_points_of(call: Call) -> Array:
 def bias_of(call: Call) -> Array:
     """Adding -0 changes nothing."""
     given = call.find("bias")
-    return given.constant if given else np.full(1, -0.0, np.float32)
+    return given.constant.reshape(-1) if given else np.full(1, -0.0, np.float32)
