@@ -4,7 +4,7 @@ It runs in an environment of its own, with TensorFlow: `exports.py` makes that. 
 Keras's random ones, which fill the int8 range evenly and so are the slowest kind for bittrue.
 """
 
-# mypy: disable-error-code="import-not-found"
+# mypy: disable-error-code="import-not-found, import-untyped"
 
 import sys
 from pathlib import Path

@@ -101,3 +101,15 @@ def test_normalization(name, width):
 def test_layer(name):
     net, (shape, layer) = Net(), LAYERS[name]
     assert_same_bits(net.model(layer(net, net.input("x", shape))), ["reference", "native"])
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_pooling_keeps_infinities(op):
+    net = Net()
+    source = net.model(getattr(net, op)(net.input("x", (1, 1, 2, 4)), kernel_shape=[2, 2]))
+    feeds = {"x": np.float32([[[[np.inf, 1, 2, 3], [4, 5, 6, 7]]]])}
+    ((name, expected),) = oracle.run(source, feeds).items()
+    assert np.isinf(expected).sum() == 1
+    np.testing.assert_array_equal(
+        bittrue.load(source.SerializeToString()).run(feeds)[name], expected
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,7 +23,8 @@ class Rowwise(Rule):
     derive: Callable[[Call], RowFunction]
 
 
-class RowSteps(NamedTuple):
+@dataclass(frozen=True)
+class RowSteps:
     """`finish(value, largest, term, factor)`, with a factor from the sum of the row's terms."""
 
     term: Callable[[Array, Array], Array]

@@ -23,6 +23,7 @@ class Float32Pool(Rule):
     initial: float
     fold: Callable[[Array, Array], Array]
     finish: Callable[[Array, Array], Array]
+    keeps_infinities: bool = False
 
 
 FLOAT32_AVERAGE = Float32Pool(0, np.add, np.divide)

@@ -50,7 +50,7 @@ class Pooling(_ByPixels):
 
 class Float32Pooling(_ByPixels):
     def __init__(self, call: Call, rule: Float32Pool) -> None:
-        self.rule, largest = rule, np.finfo(np.float32).max
+        self.rule, largest = rule, np.inf if rule.keeps_infinities else np.finfo(np.float32).max
         self._limits = np.clip(FLOAT_LIMITS[call.activation], -largest, largest).tolist()
 
     def compute(self, call: Call, *inputs: Array) -> Array:

@@ -20,6 +20,7 @@ from bittrue.arithmetic.reduction.interpolate import Resample
 from bittrue.arithmetic.reduction.interpolate_fixed import FixedPointResample
 from bittrue.arithmetic.reduction.layer_norm import RowNormalization
 from bittrue.arithmetic.reduction.normalization import local_response
+from bittrue.arithmetic.reduction.reduce import FLOAT32_AVERAGE, FLOAT32_MAX
 from bittrue.arithmetic.rounding import fused_multiply_add
 from bittrue.arithmetic.rows import Rowwise
 from bittrue.arithmetic.rules import (
@@ -44,11 +45,11 @@ _FUNCTION, _SUM = 2.0**-20, 2.0**-18
 _AS_LITERT = (
     *("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"),
     *("LogicalAnd", "LogicalOr", "LogicalNot", "Neg", "Square", "Sqrt", "Floor", "Ceil", "Round"),
-    *("LeakyRelu", "PRelu", "Relu0To1", "FloorMod", "Range", "MaxPool2D"),
+    *("LeakyRelu", "PRelu", "Relu0To1", "FloorMod", "Range"),
 )
 _FUNCTIONS = ("Exp", "Log", "Atan2", "Elu", "HardSwish")
 _SUMS = (
-    *("AveragePool2D", "LogSoftmax"),
+    *("LogSoftmax",),
     *("ReduceProd", "Cumsum"),
 )
 
@@ -145,6 +146,8 @@ _OWN: Table = {
     "Conv2D": _convolution(float_sum.onnxruntime_order),
     "DepthwiseConv2D": _convolution(float_sum.onnxruntime_order),
     "ConvTranspose2D": _convolution(float_sum.onnxruntime_transposed_order),
+    "MaxPool2D": unary(replace(FLOAT32_MAX, keeps_infinities=True), _FLOAT),
+    "AveragePool2D": unary(replace(FLOAT32_AVERAGE, keeps_infinities=True, tolerance=_SUM), _FLOAT),
     "Interpolate": unary(Resample(), (*BYTES, "int32")) | unary(Resample(tolerance=_SUM), _FLOAT),
 }
 

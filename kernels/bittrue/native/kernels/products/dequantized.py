@@ -54,7 +54,7 @@ def _guesses(magnitudes: Array, last: np.float32) -> Iterator[np.float32]:
     yield from (least, least / 2) if least < np.inf else (np.float32(1),)
     for steps in (127, 128, 64, 7):
         near = magnitudes.max() / np.float32(steps)
-        yield from (near, *np.nextafter(near, np.float32([0, np.inf])))
+        yield from (near, *np.nextafter(near, np.array([0, np.inf], np.float32)))
 
 
 def _divides(magnitudes: Array, scale: np.float32) -> bool:

@@ -1,6 +1,7 @@
 """MatVec, for a right operand of one column."""
 
 import math
+import operator
 from functools import reduce
 
 import numpy as np
@@ -41,7 +42,7 @@ def _in_runs(b: Builder, row: Buffer, column: Buffer) -> Vec:
     for first, run, count in runs_of(column.size):
         for group in b.loop(count):
             products = row.load(first + group * run, run) * column.load(first + group * run, run)
-            acc.value += reduce(np.add, one_by_one(products))
+            acc.value += reduce(operator.add, one_by_one(products))
     return acc.value
 
 

@@ -80,7 +80,8 @@ def write_interpolate(b: Builder, isa: Isa, kernel: Any, call: Call) -> None:
         ]
 
     for row in b.parts(math.prod(new[:last])):
-        outer, rest = [], row
+        outer: list[list[tuple[Position, Vec | None]]] = []
+        rest = row
         for axis in reversed(range(last)):
             rest, position = divmod(rest, new[axis])
             outer.insert(0, neighbours(axis, position))
