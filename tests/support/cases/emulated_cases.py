@@ -10,13 +10,17 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
+from bittrue import Quantization
 from bittrue.formats.tflite.subgraph import Subgraph
 from bittrue.formats.tflite.writer import write_tflite
 from bittrue_service.repository.layout import DEMO
 from support.cases import product_cases, recurrent_cases
 from support.cases.weighted_cases import STRAINED
 from support.models import onnx_models
+from support.models.file_objects import packed, unpacked
+from support.models.graphs import GraphBuilder
 from support.models.random_graphs import RandomGraph
 from support.models.valid import OPERATORS
 
@@ -109,6 +113,28 @@ def _float_convolution_on_ties():
     return net.model(y, dtype="int8").SerializeToString(), feeds, "onnxruntime-unoptimized"
 
 
+def _narrow_tflite():
+    """Dense layers of int4 weights, hybrid and blockwise, and of weights behind a Dequantize."""
+    g, rng, shape, real = GraphBuilder(), np.random.default_rng(6), (37, 96), {"dtype": "float32"}
+    real["quantization"], scales = None, Quantization(rng.uniform(0.01, 0.02, shape[0]), 0, 0)
+    x = g.input("x", (5, shape[1]), **real)
+    hybrid, blockwise, int4, int8 = (
+        g.constant(rng.integers(-limit, limit + 1, shape), quantization=scales)
+        for limit in (7, 7, 7, 127)
+    )
+    of_blocks = g.constant(rng.uniform(0.01, 0.1, (shape[0], 3)), "float16", None)
+    floats = [g.node("Dequantize", [each], f"w{each}", shape, **real) for each in (int4, int8)]
+    outputs = [
+        g.node("FullyConnected", [x, weights], f"y{weights}", (5, shape[0]), **real)
+        for weights in (hybrid, blockwise, *floats)
+    ]
+    model = unpacked(g.model(*outputs, int4_constants={hybrid, blockwise, int4}))
+    model.subgraphs[0].tensors[blockwise].quantization = stored = schema.QuantizationParametersT()
+    stored.detailsType = schema.QuantizationDetails.BlockwiseQuantization
+    stored.details = schema.BlockwiseQuantizationT(scales=of_blocks, zeroPoints=-1, blockSize=32)
+    return packed(model), {"x": np.float32(rng.normal(size=(5, shape[1])))}, "litert"
+
+
 def _cells(dtype):
     makers = recurrent_cases.MAKERS.values()
     return side_by_side([make(seed, dtype) for make in makers for seed in (13, 14)])
@@ -131,6 +157,7 @@ NETWORKS = {
     "float32 attention": partial(_onnx, _attention),
     "float32 convolution on ties": _float_convolution_on_ties,
     "packed weights": partial(_onnx, _packed_weights),
+    "packed weights in .tflite": _narrow_tflite,
     "hybrid layers": partial(_products, "hybrid", "litert"),
     "hybrid layers of XNNPACK": partial(_products, "hybrid", "xnnpack,litert"),
     "hybrid cells": partial(_cells, "hybrid"),
