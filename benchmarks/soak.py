@@ -115,6 +115,14 @@ class Soak:
                 return
             self.control(replica, *step)
 
+    def warm_up(self) -> None:
+        """Imports on first use and the two cached documents are paid once, and are no growth."""
+        self.ordinary_client(0, count=50)
+        requests = Request("/v2/ops"), Request("/openapi.json")
+        for replica in self.replicas:
+            for request in (*requests, post("/v2/ops/Add/vectors", {"count": 1})):
+                self.attempt("warm-up", request, (200,), address=f"{HOST}:{replica.port}")
+
     def at_rest(self) -> list[float]:
         for replica, model in itertools.product(self.replicas, ("spare", "sent")):
             self.control(replica, "unload", model)
@@ -197,8 +205,7 @@ def main() -> None:
         replicas = [stack.enter_context(bittrue_server({}, *flags, grpc=True)) for _ in range(2)]
         front = stack.enter_context(nginx_before(f"{HOST}:{each.port}" for each in replicas))
         soak = Soak(front, replicas, stack)
-        # The start is measured once each kind of ordinary request has been served.
-        soak.ordinary_client(0, count=50)
+        soak.warm_up()
         before = soak.at_rest()
         health = run(soak, 0 if options.short else options.seconds, folder)
         after, peaks = soak.at_rest(), [each.megabytes("VmHWM") for each in replicas]
