@@ -1,5 +1,6 @@
 """Weighted sums of float32. Each runtime adds in its own order, which decides the last bits."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from bittrue.tensor import Array
 # ONNX Runtime's kernels for constant filters take channels in blocks, as long as an AVX2 vector.
 _BLOCK, _POINTWISE_CHAIN, _ALIGNMENT = 8, 128, 4
 _VECTOR_CHAIN = 4
+_MOST_DEPTHWISE_TAPS = 25
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Order:
     is_backward: bool = False
     # A last chain of three terms is one of two and one of one.
     halves_rest: bool = False
+    # A single chain starts from the bias, which is otherwise added last.
+    starts_at_bias: bool = False
+    # A depthwise filter is taken column by column.
+    by_columns: bool = False
 
     def sequence(self, taps: int, depth: int) -> Array:
         """The terms in their order, each as `tap * depth + channel`."""
@@ -54,8 +60,6 @@ class Order:
 
 @dataclass(frozen=True)
 class FloatSum(Rule):
-    """The bias is added last."""
-
     order: Callable[[Call], Order] = lambda _call: Order()
     keeps_infinities: bool = False
 
@@ -67,6 +71,14 @@ def activated(call: Call, values: Array, keeps_infinities: bool = False) -> Arra
         largest = np.finfo(np.float32).max
         low, high = max(low, -largest), min(high, largest)
     return values if low == -np.inf else limited(values, low, high)
+
+
+def xnnpack_order(call: Call) -> Order:
+    """Only small filters have its depthwise kernels."""
+    _, *taps, channels = call.inputs[1].shape
+    is_depthwise = call.op == "DepthwiseConv2D" and channels == call.input.shape[3]
+    by_columns = is_depthwise and math.prod(taps) <= _MOST_DEPTHWISE_TAPS
+    return Order(is_fused=True, starts_at_bias=True, by_columns=by_columns)
 
 
 def onnxruntime_order(call: Call) -> Order:

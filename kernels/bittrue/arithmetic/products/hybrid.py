@@ -72,6 +72,8 @@ class HybridSteps:
     to_float32: Callable[[Array, Array, Array], Array]
     # Whether a Conv2D that is a plain matrix product quantizes each pixel, and not each image.
     splits_pointwise: bool = False
+    # Whether a bias comes in by an FMA, with the weights' scale.
+    fuses_bias: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,10 @@ asymmetric = RowQuantizer(_from_low_to_high)
 def scaled_once(acc: Array, input_scale: Array, weight_scale: Array) -> Array:
     value: Array = acc * (input_scale * weight_scale)
     return value
+
+
+def scaled_input_first(acc: Array, input_scale: Array, weight_scale: Array) -> Array:
+    return scaled_twice(acc, weight_scale, input_scale)
 
 
 def scaled_twice(acc: Array, input_scale: Array, weight_scale: Array) -> Array:

@@ -10,13 +10,14 @@ import numpy as np
 from bittrue.arithmetic import fixed_point, quantize
 from bittrue.arithmetic.activation import even_quantized_limits, quantized_limits
 from bittrue.arithmetic.elementwise import float32, lookup
+from bittrue.arithmetic.products.float_sum import FloatSum, xnnpack_order
 from bittrue.arithmetic.products.hybrid import (
     Grid,
     HybridBlocks,
     HybridSteps,
     HybridSum,
     RowQuantizer,
-    scaled_twice,
+    scaled_input_first,
 )
 from bittrue.arithmetic.profiles.litert.core import unless_sparse
 from bittrue.arithmetic.profiles.litert.products import with_one_scale
@@ -238,15 +239,18 @@ def _as_bfloat16(scales: Array) -> Array:
 
 _QUANTIZE_ROWS = RowQuantizer(_fit_row, in_vectors=round_even, one_by_one=round_even)
 _WEIGHTED_SUM = unless_sparse(replace(_IN_FLOAT32, derive=_weighted_sum, takes_groups=True))
-_HYBRID_STEPS = HybridSteps(_QUANTIZE_ROWS, scaled_twice, splits_pointwise=True)
+_HYBRID_STEPS = HybridSteps(
+    _QUANTIZE_ROWS, scaled_input_first, splits_pointwise=True, fuses_bias=True
+)
 _HYBRID_SUM = HybridSum(lambda _call: _HYBRID_STEPS, tolerance=1e-5)
 _HYBRID = ("float32", "int8", "float32")
+_LAYER = binary(_WEIGHTED_SUM) | binary(FloatSum(xnnpack_order, tolerance=1e-5), ["float32"])
 # In float32, XNNPACK approximates these or sums in another order.
 _INEXACT = "Sin Cos Sqrt Rsqrt Exp Log AveragePool2D"
 
 _DELEGATED: Table = {
-    **{op: {**binary(_WEIGHTED_SUM), _HYBRID: _HYBRID_SUM} for op in ("Conv2D", "FullyConnected")},
-    "DepthwiseConv2D": binary(_WEIGHTED_SUM),
+    **{op: {**_LAYER, _HYBRID: _HYBRID_SUM} for op in ("Conv2D", "FullyConnected")},
+    "DepthwiseConv2D": _LAYER,
     "PackedMatMul": {
         ("float32", "float32"): HybridBlocks(_QUANTIZE_ROWS, _as_bfloat16, tolerance=1e-5)
     },

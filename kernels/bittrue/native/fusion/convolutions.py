@@ -188,7 +188,8 @@ def bracketed(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> list[
     ):
         return []
     quantize, grid = unit.reference.formula, unit.call.output
-    if not (maker.reference.rule.order(call).is_fused and rounds_to_nearest(quantize, grid)):
+    order = maker.reference.rule.order(call)
+    if order.starts_at_bias or not (order.is_fused and rounds_to_nearest(quantize, grid)):
         return []
     if (multiples := Multiples.of(source.call.input, call)) is None:
         return []

@@ -64,6 +64,9 @@ class FloatWeightedSum(ReferenceKernel):
         factors = (x.astype(np.float64 if order.is_fused else np.float32) for x in inputs[:2])
         taps, depth, shape, term_at = self.terms(call, *factors)
         total, chain = np.full(shape, -0.0 if depth else 0, np.float32), np.zeros(shape, np.float32)
+        bias = [each.reshape(-1) for each in inputs[2:]]
+        if order.starts_at_bias and bias:
+            chain.reshape(call.output.shape)[...] = bias.pop()
         for position, number in enumerate(order.sequence(taps, depth).tolist()):
             if term := term_at(*divmod(number, depth)):
                 written, values, weights = term
@@ -74,7 +77,6 @@ class FloatWeightedSum(ReferenceKernel):
             if order.ends_chain(position, taps * depth):
                 total += chain
                 chain[...] = 0
-        bias = (each.reshape(-1) for each in inputs[2:])
         return self.finish(call, total.reshape(call.output.shape), *bias)
 
     def finish(self, call: Call, acc: Array, *bias: Array) -> Array:
@@ -121,7 +123,11 @@ class FloatConvolution(FloatWeightedSum):
 class FloatDepthwise(FloatWeightedSum):
     def terms(self, call: Call, values: Array, weights: Array) -> Terms:
         filters = weights.reshape(*weights.shape[1:3], 1, values.shape[3], -1)
-        return windowed_terms(call, convolution_window(call), values, filters)
+        terms = windowed_terms(call, convolution_window(call), values, filters)
+        if not self._order.by_columns:
+            return terms
+        taps = np.arange(terms.taps).reshape(weights.shape[1:3]).T.ravel().tolist()
+        return terms._replace(at=lambda tap, channel: terms.at(taps[tap], channel))
 
 
 class FloatFullyConnected(FloatWeightedSum):

@@ -5,9 +5,11 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
+from bittrue.arithmetic.elementwise.float32_fma import Fma
 from bittrue.arithmetic.products.float_sum import FloatSum
 from bittrue.arithmetic.products.hybrid import HybridSum
 from bittrue.arithmetic.products.saturating_pairs import SaturatingPairs
+from bittrue.arithmetic.rounding import fused_multiply_add
 from bittrue.arithmetic.rules import Accumulate
 from bittrue.call import Call
 from bittrue.errors import Unsupported
@@ -83,7 +85,14 @@ class HybridMatrixProduct(HybridWeightedSum):
         return self.finish(call, wrapped, scales, zero_points, sums, self.weight_scales)
 
     def finish(
-        self, call: Call, raw: Array, scale: Array, zero_point: Array, sums: Array, *others: Array
+        self,
+        call: Call,
+        raw: Array,
+        scale: Array,
+        zero_point: Array,
+        sums: Array,
+        *others: Array,
+        fma: Fma = fused_multiply_add,
     ) -> Array:
         # The zero point's share comes off in float32.
         share = sums.astype(np.float32) * zero_point.astype(np.float32)

@@ -11,8 +11,10 @@ from typing import Annotated, Literal, TypeAlias
 import numpy as np
 from pydantic import Field
 
+from bittrue.arithmetic.elementwise.float32_fma import Fma
 from bittrue.arithmetic.products.float_sum import activated
 from bittrue.arithmetic.products.hybrid import HybridSum
+from bittrue.arithmetic.rounding import fused_multiply_add
 from bittrue.arithmetic.rules import Accumulate
 from bittrue.call import Call
 from bittrue.errors import Unsupported
@@ -165,14 +167,29 @@ class HybridWeightedSum(ReferenceKernel):
         return result.reshape(acc.shape)
 
     def finish(
-        self, call: Call, raw: Array, scale: Array, zero_point: Array, sums: Array, *others: Array
+        self,
+        call: Call,
+        raw: Array,
+        scale: Array,
+        zero_point: Array,
+        sums: Array,
+        *others: Array,
+        fma: Fma = fused_multiply_add,
     ) -> Array:
         """From the products of values that still have their zero point, and the weights' sums."""
-        return self.rescale(call, raw - sums * zero_point, scale, *others)
+        return self.rescale(call, raw - sums * zero_point, scale, *others, fma=fma)
 
     def rescale(
-        self, call: Call, acc: Array, scale: Array, weight_scales: Array, *bias: Array
+        self,
+        call: Call,
+        acc: Array,
+        scale: Array,
+        weight_scales: Array,
+        *bias: Array,
+        fma: Fma = fused_multiply_add,
     ) -> Array:
+        if self.steps.fuses_bias and bias:
+            return activated(call, fma(acc.astype(np.float32) * scale, weight_scales, bias[0]))
         value = self.steps.to_float32(acc.astype(np.float32), scale, weight_scales)
         return activated(call, value + bias[0] if bias else value)
 

@@ -7,7 +7,7 @@ from functools import partial
 from bittrue.arithmetic import fixed_point
 from bittrue.arithmetic.fixed_point import Rescale
 from bittrue.arithmetic.places import by_place, in_vectors
-from bittrue.arithmetic.products.hybrid import HybridSum
+from bittrue.arithmetic.products.hybrid import HybridSteps, HybridSum, asymmetric, scaled_twice
 from bittrue.arithmetic.products.weighted_sum import (
     asks_for_64_bits,
     int16_sum,
@@ -137,5 +137,10 @@ def rules(is_arm: bool) -> Table:
             if isinstance(rule, HybridSum)
         }
         for op in (*table, "BatchMatMul")
+    }
+    steps = HybridSteps(asymmetric, scaled_twice)
+    hybrid["DepthwiseConv2D"] = {
+        datatypes: replace(rule, derive=lambda _call: steps)
+        for datatypes, rule in hybrid["DepthwiseConv2D"].items()
     }
     return merged(table, hybrid)

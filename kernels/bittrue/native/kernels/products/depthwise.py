@@ -6,6 +6,7 @@ that many taps of a filter's column. Both rows of a band share the groups; their
 only in where the zeros are.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -116,17 +117,20 @@ def convolve_depthwise(layer: Layer, weights: Array, producer: Layer | None = No
             return order.ends_chain(term * columns.taps + tap, filters.shape[1])
         return chunks is not None
 
+    def products(terms: Terms) -> Iterator[tuple[int, Position]]:
+        """A loop over each group of rows, by its place among the `terms`, and each column."""
+        if order and order.by_columns:
+            return ((n, tap) for tap in range(columns.taps) for n in range(len(terms)))
+        if is_chained:
+            return itertools.product(range(len(terms)), range(columns.taps))
+        return ((n, tap) for n in range(len(terms)) for tap in b.unrolled(columns.taps, unroll))
+
     def multiply(
-        accs: list[Accumulator],
-        term: int,
-        group: int,
-        packed: Buffer,
-        left: Position,
-        block: Block,
-        vector: int,
+        accs: list[Accumulator], terms: Terms, left: Position, block: Block, vector: int
     ) -> None:
-        """One group of rows, for one vector of channels in each pixel of a tile."""
-        for tap in range(columns.taps) if is_chained else b.unrolled(columns.taps, unroll):
+        """For one vector of channels in each pixel of a tile."""
+        for term, tap in products(terms):
+            group, packed = terms[term]
             lane = tap * (packed.size // columns.taps) + block.start + vector * isa.lanes
             weight = packed.load(lane, isa.lanes)
             for pixel, acc in enumerate(accs):
@@ -148,9 +152,7 @@ def convolve_depthwise(layer: Layer, weights: Array, producer: Layer | None = No
                 for row, terms in _rows_inside(b, packed, rows.outputs):
                     accs = epilogue.start(block, pixels)
                     for vector in range(block.vectors):
-                        own = [each[vector] for each in accs]
-                        for term, (group, filter_row) in enumerate(terms):
-                            multiply(own, term, group, filter_row, left, block, vector)
+                        multiply([each[vector] for each in accs], terms, left, block, vector)
                     first = (image * rows.outputs + top + row) * columns.outputs + left
                     epilogue.finish(accs, block, first)
 

@@ -136,6 +136,8 @@ def _multiply(b: Builder, isa: Isa, call: Call, order: Order, finish: Callable[.
         ends = Ends(
             bias, Traced(b, Formula(lambda acc: acc), channels, sink.dtype), is_chained=True
         )
+    elif order.starts_at_bias:
+        ends = Ends(bias, Traced(b, Formula(finish), channels, sink.dtype))
     else:
         ends = Ends(
             np.zeros(1, np.float32), Traced(b, Formula(finish, (bias,)), channels, sink.dtype)

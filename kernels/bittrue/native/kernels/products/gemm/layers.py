@@ -190,7 +190,9 @@ class HybridLayer(Layer):
     def _ends(self, filters: Filters, dot: Dot, channels: Channels) -> Ends:
         sums, kernel = filters.sums.astype(np.int32), self._kernel
         constants = sums, kernel.weight_scales, *_bias(self.call)
-        formula = Formula(partial(kernel.finish, self.call), constants)
+        formula = Formula(
+            partial(kernel.finish, self.call, fma=self.isa.fused_multiply_add), constants
+        )
         rescale = Traced(self.b, formula, channels, self.sink.dtype, lambda n: self._grid(n)[1:])
         return Ends(sums * -dot.offset(self.value_type), rescale)
 
@@ -207,8 +209,11 @@ class FloatLayer(Layer):
         self.filters = Filters(call.inputs[1].constant)
 
     def _ends(self, filters: Filters, dot: Dot, channels: Channels) -> Ends:
-        formula = Formula(partial(self._kernel.finish, self.call), _bias(self.call))
+        bias, starts_at_bias = _bias(self.call), self.order.starts_at_bias
+        formula = Formula(partial(self._kernel.finish, self.call), () if starts_at_bias else bias)
         rescale = Traced(self.b, formula, channels, self.sink.dtype)
+        if starts_at_bias and bias:
+            return Ends(bias[0], rescale)
         is_chained = self.order.has_chains(filters.shape[1])
         # Chains begin with 0. Adding the first one to -0 changes nothing.
         return Ends(np.full(1, -0.0 if is_chained else 0, np.float32), rescale, None, is_chained)
