@@ -160,6 +160,7 @@ NETWORKS = {
     "packed weights in .tflite": _narrow_tflite,
     "hybrid layers": partial(_products, "hybrid", "litert"),
     "hybrid layers of XNNPACK": partial(_products, "hybrid", "xnnpack,litert"),
+    "float32 layers of XNNPACK": partial(_products, "float32", "xnnpack,litert"),
     "hybrid cells": partial(_cells, "hybrid"),
     "dynamic attention": partial(_onnx, _attention, "dynamic"),
     "dynamic attention, free length": partial(_at_a_free_length, "dynamic"),
