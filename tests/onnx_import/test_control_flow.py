@@ -96,6 +96,7 @@ def growing_loop():
     return typed_model(net, *net.Loop(most, TRUE, *initial, body=graph, outputs=3))
 
 
+@pytest.mark.slow
 def test_a_loop_whose_values_grow():
     x = Net().random(30, 3)
     requests = [{"x": x, "most": np.array(most)} for most in (3, 30, 1)]

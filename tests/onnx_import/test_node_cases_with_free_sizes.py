@@ -9,6 +9,7 @@ from onnx_import.test_node_cases import CLAIMED, cases, listed, run_case
 
 # These are refused at load, for want of a fixed size.
 EXCEPTIONS = {
+    "constantofshape": "the input's length is a rank",
     "_conv_with": "the weights are inputs, so nothing says how many channels the image has",
     "convtranspose_(output|kernel)_shape": "the crops follow from the input's size",
     "_blocked|rotary_embedding": "a block, or half of a head, needs a fixed size",

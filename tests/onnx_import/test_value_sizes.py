@@ -112,6 +112,7 @@ def test_what_follows_a_count(build):
     assert_like_the_runtime(model, [{"x": each} for each in values])
 
 
+@pytest.mark.slow
 def test_a_shape_that_is_an_input():
     net = Net()
     model = typed_model(net, net.Reshape(net.input("x", (4, 6)), net.input("to", (2,), "int64")))

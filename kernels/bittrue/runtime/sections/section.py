@@ -3,12 +3,13 @@
 import logging
 import threading
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from bittrue.errors import Error, InvalidInput, InvalidModel
+from bittrue.errors import Error, InvalidInput, InvalidModel, LimitExceeded
 from bittrue.graph import Graph
 from bittrue.runtime.budget import spend
 from bittrue.runtime.lru_cache import LruCache
@@ -23,9 +24,8 @@ from bittrue.runtime.planning.plan_cache import (
 from bittrue.runtime.planning.prepare import PreparedGraph
 from bittrue.runtime.planning.step import Selection
 from bittrue.runtime.reference_backend import REFERENCE
-from bittrue.runtime.sections.outline import Boundary, Outline
+from bittrue.runtime.sections.outline import Boundary, Free, Outline
 from bittrue.runtime.thread_pool import WorkerPool
-from bittrue.sizes import Undecided
 from bittrue.tensor import Array, TensorSpec
 
 # Sizing a node for new shapes, and inferring them anew, take this many times as long as a start.
@@ -59,19 +59,35 @@ class Section:
         self.outlines: Mapping[int, Outline] = {}
         # Why they have none, and how many of the first nodes do have one.
         self.obstacle, self.understood = "", len(graph.section or ())
-        start = self._boundary.start()
-        try:
-            self._free = FreeSizes(graph, selection, start)
-            if (symbols := self._free.binding.example()) is None:
-                raise Undecided("no example of their sizes was found")
-        except Error as error:
-            self.obstacle, shaped = str(error), start.state.shapes
-            self.understood = sum(node.outputs[0] in shaped for _, node in graph.numbered_nodes())
+        if (symbols := self._example(outlines, (1, 0))) is None:
             return
-        self.prepared = self._prepare(self._boundary.example(symbols), selection)
+        assert self.prepared
         inferred = self._free.inferred(self.prepared)
         self.plan = Plan(graph, inferred, self._free.assumptions)
         self.outlines = self._boundary.outlines_of(graph.outputs, inferred, symbols)
+
+    def _example(self, outlines: Sequence[Outline], small: Sequence[int]) -> list[Any] | None:
+        """Prepares the nodes for some sizes that they take, and gives the symbols of those."""
+        start = self._boundary.start()
+        try:
+            self._free = FreeSizes(self.graph, self._selection, start)
+        except Error as error:
+            self.obstacle, nodes = str(error), self.graph.numbered_nodes()
+            self.understood = sum(node.outputs[0] in start.state.shapes for _, node in nodes)
+            return None
+        if (symbols := self._free.binding.example()) is not None:
+            with suppress(LimitExceeded):
+                self.prepared = self._prepare(self._boundary.example(symbols), self._selection)
+                return symbols
+        # What suits a size is too much for a scale, a margin or a number of repeats.
+        values = (entry for each in outlines for entry in each.values or ())
+        if not small or not (numbers := [each for each in values if isinstance(each, Free)]):
+            self.obstacle = "no example of their sizes was found"
+            return None
+        for each in numbers:
+            each.example = small[0]
+        self._boundary = Boundary(self.graph, outlines)
+        return self._example(outlines, small[1:])
 
     def run(self, values: dict[int, Array], pool: WorkerPool) -> None:
         """Reads its inputs from `values`, and adds its outputs."""

@@ -115,7 +115,7 @@ def _expand(builder: Builder, _node: SourceNode, inputs: Inputs) -> Value:
 
 def _constant_of_shape(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
     filling = np.asarray(node.attributes.get("value", np.float32(0))).reshape(())
-    return builder.emit("BroadcastTo", filling, inputs[0])
+    return builder.emit("BroadcastTo", filling, builder.known(inputs[0]))
 
 
 def _range(builder: Builder, _node: SourceNode, inputs: Inputs) -> Value:

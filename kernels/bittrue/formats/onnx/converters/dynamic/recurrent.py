@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from bittrue.formats.onnx.converters.shapes import unsqueezed
 from bittrue.formats.onnx.nesting import scan
 from bittrue.formats.onnx.source import SourceNode
 from bittrue.formats.onnx.values import Value
+from bittrue.tensor import Shape
 
 _QUANTIZED = "com.microsoft.DynamicQuantizeLSTM"
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -178,12 +180,16 @@ def _directions(builder: Builder, node: SourceNode, inputs: Inputs, count: int) 
         (_BIAS, (2 * width,)),
         (_PEEPHOLES, (3 * units,)),
     ):
-        if (value := inputs.get(position)) and value.shape != (count, *sizes):
-            raise InvalidInput(
-                f"{value.stored.label!r:.200} has shape {list(value.shape)}; "
-                f"it must be {[count, *sizes]}"
-            )
+        if value := inputs.get(position):
+            builder.assumptions.attempt(partial(_require_shape, value, (count, *sizes)))
     return cells
+
+
+def _require_shape(value: Value, shape: Shape) -> None:
+    if value.shape != shape:
+        raise InvalidInput(
+            f"{value.stored.label!r:.200} has shape {list(value.shape)}; it must be {list(shape)}"
+        )
 
 
 def _recurrent(builder: Builder, node: SourceNode, inputs: Inputs) -> list[Value | None]:
