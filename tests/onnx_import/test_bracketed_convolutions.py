@@ -28,9 +28,9 @@ def layer(sides, depth, taps, scales, output_scale, **window):
     return net.model(net.QuantizeLinear(y, f32(output_scale), np.int8(3)), dtype="int8")
 
 
-def check(source, isa, shapes, spread):
-    spy = mock.Mock(wraps=convolutions.Settling)
-    with using(isa) as backend, mock.patch.object(convolutions, "Settling", spy):
+def check(source, isa, shapes, spread, watched="Settling", error=None):
+    spy = mock.Mock(wraps=getattr(convolutions, watched), side_effect=error)
+    with using(isa) as backend, mock.patch.object(convolutions, watched, spy):
         model = bittrue.load(source.SerializeToString(), "onnxruntime-unoptimized", backend)
     assert spy.called
     for shape in shapes:
@@ -50,6 +50,25 @@ def test_ties_go_as_the_float32_sum_falls(isa):
     """One true sum in twenty lies on a tie, so only the roundings decide it."""
     source = layer((9, 11), 32, (3, 3), 0.003, 0.1 * 0.003 * 20, pads=[1] * 4)
     check(source, isa, [(2, 32, 9, 11)], spread=1)
+
+
+@pytest.mark.parametrize("half", ["write_estimate", "Settling"])
+@pytest.mark.slow
+def test_if_one_half_is_refused_the_nodes_run_as_they_are(half):
+    source = layer((9, 11), 32, (3, 3), 0.003, 0.1 * 0.003 * 20, pads=[1] * 4)
+    check(source, "portable", [(2, 32, 9, 11)], 1, half, bittrue.Unsupported("refused"))
+
+
+@pytest.mark.slow
+def test_a_dequantize_that_drops_the_zero_point_is_followed():
+    content = layer((9, 11), 32, (3, 3), 0.003, 0.6).SerializeToString()
+    feeds = {"x": np.random.default_rng(0).integers(-128, 128, (2, 32, 9, 11), np.int8)}
+    (actual,), (expected,) = (
+        bittrue.load(content, "mnn-npu,onnxruntime", backend).run(feeds).values()
+        for backend in ("native", "reference")
+    )
+    assert_informative(expected)
+    assert_same(actual, expected)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -55,25 +56,34 @@ def compile_graph(
     refusals: dict[int, str] = {}
     generated: dict[Hashable, Source] = {}
 
+    def source_of(unit: Unit) -> Source:
+        if (twin := _twin_key(unit, by_node, digests)) not in generated:
+            with prefixed("" if unit.members else unit.label):
+                generated[twin] = generate(unit.write, unit.isa, unit.reference, unit.call)
+            release(*(x.data for node in unit.nodes for x in by_node[node].call.inputs))
+        return generated[twin]
+
     def sources(units: Sequence[Unit]) -> Iterator[Source]:
-        for unit in units:
+        # Units that stand for the same nodes are right only together.
+        for _, group in groupby(units, lambda unit: unit.nodes):
+            together = list(group)
+            last = together[-1]
             try:
-                if (source := generated.get(twin := _twin_key(unit, by_node, digests))) is None:
-                    with prefixed("" if unit.members else unit.label):
-                        source = generate(unit.write, unit.isa, unit.reference, unit.call)
-                    generated[twin] = source
-                    release(*(x.data for node in unit.nodes for x in by_node[node].call.inputs))
+                made = list(map(source_of, together))
             except Error as error:
-                if unit.members:
-                    yield from sources(unit.members)
+                if last.members:
+                    yield from sources(last.members)
                 elif isinstance(error, Unsupported):
-                    refusals[unit.nodes[0]] = str(error).removeprefix(unit.label)
+                    refusals[last.nodes[0]] = str(error).removeprefix(last.label)
                 else:
                     raise
                 continue
-            inputs = [unit.inputs[position] for position in source.routine.inputs]
-            entries.append(Entry(source.routine, unit.nodes, inputs, unit.outputs, unit.is_copy))
-            yield source
+            for unit, source in zip(together, made, strict=True):
+                inputs = [unit.inputs[position] for position in source.routine.inputs]
+                entries.append(
+                    Entry(source.routine, unit.nodes, inputs, unit.outputs, unit.is_copy)
+                )
+                yield source
 
     code = compiled(sources(units if needed is None else fuse(units, needed)), units[0].isa)
     graph = CompiledGraph(code, entries, refusals)

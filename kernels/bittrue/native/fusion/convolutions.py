@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from bittrue.arithmetic.quantize import decode
 from bittrue.call import Call
 from bittrue.native.builder import Builder
 from bittrue.native.fusion.chains import converts_bytes, merged_chain
@@ -179,6 +180,9 @@ def bracketed(unit: Unit, makers: dict[int, Unit], reads: Counter[int]) -> list[
     while source and (source.is_copy or source.call.op == "Transpose"):
         source = makers.get(source.inputs[0])
     if source is None or not converts_bytes(source, "Dequantize") or call.activation != "NONE":
+        return []
+    # Another runtime's Dequantize may give values that are no multiples of its scale.
+    if source.reference.formula.function is not decode:
         return []
     if any(reads[each.inputs[0]] > 1 for each in members):
         return []
