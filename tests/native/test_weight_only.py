@@ -38,3 +38,15 @@ def test_it_equals_litert(limit, zero_point, rows, share):
     (stage,) = model._executor.plans.stored.stages
     (invocation,) = stage.program.linked.invocations
     assert invocation.routine.constants.nbytes < share * np.prod(SHAPE) * 160 / SHAPE[0]
+
+
+@pytest.mark.slow
+def test_without_a_bias_the_sum_starts_from_a_positive_zero():
+    g = GraphBuilder()
+    codes = g.constant(np.full(SHAPE, -3), quantization=Quantization(0.01))
+    weights = g.node("Dequantize", [codes], "weights", SHAPE, **REAL)
+    operands = [g.input("x", (1, SHAPE[1]), **REAL), weights]
+    content = g.model(g.node("FullyConnected", operands, "y", (1, SHAPE[0]), **REAL))
+    feeds = {"x": np.zeros((1, SHAPE[1]), np.float32)}
+    actual = bittrue.load(content, "xnnpack", "native").run(feeds)["y"]
+    assert_same(actual, litert.run(content, feeds, litert.DEFAULT)["y"])

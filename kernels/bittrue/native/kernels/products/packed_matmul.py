@@ -136,7 +136,7 @@ def _multiply(b: Builder, isa: Isa, call: Call, order: Order, finish: Callable[.
         ends = Ends(
             bias, Traced(b, Formula(lambda acc: acc), channels, sink.dtype), is_chained=True
         )
-    elif order.starts_at_bias:
+    elif order.starts_at_bias and call.find("bias"):
         ends = Ends(bias, Traced(b, Formula(finish), channels, sink.dtype))
     else:
         ends = Ends(
