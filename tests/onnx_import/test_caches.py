@@ -1,7 +1,5 @@
 """Attention with caches of keys and values, and rotary embeddings, against ONNX Runtime."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 
@@ -111,9 +109,9 @@ def test_node(name, backend):
 def test_a_decoder_feeds_its_caches_back():
     """The lengths come from the mask, as in the models that ONNX Runtime's builder writes."""
     net = Net()
-    x, mask = net.input("x", ("batch", "new", 128)), net.input("mask", ("batch", "all"))
+    x, mask = net.input("x", ("batch", "new", 128)), net.input("mask", ("batch", "all"), "int64")
     caches = [net.input(name, ("batch", 2, "past", 16)) for name in ("keys", "values")]
-    last = net.Cast(net.Sub(net.ReduceSum(mask, np.int64([1])), f32(1)), to=6)
+    last = net.Cast(net.Sub(net.ReduceSum(mask, np.int64([1])), np.int64(1)), to=6)
     total = net.Cast(net.Gather(net.Shape(mask), np.int64(1)), to=6)
     operands = x, "", "", *caches, last, total, *TABLES
     model = net.model(
@@ -122,12 +120,37 @@ def test_a_decoder_feeds_its_caches_back():
     loaded, session = bittrue.load(model.SerializeToString()), oracle.session(model)
     keys = values = np.zeros((2, 2, 0, 16), f32)
     for count in (5, 1, 1, 1):
-        mask = np.ones((2, keys.shape[2] + count), f32)
+        mask = np.ones((2, keys.shape[2] + count), np.int64)
         feeds = {"x": real(2, count, 128), "mask": mask, "keys": keys, "values": values}
-        with only_compiled_code() if keys.size else nullcontext():
+        with only_compiled_code():
             _, keys, values = results = list(loaded.run(feeds).values())
         for actual, expected in zip(results, session.run(None, feeds), strict=True):
             assert_close(actual, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", ["Attention", "MultiHeadAttention", "standard"])
+def test_a_first_prompt_with_empty_caches_is_native(op):
+    net, theirs = Net(), CAUSAL | {"domain": "com.microsoft"}
+    x, mask = net.input("x", ("batch", "new", 12)), net.input("mask", ("batch", "all"), i32)
+    both = net.input("past", (2, "batch", 3, "past", 4))
+    caches = [net.Gather(both, np.int64(n)) for n in (0, 1)]
+    if op == "Attention":
+        results = net.Attention(x, W, BIAS, mask, both, outputs=2, **theirs)
+    elif op == "MultiHeadAttention":
+        results = net.MultiHeadAttention(x, x, x, "", mask, "", *caches, outputs=3, **theirs)
+    else:
+        heads = {"q_num_heads": 3, "kv_num_heads": 3}
+        results = net.Attention(x, x, x, "", *caches, outputs=3, is_causal=1, **heads)
+    model = net.model(*results, opset=23)
+    loaded = bittrue.load(model.SerializeToString())
+    for count in (1, 5):
+        feeds = {"x": real(2, count, 12), "mask": np.ones((2, count), i32)}
+        feeds["past"] = np.zeros((2, 2, 3, 0, 4), f32)
+        with only_compiled_code():
+            actual = loaded.run(feeds)
+        for name, expected in oracle.run(model, feeds).items():
+            assert_close(actual[name], expected)
 
 
 def test_a_cache_that_is_written_in_place_is_refused():

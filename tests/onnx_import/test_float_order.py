@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import bittrue
+from support.free_sizes import only_compiled_code
 from support.models.onnx_models import Net, feeds_for
 from support.oracles import onnxruntime as oracle
 
@@ -113,3 +114,31 @@ def test_pooling_keeps_infinities(op):
     np.testing.assert_array_equal(
         bittrue.load(source.SerializeToString()).run(feeds)[name], expected
     )
+
+
+@pytest.mark.parametrize("exponent", [4, 5, 2.5])
+def test_a_power_keeps_infinities(exponent):
+    net = Net()
+    source = net.model(net.Pow(net.input("x", (5,)), np.float32(exponent)))
+    feeds = {"x": np.float32([np.inf, -np.inf, 1e30, -1e30, 4])}
+    ((name, expected),) = oracle.run(source, feeds).items()
+    assert np.isinf(expected).sum() >= 3
+    np.testing.assert_array_equal(
+        bittrue.load(source.SerializeToString()).run(feeds)[name], expected
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_sums_of_integers_are_native(dtype):
+    net = Net()
+    x = net.input("x", ("n", 5, "length"), dtype)
+    results = [net.ReduceSum(x, np.int64(axes)) for axes in ([2], [1], [0, 2])]
+    source = net.model(*results, opset=18, dtype=dtype)
+    loaded, reach = bittrue.load(source.SerializeToString()), 2**20 if dtype == "int32" else 2**40
+    for shape in ((1, 5, 1), (2, 5, 7), (3, 5, 70)):
+        feeds = {"x": net.rng.integers(-reach, reach, shape, dtype)}
+        with only_compiled_code():
+            actual = loaded.run(feeds)
+        for name, expected in oracle.run(source, feeds).items():
+            np.testing.assert_array_equal(actual[name], expected, strict=True)

@@ -44,6 +44,11 @@ class SummedRows(Rowwise):
     derive: Callable[[Call], RowSteps]
 
 
+@dataclass(frozen=True)
+class IntegerSum(Rowwise):
+    """`ordered_sum` of integers, which wrap, so that their order does not matter."""
+
+
 def running_sum(rows: Array) -> Array:
     """Adds from the first element to the last, in the rows' own type. Integers wrap."""
     # Starting from +0 turns a sum of -0 into +0.

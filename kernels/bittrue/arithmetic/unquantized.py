@@ -64,7 +64,7 @@ def power(call: Call) -> Formula:
     """One exponent for a whole tensor, if it is close to a positive integer, multiplies."""
     source, exponents = call.inputs
     if exponents.size != 1 or exponents.shape == source.shape:
-        return Formula(_power_in_float64)
+        return Formula(power_in_float64)
 
     def raised(base: Array, exponent: Array) -> Array:
         distinct = np.unique(exponent if exponents.data is None else exponents.data).tolist()
@@ -72,12 +72,12 @@ def power(call: Call) -> Formula:
             whole = round(distinct[0])
             if abs(distinct[0] - whole) < 1e-5:
                 return _power_by_squaring(base, whole)
-        return _power_in_float64(base, exponent)
+        return power_in_float64(base, exponent)
 
     return Formula(raised)
 
 
-def _power_in_float64(base: Array, exponent: Array) -> Array:
+def power_in_float64(base: Array, exponent: Array) -> Array:
     """An integer that does not fit becomes the lowest int32, as on x86-64."""
     result: Array = np.power(base.astype(np.float64), exponent.astype(np.float64))
     if base.dtype.kind != "f":

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from bittrue.arithmetic.reduction.float32_sums import Float32Reduction
-from bittrue.arithmetic.rows import Rowwise
+from bittrue.arithmetic.rows import IntegerSum, Rowwise
 from bittrue.arithmetic.rules import BYTES, Formula, Move, Reduce
 from bittrue.call import Call
 from bittrue.errors import Unsupported
@@ -76,6 +76,10 @@ class OrderedReduction(ReferenceKernel):
 
     def compute(self, call: Call, *inputs: Array) -> Array:
         return self._rule.derive(call)(_as_rows(call, inputs[0])).reshape(call.output.shape)
+
+
+class PlainSum(OrderedReduction):
+    """Sum of integers that are not quantized."""
 
 
 class Float32Sum(ReferenceKernel):
@@ -168,7 +172,12 @@ def _reduction(name: str, datatypes: tuple[str, ...] = NUMBERS, selects: bool = 
         _reduced_shape,
         {Move: Extreme}
         if selects
-        else {Reduce: QuantizedSum, Float32Reduction: Float32Sum, Rowwise: OrderedReduction},
+        else {
+            Reduce: QuantizedSum,
+            Float32Reduction: Float32Sum,
+            Rowwise: OrderedReduction,
+            IntegerSum: PlainSum,
+        },
         ReduceAttributes,
         work=_reduction_work,
         keeps_quantization=selects,

@@ -30,7 +30,7 @@ RULES: Table = {
     "Sum": {
         **unary(Reduce(reduce.rescaled_sum), (*BYTES, "int16")),
         _FLOAT32: Float32Reduction(in_lanes=False, divides=False),
-        **unary(_always(rows.ordered_sum), _INTEGERS),
+        **unary(rows.IntegerSum(lambda _call: rows.ordered_sum), _INTEGERS),
     },
     "ReduceProd": {
         **unary(Rowwise(reduce.quantized_product), ("int8", "int16")),

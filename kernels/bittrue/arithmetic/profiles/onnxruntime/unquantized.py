@@ -100,7 +100,6 @@ _BORROWED: Table = {
     **{op: _from_litert(op, _FUNCTION) for op in _FUNCTIONS},
     **{op: _from_litert(op, _SUM) for op in _SUMS},
     **{op: _from_litert(op, dtypes=_INTEGERS) for op in ("Sum", "Mean")},
-    "Pow": _from_litert("Pow", _FUNCTION, _FLOAT),
     "Cast": LITERT.rules["Cast"],
 }
 
@@ -120,6 +119,12 @@ _OWN: Table = {
             unquantized.rule(lambda a, b: a ** np.maximum(b, 0)), check=unquantized.EXPONENT_CHECK
         ),
         _INTEGERS,
+    )
+    | binary(
+        replace(
+            unquantized.rule(unquantized.power_in_float64), needs_library=True, tolerance=_FUNCTION
+        ),
+        _FLOAT,
     ),
     "Abs": unary(unquantized.rule(np.abs), _WIDE),
     "Sign": unary(unquantized.rule(np.sign), _WIDE),

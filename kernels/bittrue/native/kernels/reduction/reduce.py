@@ -1,4 +1,4 @@
-"""Quantized Mean and Sum, and the reductions that pick a value."""
+"""Sums of integers, quantized Mean, and the reductions that pick a value."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -23,7 +23,13 @@ from bittrue.native.kernels.common.strided import (
     shared_nest,
     strides_of,
 )
-from bittrue.ops.reduction.reduce import Extreme, QuantizedSum, reduced_axes, reduced_count
+from bittrue.ops.reduction.reduce import (
+    Extreme,
+    PlainSum,
+    QuantizedSum,
+    reduced_axes,
+    reduced_count,
+)
 from bittrue.sizes import ceil_div, estimate, is_fixed, maximum, minimum, provably, same_shape
 from bittrue.tensor import Array
 
@@ -51,6 +57,10 @@ def write_sum(b: Builder, isa: Isa, kernel: QuantizedSum, call: Call) -> None:
 
 def _sum_tables(kernel: QuantizedSum, call: Call) -> Sequence[Array]:
     return kernel.requantize(call).constants
+
+
+def write_plain_sum(b: Builder, isa: Isa, _kernel: PlainSum, call: Call) -> None:
+    _reduce(b, isa, call, call.input.dtype.type(0), np.add, lambda acc: acc)
 
 
 def write_extreme(b: Builder, isa: Isa, kernel: Extreme, call: Call) -> None:
@@ -110,4 +120,8 @@ def _reduce(
         output.store(written, finish(acc.value).astype(output.dtype))
 
 
-LOWERINGS = (Lowering(QuantizedSum, write_sum, _sum_tables), Lowering(Extreme, write_extreme))
+LOWERINGS = (
+    Lowering(QuantizedSum, write_sum, _sum_tables),
+    Lowering(PlainSum, write_plain_sum),
+    Lowering(Extreme, write_extreme),
+)
