@@ -77,6 +77,7 @@ def test_the_command_line(root, tmp_path):
     file, x = root / "signed.tflite", tmp_path / "x.npy"
     np.save(x, np.int8([1, 2, 3]))
     assert report("run", file, x, "--signature", "twice")["outputs"][0]["data"] == [2, 4, 6]
+    assert "belongs to the signature 'twice'" in refusal("run", file, f"twice={x}")
     assert "--signature: twice, broken" in invoke("inspect", file).stdout
     assert "unknown signature 'thrice'" in refusal("inspect", file, "--signature", "thrice")
 

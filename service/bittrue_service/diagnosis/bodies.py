@@ -157,6 +157,7 @@ class GraphReply(_ModelReply):
     inputs: list[str]
     outputs: list[str]
     states: list[str]
+    other_inputs: dict[str, str] = Field(description="The other signature that has each name")
     nodes: list[GraphNode]
     tensors: list[GraphTensor]
     results: list[Meaning]

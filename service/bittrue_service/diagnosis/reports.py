@@ -40,6 +40,7 @@ def graph_report(layout: Layout) -> dict[str, Any]:
         "inputs": list(executor.inputs.specs),
         "outputs": list(executor.outputs.specs),
         "states": list(executor.states.specs),
+        "other_inputs": executor.inputs.signature_with,
         "nodes": nodes,
         "tensors": tensors,
     }

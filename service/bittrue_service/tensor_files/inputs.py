@@ -35,6 +35,9 @@ def input_named(graph: Json, names: Names, name: str) -> str:
     meant = [name] if name in known else names.candidates(name)
     if len(meant) != 1 or meant[0] not in known:
         listed = ", ".join(f"{each!r:.200}" for each in known)
+        # A server of the first release does not list them.
+        if signature := graph.get("other_inputs", {}).get(name):
+            listed += f". It belongs to the signature {signature!r:.200}"
         raise InvalidInput(f"unknown input {name!r:.200}; the model has {listed}")
     return meant[0]
 
