@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bittrue
-from support.models.onnx_models import Net
+from support.models.onnx_models import Net, quantized
 from support.oracles import onnxruntime as oracle
 
 PADDED = {"pads": [1, 0, 2, 0, 1, 1], "strides": [2, 1, 2]}
@@ -43,3 +43,40 @@ def test_pooling(op, attributes):
     x = net.input("x", ("n", 4, "d", "h", 7))
     result = getattr(net, op)(x, kernel_shape=[3, 2, 3], **attributes)
     assert_close(net, result, [(1, 4, 5, 6, 7), (2, 4, 8, 3, 7)])
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        PADDED | {"output_padding": [1, 0, 1]},
+        {"group": 2, "dilations": [2, 1, 2], "strides": [3, 2, 1]},
+        {"auto_pad": "SAME_UPPER", "strides": [2, 2, 2]},
+    ],
+)
+def test_transposed_convolution(attributes):
+    net = Net()
+    weights, bias = net.random(4, 3, 3, 2, 3), net.random(3 * attributes.get("group", 1))
+    result = net.ConvTranspose(net.input("x", ("n", 4, "d", "h", 7)), weights, bias, **attributes)
+    assert_close(net, result, [(1, 4, 1, 6, 7), (2, 4, 4, 3, 7)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+def test_quantized_convolutions(form, tmp_path):
+    net = Net()
+    x = net.Relu(net.conv(net.input("x", (2, 3, 7, 8, 9)), 3, 8, (3, 2, 3), **PADDED))
+    x = net.conv(x, 8, 8, (2, 3, 3), group=8, auto_pad="SAME_LOWER")
+    x = net.conv(
+        net.MaxPool(x, kernel_shape=[2, 2, 2]), 8, 6, (2, 2, 1), group=2, dilations=[1, 2, 1]
+    )
+    model = quantized(net.model(x), tmp_path, form, per_channel=form != "dynamic")
+    feeds = {"x": net.random(2, 3, 7, 8, 9)}
+    unsigned = oracle.as_on_vnni(model, tmp_path)
+    results = {"onnxruntime": oracle.run(unsigned, feeds, oracle.UNOPTIMIZED)[x]}
+    if oracle.HAS_ONLY_AVX2:
+        (results["onnxruntime-avx2"],) = oracle.default_session(model).run(None, feeds)
+    for profile, expected in results.items():
+        assert len(np.unique(expected)) > 40
+        for backend in ("reference", "auto"):
+            loaded = bittrue.load(model.SerializeToString(), profile=profile, backend=backend)
+            np.testing.assert_array_equal(loaded.run(feeds)[x], expected, strict=True)

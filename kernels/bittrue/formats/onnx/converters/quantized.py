@@ -14,6 +14,7 @@ from bittrue.formats.onnx.converter import Converters, Inputs
 from bittrue.formats.onnx.converters.elementwise import where
 from bittrue.formats.onnx.converters.indexing import joined
 from bittrue.formats.onnx.converters.reductions import along_rows, reduced
+from bittrue.formats.onnx.converters.volumes import with_volumes
 from bittrue.formats.onnx.converters.windows import convolved, pooled
 from bittrue.formats.onnx.source import SourceNode
 from bittrue.formats.onnx.values import Value, channels_last
@@ -223,10 +224,10 @@ _MICROSOFT = {
 }
 
 CONVERTERS: Converters = {
-    "QLinearConv": neutral_if_possible(_convolution, _type_of(7)),
+    "QLinearConv": with_volumes(neutral_if_possible(_convolution, _type_of(7)), 3),
     "QLinearMatMul": neutral_if_possible(_matmul, _type_of(7)),
     "DynamicQuantizeLinear": _dynamic_quantize,
     "MatMulInteger": _integer_product,
-    "ConvInteger": _integer_convolution,
+    "ConvInteger": with_volumes(_integer_convolution, 1),
     **{f"com.microsoft.{op}": converter for op, converter in _MICROSOFT.items()},
 }

@@ -123,20 +123,28 @@ def check_channels(channels: int, groups: int, depth: int) -> None:
         )
 
 
-def transposed_convolution(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
-    value, rank = inputs[0], inputs[0].rank
-    image, filters = _as_image(builder, value), _as_image(builder, inputs[1], (0, 2, 3, 1))
+def crops_of(node: SourceNode, value: Value, taps: Sequence[int]) -> list[tuple[int, int]]:
+    """What a transposed convolution takes off each end of each axis. It may be negative."""
+    rank = value.rank
     strides, dilations = (per_axis(node, name, rank) for name in ("strides", "dilations"))
     extra, crops = per_axis(node, "output_padding", rank, 0), _stated_padding(node, rank)
-    mode, reach = node.text("auto_pad", "NOTSET"), reach_of(filters.shape[1:3], dilations)
+    mode, reach = node.text("auto_pad", "NOTSET"), reach_of(taps, dilations)
     totals = np.add(reach, extra) - strides
     if wanted := node.integers("output_shape", []):
         if value.stored.is_free:
             raise Unsupported("attribute 'output_shape' needs an input of fixed shape")
-        totals += np.multiply(image.shape[1:3], strides) - (1, *wanted[2 - rank :])[-2:]
+        sizes, wished = ((1, *x)[-len(strides) :] for x in (value.shape[2:], wanted[2 - rank :]))
+        totals += np.multiply(sizes, strides) - wished
     if wanted or mode.startswith("SAME"):
         firsts = np.maximum(totals // 2 if mode == "SAME_UPPER" else totals - totals // 2, 0)
         crops = np.stack([firsts, totals - firsts], 1).tolist()
+    return [(first, last - more) for (first, last), more in zip(crops, extra, strict=True)]
+
+
+def transposed_convolution(builder: Builder, node: SourceNode, inputs: Inputs) -> Value:
+    value, rank = inputs[0], inputs[0].rank
+    image, filters = _as_image(builder, value), _as_image(builder, inputs[1], (0, 2, 3, 1))
+    strides, dilations = (per_axis(node, name, rank) for name in ("strides", "dilations"))
     result = builder.emit(
         "ConvTranspose2D",
         image,
@@ -145,7 +153,7 @@ def transposed_convolution(builder: Builder, node: SourceNode, inputs: Inputs) -
         strides=strides,
         dilations=dilations,
         groups=node.integer("group", 1),
-        crops=[(first, last - more) for (first, last), more in zip(crops, extra, strict=True)],
+        crops=crops_of(node, value, filters.shape[1:3]),
     )
     return _like(builder, result, value)
 

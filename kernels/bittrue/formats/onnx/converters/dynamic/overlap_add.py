@@ -6,7 +6,7 @@ import numpy as np
 
 from bittrue.formats.onnx.builder import Builder
 from bittrue.formats.onnx.converter import Converters, Inputs
-from bittrue.formats.onnx.converters import windows
+from bittrue.formats.onnx.converters import volumes, windows
 from bittrue.formats.onnx.converters.indexing import sliced_along
 from bittrue.formats.onnx.converters.shapes import unsqueezed
 from bittrue.formats.onnx.source import SourceNode
@@ -32,7 +32,7 @@ def _transposed_convolution(builder: Builder, node: SourceNode, inputs: Inputs) 
     """A product gives each input sample's frame. Frames then add up, the latest first."""
     value, weights, bias = inputs[0], inputs[1], inputs.get(2)
     if not _is_ordered(node, value, weights):
-        return windows.transposed_convolution(builder, node, inputs)
+        return volumes.transposed(builder, node, inputs)
     (channels, filters, taps), groups = weights.shape, node.integer("group", 1)
     (stride,), batch = node.integers("strides", [1]), builder.sizes(value, [0])
     overlaps, length = -(-taps // stride), builder.sizes(value, [2])

@@ -80,7 +80,7 @@ def _shared_out(weights: Array, dot: Dot) -> tuple[Array, list[tuple[Array, Arra
     taken, extras = dot.share(weights), []
     if taken is weights:
         return taken, []
-    left = weights - taken
+    left = np.subtract(weights, taken, order="C")
     vectors, steps = np.nonzero(left.view(np.int64).any(1).any(-1))
     left = left[vectors, :, steps]
     while len(left):
