@@ -190,9 +190,8 @@ class HybridLayer(Layer):
     def _ends(self, filters: Filters, dot: Dot, channels: Channels) -> Ends:
         sums, kernel = filters.sums.astype(np.int32), self._kernel
         constants = sums, kernel.weight_scales, *_bias(self.call)
-        formula = Formula(
-            partial(kernel.finish, self.call, fma=self.isa.fused_multiply_add), constants
-        )
+        fma: Any = self.isa.fused_multiply_add
+        formula = Formula(partial(kernel.finish, self.call, fma=fma), constants)
         rescale = Traced(self.b, formula, channels, self.sink.dtype, lambda n: self._grid(n)[1:])
         return Ends(sums * -dot.offset(self.value_type), rescale)
 

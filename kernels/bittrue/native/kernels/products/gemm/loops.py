@@ -23,7 +23,14 @@ from bittrue.sizes import ceil_div, estimate, is_fixed, provably
 from bittrue.tensor import DType
 
 _UNCACHED_BYTES = 2**19
+_TINY_PRODUCTS = 2**13
 _LARGE_MATRIX = 2**20
+
+
+def is_tiny(geometry: Geometry, channels: int) -> bool:
+    """Such a layer takes under a microsecond in any form, so it gets the shortest code."""
+    taps = geometry.window.rows.taps * geometry.window.columns.taps
+    return provably(geometry.pixels * taps * geometry.depth * channels < _TINY_PRODUCTS)
 
 
 def multiply_step(
@@ -77,6 +84,7 @@ class Bands:
             groups=geometry.groups,
             band_rows=band_rows,
             is_interleaved=output_bytes == 1,
+            is_tiny=is_tiny(geometry, channel_count),
         )
         self.height, self.channels = self.tiling.band_rows, self.tiling.channels
         self.pixels = self.height * columns.outputs
@@ -151,6 +159,8 @@ class Bands:
 
 def choose_dot(layer: Layer, geometry: Geometry, weights: Filters) -> tuple[float, Dot]:
     """For integers. Also gives the instructions that one vector of sums takes."""
+    if is_tiny(geometry, len(weights)):
+        return 0, layer.isa.pair_dot()
     runs = weights.reshape(len(weights), geometry.runs, -1)
     return cheapest_dot(layer.isa, layer.value_type, runs, max(estimate(geometry.pixels), 1))
 

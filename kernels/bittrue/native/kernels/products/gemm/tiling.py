@@ -44,8 +44,12 @@ def choose_tiling(
     groups: int = 1,
     is_interleaved: bool = True,
     band_rows: int | None = None,
+    is_tiny: bool = False,
 ) -> Tiling:
     rows, columns, channel_count = output_shape
+    if is_tiny:
+        channels = Channels(channel_count, isa.lanes, 1, groups, is_interleaved)
+        return Tiling(rows if band_rows is None else band_rows, channels, {1: 1})
     budget = min(max(estimate(weight_bytes), _SMALL_BAND_BYTES), _LARGE_BAND_BYTES)
     most_rows = minimum(maximum(budget // bytes_per_row, ceil_div(2 * _MAX_PIXELS, columns)), rows)
     most_pixels = _MAX_PIXELS if evenly_spaced else _MAX_SCATTERED_PIXELS
