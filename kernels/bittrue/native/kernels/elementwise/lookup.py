@@ -20,15 +20,12 @@ from bittrue.native.builder.code import Code
 from bittrue.native.isa import Isa
 from bittrue.native.kernels.common.byte_vectors import byte_function, is_offset, saturated
 from bittrue.native.kernels.elementwise.lookup_fits import linear_fits, product_fits
-from bittrue.sizes import provably
 from bittrue.tensor import Array
 
 # A formula of this many instructions, such as a maximum, is as cheap as any other form.
 _SHORT_FORMULA = 6
 # Each entry that a fitted formula misses costs four instructions on a vector of bytes.
 _MAX_CORRECTIONS = 6
-# For so few, no form saves a microsecond, and a table of 65,536 cases takes milliseconds to make.
-_FEW_ELEMENTS = 128
 
 
 @dataclass(frozen=True)
@@ -43,8 +40,7 @@ def byte_form(b: Builder, isa: Isa, formula: Formula, call: Call) -> Form | None
     """None where the formula is to be traced as it stands. Refuses one that cannot be."""
     operands, lines = (*call.inputs, call.output), _traced_lines(formula, call)
     is_wide, fits = any(x.dtype.itemsize > 1 for x in operands), _fits(formula, call)
-    is_tiny = len(call.inputs) > 1 and provably(call.output.size <= _FEW_ELEMENTS)
-    if lines is not None and (len(lines) <= _SHORT_FORMULA or is_wide or is_tiny or not fits):
+    if lines is not None and (len(lines) <= _SHORT_FORMULA or is_wide or not fits):
         return None
     if not fits:
         raise Unsupported(
