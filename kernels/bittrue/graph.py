@@ -76,6 +76,8 @@ class Graph:
     initializer: "Graph | None" = None
     # What a trace shows, by name, if the nodes' outputs are not the file's own tensors.
     views: Mapping[str, View] | None = None
+    # By name, how to work out each of the file's weights that the graph holds only packed.
+    unpacked: Mapping[str, Callable[[], Array]] = field(default_factory=dict)
     # By input: the file's own name for the size of each axis, or "".
     size_names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     # By name, the profiles whose runtime makes another graph of the same file.

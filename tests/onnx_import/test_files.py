@@ -86,6 +86,52 @@ def test_one_error_names_everything_that_is_unsupported():
             bittrue.load(net.model(last, opset=opset).SerializeToString())
 
 
+def test_the_error_names_what_is_inside_branches():
+    def branches(x, *ops):
+        inner = {"then_branch": Net(), "else_branch": Net()}
+        pairs = zip(inner.items(), ops, strict=True)
+        return {key: net.model(getattr(net, op)(x)).graph for (key, net), op in pairs}
+
+    net = Net()
+    x, flag = net.input("x", (2, 2)), net.input("flag", (), bool)
+    first = net.If(flag, **branches(x, "Acosh", "Asinh"))
+    second = net.If(flag, **branches(first, "Relu", "Atanh"))
+    with pytest.raises(bittrue.Unsupported) as caught:
+        bittrue.load(net.model(second).SerializeToString())
+    assert [str(caught.value).count(f"{op}: ") for op in ("Acosh", "Asinh", "Atanh")] == [1, 1, 1]
+
+
+def test_nodes_may_come_in_any_order():
+    """The runtime's own float16 converter appends the casts of a model's inputs."""
+    model = NETWORKS["residual"]()
+    feeds, nodes = feeds_for(model, 0), list(model.graph.node)
+    del model.graph.node[:]
+    model.graph.node.extend(nodes[::-1])
+    actual = bittrue.load(model.SerializeToString(), backend="reference").run(feeds)
+    for name, expected in oracle.run(model, feeds).items():
+        np.testing.assert_allclose(actual[name], expected, 1e-5, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize(("read", "complaint"), [("Relu1_0", "a cycle"), ("y", "no node writes")])
+def test_nodes_that_have_no_order(read, complaint):
+    net = Net()
+    model = net.model(net.Relu(net.Add(net.input("x", (2,)), read)))
+    with pytest.raises(bittrue.InvalidModel, match=rf"node 0 \(Add\): .*{complaint}"):
+        bittrue.load(model.SerializeToString())
+
+
+@pytest.mark.parametrize("profile", ["onnxruntime", "onnxruntime-unoptimized"])
+def test_a_trace_has_the_weights_that_stay_packed(profile):
+    net = Net()
+    stored, scales = net.rng.integers(-99, 99, (32, 8), np.int8), abs(net.random(8))
+    weights = net.DequantizeLinear(stored, scales)
+    model = net.model(result := net.MatMul(net.input("x", (1, 32)), weights))
+    loaded = bittrue.load(model.SerializeToString(), profile=profile, backend="reference")
+    traced = loaded.trace(feeds_for(model, 0))
+    assert list(traced) == [weights, result]
+    np.testing.assert_array_equal(traced[weights], stored * scales, strict=True)
+
+
 def test_an_unreadable_tensor_does_not_hide_the_rest():
     net = Net()
     x = net.Add(net.input("x", (2,), object), np.ones(2, ml_dtypes.bfloat16))

@@ -53,4 +53,5 @@ class Model:
 
     def trace(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Every computed tensor of one sample, by name, in the order of the nodes."""
-        return self._executor.trace(inputs)
+        computed, unpacked = self._executor.trace(inputs), self._executor.graph.unpacked
+        return {name: unpack() for name, unpack in unpacked.items()} | computed

@@ -17,6 +17,7 @@ from bittrue.formats.onnx.builder import Builder
 from bittrue.formats.onnx.converter import Converters, Inputs
 from bittrue.formats.onnx.nesting import RanksDiffer, choose
 from bittrue.formats.onnx.opsets import upgrade
+from bittrue.formats.onnx.ordering import in_order
 from bittrue.formats.onnx.parsing import OPSETS
 from bittrue.formats.onnx.rewrites import note_kernels, optimize
 from bittrue.formats.onnx.source import MadeUp, Name, Port, Source, SourceNode, Subgraph
@@ -24,6 +25,7 @@ from bittrue.formats.onnx.values import Stored, Value
 from bittrue.tensor import Array, Shape
 
 _MAX_REFUSALS = 50
+_UNKNOWN = "there is no such kernel"
 
 
 @cache
@@ -44,7 +46,7 @@ def rewriting() -> Iterator[None]:
 
 def normalize(source: Source) -> None:
     """Checks a graph as the file has it, and leaves only the forms that converters know."""
-    _check_order(source)
+    source.nodes = in_order(source)
     with rewriting():
         upgrade(source)
         fold_appends(source)
@@ -100,26 +102,6 @@ def convert_subgraph(
     return [values[name] for name in graph.outputs]
 
 
-def _check_order(source: Source) -> None:
-    """Every tensor is written once, before it is read."""
-    written: set[Name] = {"", *source.constants}
-    for port in source.inputs:
-        if port.name in written:
-            raise InvalidModel(f"the name of input {port.name!r:.200} is empty or used twice")
-        written.add(port.name)
-    for node in source.nodes:
-        where = f"node {node.index} ({node.op})"
-        if not any(node.outputs):
-            raise InvalidModel(f"{where} has no output")
-        for name in node.inputs:
-            if name not in written:
-                raise InvalidModel(f"{where}: {name!r:.200} is read before any node writes it")
-        for name in filter(None, node.outputs):
-            if name in written:
-                raise InvalidModel(f"{where}: {name!r:.200} already has a value")
-            written.add(name)
-
-
 def convert_nodes(
     builder: Builder,
     source: Source,
@@ -153,8 +135,24 @@ def convert_nodes(
         except Unsupported as refusal:
             refusals.setdefault(f"{node.op}: {refusal}", []).append(node.index)
     if refusals:
+        _note_unknown_inside(source.nodes, refusals)
         raise Unsupported(_listing(source, refusals))
     return values
+
+
+def _note_unknown_inside(nodes: Sequence[SourceNode], refusals: dict[str, list[int]]) -> None:
+    """A subgraph is not converted once its node, or one before it, is refused."""
+
+    def inside(node: SourceNode) -> Iterator[str]:
+        for graph in (x for x in node.afresh().attributes.values() if isinstance(x, Subgraph)):
+            for each in graph.nodes:
+                yield from (each.op, *inside(each))
+
+    named = " ".join(f" {reason}" for reason in refusals)
+    for node in nodes:
+        for op in dict.fromkeys(inside(node)):
+            if op not in converters() and f" {op}: {_UNKNOWN}" not in named:
+                refusals.setdefault(f"{op}: {_UNKNOWN}", []).append(node.index)
 
 
 def _forked(
@@ -179,7 +177,7 @@ def _forked(
 
 def _convert_node(builder: Builder, node: SourceNode, values: dict[Name, Value]) -> None:
     if node.op not in converters():
-        raise Unsupported("there is no such kernel")
+        raise Unsupported(_UNKNOWN)
     if node.opset not in OPSETS:
         raise Unsupported("the opset is not covered")
     # What follows a refused node cannot be judged by more than its name.

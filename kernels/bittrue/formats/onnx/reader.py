@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+
 from bittrue.arithmetic.profiles.onnxruntime import UNOPTIMIZED
 from bittrue.errors import Unsupported
 from bittrue.formats.onnx.assembly import assemble
@@ -17,10 +19,12 @@ from bittrue.formats.onnx.conversion import (
     rewritten,
 )
 from bittrue.formats.onnx.parsing import parse
+from bittrue.formats.onnx.rewrites.weight_only import packed_weights
 from bittrue.formats.onnx.source import Name, Port, Source, SourceNode
 from bittrue.formats.onnx.values import Stored, Value
 from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
+from bittrue.tensor import Array
 
 _SHAPE_KEEPING = ("Cast", "DequantizeLinear", "DynamicQuantizeLinear", "Identity", "QuantizeLinear")
 _WEIGHTS_POSITION = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
@@ -38,7 +42,19 @@ def read_onnx(content: bytes, folder: Path | None = None) -> Graph:
 
 def _graph(written: Source, is_optimized: bool) -> Graph:
     source, absorbed = rewritten(written, is_optimized, partial(_convert, written))
-    return assemble(source, *_convert(source, absorbed))
+    graph, packed = assemble(source, *_convert(source, absorbed)), packed_weights(source)
+    unpacked = {
+        str(name): partial(_folded, written, node)
+        for node in written.nodes
+        if (name := node.outputs[0]) in packed
+        and all(each in written.constants for each in node.inputs if each)
+    }
+    return replace(graph, unpacked=unpacked)
+
+
+def _folded(written: Source, node: SourceNode) -> Array:
+    constants = {name: written.constants[name] for name in node.inputs if name}
+    return np.array(_convert(Source([node], constants, [], []))[1][node.outputs[0]].constant)
 
 
 def _fix_channels(source: Source) -> None:

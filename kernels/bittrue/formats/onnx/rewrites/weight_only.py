@@ -8,7 +8,7 @@ from bittrue.arithmetic.products.matmul_fma import depth_block
 from bittrue.arithmetic.products.packed import pack
 from bittrue.formats.onnx.narrow import NARROW, UNPACK
 from bittrue.formats.onnx.rewrites.wiring import DEQUANTIZE, QUANTIZE, Folded, Wiring
-from bittrue.formats.onnx.source import MadeUp, Name, SourceNode, datatype
+from bittrue.formats.onnx.source import MadeUp, Name, Source, SourceNode, datatype
 from bittrue.spill import kept_like
 from bittrue.tensor import Array
 
@@ -99,6 +99,13 @@ def _packed(
     inputs = [node.inputs[0], *names[:2], "" if is_default else names[2], "", node.input(2)]
     options |= {"bits": weights.bits, "block_size": weights.block_size}
     return node.turned_into(PACKED_MATMUL, inputs, depth=weights.values.shape[1], **options)
+
+
+def packed_weights(source: Source) -> set[Name]:
+    """The dequantized tensors that products read in their packed form instead."""
+    names = (node.inputs[1] for node in source.nodes if node.op == PACKED_MATMUL)
+    keys = (name.after for name in names if isinstance(name, MadeUp))
+    return {key.after for key in keys if isinstance(key, MadeUp)}
 
 
 def _is_plain(wiring: Wiring, node: SourceNode) -> bool:
