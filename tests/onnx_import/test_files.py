@@ -101,6 +101,15 @@ def test_the_error_names_what_is_inside_branches():
     assert [str(caught.value).count(f"{op}: ") for op in ("Acosh", "Asinh", "Atanh")] == [1, 1, 1]
 
 
+def test_an_output_needs_only_its_name():
+    net = Net()
+    model = net.model(net.Neg(inner := net.Relu(net.input("x", ("n", 9)))))
+    model.graph.output.append(onnx.ValueInfoProto(name=inner))
+    feeds = {"x": net.random(2, 9)}
+    actual = bittrue.load(model.SerializeToString(), backend="reference").run(feeds)
+    np.testing.assert_equal(actual, oracle.run(model, feeds))
+
+
 def test_nodes_may_come_in_any_order():
     """The runtime's own float16 converter appends the casts of a model's inputs."""
     model = NETWORKS["residual"]()

@@ -80,3 +80,22 @@ def test_quantized_convolutions(form, tmp_path):
         for backend in ("reference", "auto"):
             loaded = bittrue.load(model.SerializeToString(), profile=profile, backend=backend)
             np.testing.assert_array_equal(loaded.run(feeds)[x], expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"kernel_shape": [2, 2, 2], "strides": [2, 1, 2]},
+        {"kernel_shape": [2, 2, 4]},
+        {"kernel_shape": [3, 2, 4]},
+        {"kernel_shape": [2, 2, 3], "count_include_pad": 1} | PADDED,
+    ],
+)
+def test_quantized_average(attributes):
+    """With equal scales, many averages are ties."""
+    x = np.random.default_rng(0).integers(0, 256, (2, 300, 3, 2, 4), np.uint8)
+    operands = [x, *(np.float32(0.1), np.uint8(77)) * 2]
+    model, feeds = oracle.one_node("QLinearAveragePool", operands, [np.uint8], attributes)
+    actual = bittrue.load(model.SerializeToString(), backend="reference").run(feeds)
+    for name, expected in oracle.run(model, feeds).items():
+        np.testing.assert_array_equal(actual[name], expected, strict=True)

@@ -209,6 +209,9 @@ def _constant_of(node: SourceNode) -> Array | Packed | None:
 
 def _port(info: onnx.ValueInfoProto, side: str) -> Port:
     name, kind = _text(info.name), info.type.tensor_type
+    # Users expose an inner tensor by its name alone, and the runtime infers the rest.
+    if side == "output" and not info.type.WhichOneof("value"):
+        return Port(name, np.dtype(np.void), None)
     if not info.type.HasField("tensor_type"):
         raise Unsupported(f"{side} {name!r:.200} is not a tensor; only tensors are supported")
     sizes = tuple(

@@ -14,7 +14,7 @@ from bittrue.formats.onnx.converter import Converters, Inputs
 from bittrue.formats.onnx.converters.elementwise import where
 from bittrue.formats.onnx.converters.indexing import joined
 from bittrue.formats.onnx.converters.reductions import along_rows, reduced
-from bittrue.formats.onnx.converters.volumes import with_volumes
+from bittrue.formats.onnx.converters.volumes import averaging_volumes, convolving_volumes
 from bittrue.formats.onnx.converters.windows import convolved, pooled
 from bittrue.formats.onnx.source import SourceNode
 from bittrue.formats.onnx.values import Value, channels_last
@@ -216,18 +216,17 @@ _MICROSOFT = {
     **dict.fromkeys(
         ("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"), neutral_if_possible(_unary)
     ),
-    **dict.fromkeys(
-        ("QLinearAveragePool", "QLinearGlobalAveragePool"), neutral_if_possible(_average)
-    ),
+    "QLinearAveragePool": averaging_volumes(neutral_if_possible(_average)),
+    "QLinearGlobalAveragePool": neutral_if_possible(_average),
     "QLinearConcat": neutral_if_possible(_concat, lambda _node, x: x[2].dtype),
     "QLinearWhere": neutral_if_possible(_where, lambda _node, x: x[1].dtype),
 }
 
 CONVERTERS: Converters = {
-    "QLinearConv": with_volumes(neutral_if_possible(_convolution, _type_of(7)), 3),
+    "QLinearConv": convolving_volumes(neutral_if_possible(_convolution, _type_of(7)), 3),
     "QLinearMatMul": neutral_if_possible(_matmul, _type_of(7)),
     "DynamicQuantizeLinear": _dynamic_quantize,
     "MatMulInteger": _integer_product,
-    "ConvInteger": with_volumes(_integer_convolution, 1),
+    "ConvInteger": convolving_volumes(_integer_convolution, 1),
     **{f"com.microsoft.{op}": converter for op, converter in _MICROSOFT.items()},
 }
