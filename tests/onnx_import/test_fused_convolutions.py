@@ -92,3 +92,24 @@ def test_a_statically_quantized_speech_encoder_is_native(tmp_path):
             (actual,) = model.run(feeds).values()
         assert_informative(expected)
         assert_same(actual, expected, length)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize(
+    ("depth", "window"), [(2, {"group": 4}), (4, {"group": 2}), (8, {"dilations": [1, 2]})]
+)
+@pytest.mark.slow
+def test_integer_filters_whose_runs_are_whole_steps(isa, depth, window):
+    """Nothing pads these runs, so they reach the packing in the file's own layout."""
+    net = Net(9)
+    # The pool puts the channels last, as any earlier layer would.
+    x = net.MaxPool(net.input("x", (1, 8, 7, 6), "uint8"), kernel_shape=[1, 1])
+    filters = net.rng.integers(0, 256, (8, depth, 3, 3), np.uint8)
+    y = net.ConvInteger(x, filters, np.uint8(9), np.uint8(128), **window)
+    source, feeds = (
+        net.model(y, dtype="int32"),
+        {"x": net.rng.integers(0, 256, (1, 8, 7, 6), np.uint8)},
+    )
+    with using(isa) as backend:
+        actual = bittrue.load(source.SerializeToString(), backend=backend).run(feeds)
+    assert_same(actual[y], oracle.run(source, feeds)[y])

@@ -69,7 +69,8 @@ def _in_steps(runs: Array, depth: int) -> Array:
     """[channel][step][depth]. A run is filled up with zeros, which cancel what lies beyond it."""
     if spare := -runs.shape[2] % depth:
         runs = np.pad(runs, ((0, 0), (0, 0), (0, spare)))
-    return runs.reshape(len(runs), -1, depth)
+    # A step's weights are moved as whole words, whatever layout the file had.
+    return np.ascontiguousarray(runs).reshape(len(runs), -1, depth)
 
 
 def _shared_out(weights: Array, dot: Dot) -> tuple[Array, list[tuple[Array, Array, Array]]]:
