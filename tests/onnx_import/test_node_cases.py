@@ -38,7 +38,6 @@ REFUSED = {
     "training_dropout": "inference only",
     "gathernd_.*(batch_dim1|selected_kv)": "GatherND has no batch axes",
     "pow_types_int.._float32": "an integer base takes an integer exponent",
-    "convtranspose_3d": "ConvTranspose has one or two dimensions",
     "einsum_.*(diagonal|trace)": "Einsum takes no diagonals",
     "resize_.*antialias": "Resize has no antialiasing filter",
     "roialign_mode_max": "RoiAlign only averages",
