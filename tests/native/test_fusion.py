@@ -5,6 +5,7 @@ import pytest
 
 import bittrue
 from bittrue import Quantization
+from bittrue.native.kernel import generate
 from support.case import assert_informative, assert_same
 from support.engines import ISAS, using
 from support.models.graphs import GraphBuilder
@@ -206,3 +207,20 @@ def test_a_chain_with_more_operands_than_a_kernel_takes_stays_apart():
     terms = [g.input(name, (9,), **WHOLE) for name in feeds]
     half = g.node("AddN", terms[:150], "half", (9,), **WHOLE)
     check(g.model(g.node("AddN", [half, *terms[150:]], "y", (9,), **WHOLE)), feeds, kernels=2)
+
+
+@pytest.mark.slow
+def test_a_dequantize_that_is_refused_alone_and_repeated_in_a_chain(monkeypatch):
+    def refusing(write, isa, kernel, call):
+        if call.op == "Dequantize":
+            raise bittrue.Unsupported("refused")
+        return generate(write, isa, kernel, call)
+
+    monkeypatch.setattr("bittrue.native.compiled_graph.generate", refusing)
+    g, shape = GraphBuilder(), (5, 37)
+    codes = g.node("Quantize", [g.input("x", shape, **REAL)], "codes", shape, **CODES)
+    real = g.node("Dequantize", [codes], "real", shape, **REAL)
+    content = g.model(real, g.node("Mul", [real, real], "square", shape, **REAL))
+    feeds = {"x": RNG.normal(0, 9, shape).astype(np.float32)}
+    actual, expected = bittrue.load(content).run(feeds), litert.run(content, feeds)
+    assert_same(list(actual.values()), list(expected.values()))

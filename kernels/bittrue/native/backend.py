@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from bittrue.arithmetic.rules import Elementwise
 from bittrue.backend import Compiled, Step
-from bittrue.native.compiled_graph import Entry, compile_graph
+from bittrue.native.compiled_graph import CompiledGraph, Entry, compile_graph
 from bittrue.native.isa import Isa, current_isa
 from bittrue.native.kernel import lowerings
 from bittrue.native.loops import unit_of
@@ -35,7 +35,7 @@ class NativeBackend:
             runs = [[entry] for entry in graph.entries]
             wanted = {tensor for step in steps for tensor in step.outputs}
         else:
-            runs = _runs(graph.entries, by_node)
+            runs = _runs(graph, by_node)
             wanted = {*needed, *(i for node in graph.refusals for i in by_node[node].inputs)}
         stages = []
         for run in reversed(runs):
@@ -45,13 +45,15 @@ class NativeBackend:
         return Compiled(stages[::-1], graph.refusals)
 
 
-def _runs(entries: Sequence[Entry], steps: dict[int, Step]) -> list[list[Entry]]:
+def _runs(graph: CompiledGraph, steps: dict[int, Step]) -> list[list[Entry]]:
     """Cuts the entries wherever a step that has none must run in between."""
-    own = sorted({steps[node].position for entry in entries for node in entry.nodes})
+    # A refused step runs elsewhere, even if a chain repeats it.
+    nodes = {node for entry in graph.entries for node in entry.nodes} - graph.refusals.keys()
+    own = sorted(steps[node].position for node in nodes)
 
     def foreign_steps_before(entry: Entry) -> int:
         position = steps[entry.nodes[-1]].position
         return position - bisect(own, position)
 
-    in_order = sorted(entries, key=lambda entry: entry.nodes[-1])
+    in_order = sorted(graph.entries, key=lambda entry: entry.nodes[-1])
     return [list(run) for _, run in itertools.groupby(in_order, foreign_steps_before)]
