@@ -1,9 +1,11 @@
 """The float32 and hybrid layers whose last bits a later hybrid layer would turn into steps."""
 
+import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
-from support.case import assert_close, assert_every_engine_gives
+from bittrue import Tensor, TensorSpec
+from support.case import Case, assert_close, assert_every_engine_gives
 from support.cases.product_cases import make
 from support.oracles import litert
 from support.oracles.onnxruntime import USES_AVX2
@@ -24,3 +26,10 @@ def test_layers_equal_the_default_interpreter(op, dtype):
             assert_close(actual[..., exact], expected[..., exact], 0, case)
         if seed < 3:
             assert_every_engine_gives(case, actual, "xnnpack")
+
+
+def test_hard_swish_equals_the_default_interpreter():
+    values = np.random.default_rng(0).normal(0, 3, 500).astype(np.float32)
+    case = Case("HardSwish", [Tensor(values)], TensorSpec("float32"))
+    expected = litert.run_case(case, OpResolverType.AUTO)
+    assert_close(case.run("xnnpack", "native"), expected, 0 if USES_AVX2 else 2.0**-19)

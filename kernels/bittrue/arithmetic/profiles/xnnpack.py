@@ -8,8 +8,9 @@ from typing import Any, cast
 import numpy as np
 
 from bittrue.arithmetic import fixed_point, quantize
-from bittrue.arithmetic.activation import even_quantized_limits, quantized_limits
+from bittrue.arithmetic.activation import even_quantized_limits, limited, quantized_limits
 from bittrue.arithmetic.elementwise import float32, lookup
+from bittrue.arithmetic.elementwise.float32_fma import Fma, FmaFunction
 from bittrue.arithmetic.products.float_sum import FloatSum, xnnpack_order
 from bittrue.arithmetic.products.hybrid import (
     Grid,
@@ -24,7 +25,13 @@ from bittrue.arithmetic.profiles.litert.products import with_one_scale
 from bittrue.arithmetic.profiles.litert_optimized import LITERT_OPTIMIZED
 from bittrue.arithmetic.reduction import resize
 from bittrue.arithmetic.rescale import float32_rounded, requantize
-from bittrue.arithmetic.rounding import clamp, round_even, shift_right_upward, to_integer
+from bittrue.arithmetic.rounding import (
+    clamp,
+    fused_multiply_add,
+    round_even,
+    shift_right_upward,
+    to_integer,
+)
 from bittrue.arithmetic.rules import (
     BYTES,
     INT8_BINARY,
@@ -222,6 +229,12 @@ def _in_256ths(call: Call, ratio: Array) -> Formula:
     return Formula(lambda quantized: to_output(fixed_point.centered(quantized, call.input)))
 
 
+def _hard_swish(value: Array, fma: Fma = fused_multiply_add) -> Array:
+    gate = fma(value, np.full_like(value, 1 / 6), np.full_like(value, 0.5))
+    result: Array = value * limited(gate, 0, 1)
+    return result
+
+
 def _fit_row(low: Array, high: Array) -> Grid:
     """Each row gets a zero point, whatever the model says."""
     gain = np.where(low == high, np.float32(1), np.float32(255) / (high - low))
@@ -268,6 +281,9 @@ _DELEGATED: Table = {
     "ResizeBilinear": unary(resize.WITH_11_BIT_WEIGHTS),
     "Tanh": unary(_or_declined(lookup.tabulated(_tanh).derive)),
     "Logistic": unary(_or_declined(lookup.tabulated(_logistic).derive)),
+    "HardSwish": unary(
+        FmaFunction(lambda _call: Formula(_hard_swish), tolerance=2.0**-19), ["float32"]
+    ),
     "Elu": unary(_or_declined(lookup.tabulated(_elu).derive), ["int8"]),
     "LeakyRelu": unary(_or_declined(_leaky_relu)),
     "Quantize": {
