@@ -20,8 +20,7 @@ from bittrue_service.tensor_files.reading import Stored, reading
 
 _FORMATS = ("JPEG", "PNG")
 # pillow takes four bytes a pixel for each copy: as decoded, upright, and in the model's mode.
-# Transparency takes three more.
-_BYTES_PER_PIXEL, _WITH_TRANSPARENCY = 12, 24
+_BYTES_PER_PIXEL = 12
 # Normalizing goes through float64.
 _BYTES_PER_VALUE = 24
 
@@ -123,6 +122,5 @@ class _Upload:
             raise LimitExceeded(
                 f"{self} is over the limit of {limit:,} pixels (--max-photo-pixels)"
             )
-        each = _WITH_TRANSPARENCY if image.has_transparency_data else _BYTES_PER_PIXEL
         # Every row has a pointer, and resizing takes weights for each row and each column.
-        return width * height, each * width * height + 64 * (width + height)
+        return width * height, _BYTES_PER_PIXEL * width * height + 64 * (width + height)

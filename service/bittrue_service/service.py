@@ -49,6 +49,7 @@ class Service:
         self.loading = Counter[str]()
         self.scheduler = Scheduler(self.pool, settings, self.place, self.memory)
         self.metrics = Metrics(self.scheduler, self.repository)
+        self.before_first_load: Callable[[], None] = lambda: None
         # To the supervisor, if there is one.
         self.link: Link | None = None
 
@@ -90,6 +91,7 @@ class Service:
 
     def start(self) -> None:
         compiled_reader()
+        self.before_first_load()
         self.repository.load_all()
         if self.repository.started:
             self.place.started.add(1)

@@ -1,38 +1,35 @@
-"""MiniLM at the edge of what it takes, under the default limits."""
+"""Long lists are read and spelled in slices, as millions of objects would stay in the heap."""
 
-import shutil
+import re
+import tracemalloc
 
 import numpy as np
 import pytest
 
-from support.harness.server import assert_refused, serving
-from support.public_models import downloaded
+from bittrue import InvalidInput
+from bittrue_service.tensor_files import json_lists
+from bittrue_service.vector_files import c_header
 
 
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    path = downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
-    folder = tmp_path_factory.mktemp("minilm")
-    shutil.copy(path, folder / "minilm.onnx")
-    with serving(folder) as client:
-        yield client
+def test_a_c_array_takes_little_more_memory_than_its_text():
+    header, values = c_header._Header("p"), np.arange(100_003, dtype=np.int32)
+    tracemalloc.start()
+    try:
+        header._values("x", values)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    (text,) = header.definitions
+    assert re.findall(r"\d+", text.partition("{")[2]) == list(map(str, range(len(values))))
+    assert peak < 6 * len(text)
 
 
-def infer(client, *shape):
-    inputs = [
-        {"name": name, "datatype": "INT64", "shape": shape, "data": [1] * np.prod(shape)}
-        for name in ("input_ids", "attention_mask", "token_type_ids")
-    ]
-    body = {"inputs": inputs, "parameters": {"binary_data_output": True}}
-    return client.post("/v2/models/minilm/infer", json=body)
-
-
-def test_32_texts_of_512_tokens_fit(client):
-    response = infer(client, 32, 512)
-    assert response.status_code == 200, response.text
-    header = int(response.headers["Inference-Header-Content-Length"])
-    assert len(response.content) - header == 32 * 512 * 384 * 4
-
-
-def test_too_long_a_text_is_refused_in_its_own_terms(client):
-    assert_refused(infer(client, 1, 600), 400, "input_ids", "600", "512")
+def test_json_lists_across_slices(monkeypatch):
+    monkeypatch.setattr(json_lists, "_SLICE", 4)
+    rows = np.arange(18).reshape(2, 9).tolist()
+    for last, dtype in ((17, "int64"), (2**63, "uint64"), (0.5, "float64")):
+        rows[1][-1] = last
+        values = json_lists.json_array(rows, "x")
+        assert (values.tolist(), values.dtype) == (rows, dtype)
+    with pytest.raises(InvalidInput, match="unequal lengths"):
+        json_lists.json_array([*rows, [1]], "x")

@@ -52,6 +52,14 @@ def test_kinds_of_picture():
     assert seen(palette, saving={"transparency": 0}) == RED + WHITE
 
 
+def test_a_large_picture_is_converted_in_tiles_that_leave_no_seam(monkeypatch):
+    monkeypatch.setattr("bittrue.ops.slicing.SLICE_ELEMENTS", 4)
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 7, 4), np.uint8)
+    pixels[..., 3] = 255 * (pixels[..., 3] > 127)
+    expected = np.where(pixels[..., 3:], pixels[..., :3], 255)
+    assert seen(pixels, shape=(1, 3, 7, 3)) == expected.ravel().tolist()
+
+
 def test_exif_turns_a_picture_upright():
     exif = Image.Exif()
     # Orientation 6: the stored top row is the right-hand side.

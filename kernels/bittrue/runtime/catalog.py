@@ -90,12 +90,14 @@ class Catalog:
 
 
 def _kernels(operator: Operator, profile: Profile) -> Iterator[Registration]:
-    rules = dict(profile.rules.get(operator.name, {}))
+    rules = profile.rules.get(operator.name, {})
+    kernels = {x: Implementation(operator.kernels[type(rule)], rule) for x, rule in rules.items()}
     if Move in operator.kernels:
-        rules |= {each: Move() for each in operator.legal_datatypes() if each not in rules}
-    for datatypes, rule in rules.items():
-        key = Key(operator.name, datatypes, profile.name)
-        yield key, Implementation(operator.kernels[type(rule)], rule)
+        # One for them all: the garbage collector stops every thread while it visits each object.
+        moving = Implementation(operator.kernels[Move], Move())
+        kernels |= {each: moving for each in operator.legal_datatypes() if each not in rules}
+    for datatypes, implementation in kernels.items():
+        yield Key(operator.name, datatypes, profile.name), implementation
 
 
 def normal_form(name: str) -> str:

@@ -15,6 +15,8 @@ import uvicorn
 from threadpoolctl import threadpool_limits
 
 import bittrue
+from bittrue.native.kernel import lowerings
+from bittrue.runtime.catalog import default_catalog
 from bittrue_service.allocator import reuse_freed_memory
 from bittrue_service.http.app import create_app
 from bittrue_service.http.connection import Connection
@@ -90,7 +92,16 @@ def _configure(service: Service) -> uvicorn.Config:
     )
     # A full collection would otherwise stop every request for a walk over all that was imported.
     gc.freeze()
+    service.before_first_load = _freeze_kernels
     return config
+
+
+def _freeze_kernels() -> None:
+    """Every load and unload ends in a collection. No model exists yet for this to keep alive."""
+    default_catalog()
+    lowerings()
+    gc.collect()
+    gc.freeze()
 
 
 def _listen(host: str, port: int) -> socket.socket:

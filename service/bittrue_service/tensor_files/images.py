@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bittrue import InvalidInput, TensorSpec
+from bittrue.ops.slicing import Boxes
 from bittrue.tensor import Array, Shape
 from bittrue_service.tensor_files.fitting import is_quantized
 from bittrue_service.tensor_files.reading import exactly_as, reading
@@ -103,6 +104,19 @@ def read_pixels(content: bytes, origin: str, layout: Layout, crop: bool, bgr: bo
 
 
 def _in_mode(image: "Image", mode: str) -> "Image":
+    """Tile by tile, since pillow blends and fills with the GIL held, and in several copies."""
+    from PIL import Image
+
+    if image.mode == mode and (mode == "RGBA" or not image.has_transparency_data):
+        return image
+    result, tiles = Image.new(mode, image.size, None), Boxes((image.height, image.width))
+    for rows, columns in map(tiles.__getitem__, range(tiles.count)):
+        box = columns.start, rows.start, columns.stop, rows.stop
+        result.paste(_converted(image.crop(box), mode), box)
+    return result
+
+
+def _converted(image: "Image", mode: str) -> "Image":
     from PIL import Image
 
     if image.mode.startswith("I"):

@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from bittrue_service.tensor_files import text
 from bittrue_service.tensor_files.blocks import Block, first_column, in_order
 from bittrue_service.tensor_files.files import Budget, File
 from bittrue_service.tensor_files.files import reading as reading
+from bittrue_service.tensor_files.json_lists import json_array
 from bittrue_service.tensor_files.logs import crc32_readings
 from bittrue_service.tensor_files.numbers import Words, if_hex, parse_numbers
 from bittrue_service.wire.datatypes import DTYPES, canonical_name
@@ -39,7 +39,6 @@ _SHORTEST_TEXT = 16
 _NUMBER_BYTES = 8
 # And what a number, a list or a dictionary takes as an object.
 _OBJECT_BYTES = 100
-_NON_FINITE = ("NaN", "Infinity", "-Infinity")
 # What `numpy.savez` calls an array that was given no name.
 _POSITIONAL = re.compile(r"arr_\d+")
 _LONE_CRC = re.compile(
@@ -155,7 +154,13 @@ def parse_json(content: bytes, origin: str) -> Any:
 
     claim(8 * len(content) + _OBJECT_BYTES * sum(map(content.count, (b",", b"[", b"{"))))
     with reading(origin, "JSON"):
-        return json.loads(content, object_pairs_hook=members)
+        # Only a call into Python lets other threads in. The parser alone keeps the GIL for seconds.
+        return json.loads(
+            content,
+            object_pairs_hook=members,
+            parse_int=lambda digits: int(digits),
+            parse_float=lambda digits: float(digits),
+        )
 
 
 def exactly_as(values: Array, dtype: DType, origin: str) -> Array:
@@ -223,7 +228,7 @@ def _json_tensor(value: Any, origin: str, name: str | None = None) -> Stored:
     fields = value if isinstance(value, dict) else {"data": value}
     if fields.get("data") is None:
         raise InvalidInput(f"{origin} has no data")
-    values = _json_array(fields["data"], origin)
+    values = json_array(fields["data"], origin)
     if "datatype" in fields:
         dtype = DTYPES.get(str(canonical_name(fields["datatype"])))
         if dtype is None:
@@ -234,31 +239,13 @@ def _json_tensor(value: Any, origin: str, name: str | None = None) -> Stored:
         values = exactly_as(values, dtype, origin)
     if (shape := fields.get("shape")) is not None:
         place = f"the shape of {origin}"
-        shape = exactly_as(_json_array(shape, place), np.dtype(np.int64), place).tolist()
+        shape = exactly_as(json_array(shape, place), np.dtype(np.int64), place).tolist()
         with reading(origin, f"a tensor of shape {shape!r:.80}"):
             if values.ndim > 1 and list(values.shape) != shape:
                 raise ValueError(f"its data is nested like {list(values.shape)}")
             values = values.reshape(shape)
     name = fields.get("name") if name is None else name
     return Stored(origin, values, None if name is None else str(name))
-
-
-def _json_array(data: Any, origin: str) -> Array:
-    items = np.array(data, object)
-    kinds = set(map(type, items.reshape(-1)))
-    if list in kinds:
-        raise InvalidInput(f"{origin} has lists of unequal lengths")
-    if kinds == {bool}:
-        return items.astype(bool)
-    for index, item in enumerate(items.reshape(-1) if kinds - {int, float} else ()):
-        if type(item) not in (int, float) and item not in _NON_FINITE:
-            raise InvalidInput(
-                f"{origin} holds {json.dumps(item):.80} at index {index}, which is not a number"
-            )
-    with reading(origin, "numbers"):
-        if kinds - {int}:
-            return items.astype(np.float64)
-        return items.astype(np.uint64 if items.max(initial=-math.inf) >= 2**63 else np.int64)
 
 
 def _numeric(values: Array, origin: str) -> Array:

@@ -1,5 +1,6 @@
 """Cases as a C99 header. A user's text appears only in string literals, fully escaped."""
 
+import itertools
 import math
 import re
 import string
@@ -19,6 +20,8 @@ from bittrue_service.wire.datatypes import NAMES
 
 _SAFE = frozenset((string.ascii_letters + string.digits + " _-,.:=[]{}").encode())
 _PER_LINE = 16
+# Python seldom gives back what millions of small objects took, so values are spelled in blocks.
+_PER_BLOCK = 2**12
 _SCALARS = "left_shift diff_min weights_offset output_offset activation_min activation_max"
 # The members of bittrue_integers that take a parameter's or an attribute's numbers.
 _INTEGER_FIELDS = {
@@ -123,13 +126,15 @@ class _Header:
 
     def array(self, kind: str, name: str, items: Iterable[str], per_line: int = _PER_LINE) -> str:
         """Defines it and returns its name. C has no empty arrays."""
-        listed, name, lines = list(items), f"{self._prefix}_{name}", []
-        if not listed:
-            return "NULL"
-        for start in range(0, len(listed), per_line):
+        name, items, blocks = f"{self._prefix}_{name}", iter(items), []
+        while listed := list(itertools.islice(items, _PER_BLOCK)):
             check_stop()
-            lines.append(", ".join(listed[start : start + per_line]))
-        body = lines[0] if len(lines) == 1 < per_line else "\n  " + ",\n  ".join(lines) + "\n"
+            starts = range(0, len(listed), per_line)
+            blocks.append(",\n  ".join(", ".join(listed[n : n + per_line]) for n in starts))
+        if not blocks:
+            return "NULL"
+        body = ",\n  ".join(blocks)
+        body = body if per_line > 1 and "\n" not in body else f"\n  {body}\n"
         self.definitions.append(f"static const {kind} {name}[] = {{{body}}};")
         return name
 
@@ -197,10 +202,15 @@ class _Header:
     def _values(self, symbol: str, values: Array) -> str:
         if values.dtype.name in ("float32", "float64"):
             kind, suffix = ("float", "f") if values.itemsize == 4 else ("double", "")
-            return self.array(kind, symbol, (_real(x, suffix) for x in values.tolist()), per_line=4)
+            return self.array(kind, symbol, (_real(x, suffix) for x in _items(values)), per_line=4)
         if values.dtype.kind in "bf":
             values = values.view(np.dtype(f"u{values.itemsize}"))
-        return self.array(f"{values.dtype.name}_t", symbol, map(_whole, values.tolist()))
+        return self.array(f"{values.dtype.name}_t", symbol, map(_whole, _items(values)))
+
+
+def _items(values: Array) -> Iterator[Any]:
+    for start in range(0, len(values), _PER_BLOCK):
+        yield from values[start : start + _PER_BLOCK].tolist()
 
 
 def _braced(fields: Iterable[object]) -> str:
