@@ -74,6 +74,10 @@ class Program(Protocol):
     @property
     def max_threads(self) -> int: ...
 
+    @property
+    def sized_arrays(self) -> Sequence[Array]:
+        """The tables that it keeps for these sizes."""
+
     def run(self, arguments: Sequence[Array], samples: int) -> bool: ...
 
     def run_shared(self, arguments: Sequence[Array], workers: Workers) -> bool: ...

@@ -16,7 +16,7 @@ import numpy as np
 from bittrue.tensor import Array, DType, Shape
 
 # Less than this is not worth counting.
-_SMALL_BYTES = 2**16
+SMALL_BYTES = 2**16
 # A thread keeps an arena of up to this size between jobs.
 _KEPT_ARENA_BYTES = 2**20
 # Any job may reuse a spare arena of up to this size, so that changing shapes cost no new pages.
@@ -58,14 +58,14 @@ def charged_to(account: Account | None) -> Iterator[None]:
 
 def claim(size: int) -> None:
     """For memory that the job may hold until it ends."""
-    if size >= _SMALL_BYTES and (account := thread_state.account):
+    if size >= SMALL_BYTES and (account := thread_state.account):
         account.take(size)
 
 
 @contextmanager
 def reserved(size: int) -> Iterator[None]:
     """For temporaries that are gone when the block ends."""
-    if size < _SMALL_BYTES or not (account := thread_state.account):
+    if size < SMALL_BYTES or not (account := thread_state.account):
         yield
         return
     account.take(size)
@@ -75,10 +75,19 @@ def reserved(size: int) -> Iterator[None]:
         account.give_back(size)
 
 
+def require_room(size: int = 0) -> None:
+    """For what a model keeps. A server measures that once it exists, so nothing stays counted.
+
+    Each step of a load calls it, so that many small steps cannot add up unseen.
+    """
+    with reserved(SMALL_BYTES + size):
+        pass
+
+
 def empty(shape: Shape, dtype: DType) -> Array:
     """`np.empty`, counted for as long as the array lives."""
     account = thread_state.account
-    if not account or (size := math.prod(shape) * dtype.itemsize) < _SMALL_BYTES:
+    if not account or (size := math.prod(shape) * dtype.itemsize) < SMALL_BYTES:
         return np.empty(shape, dtype)
     account.take(size)
     array = np.empty(shape, dtype)

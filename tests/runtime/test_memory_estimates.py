@@ -10,15 +10,17 @@ from functools import partial
 import numpy as np
 import pytest
 
-from bittrue import Error, Tensor, TensorSpec
+from bittrue import Error, Tensor, TensorSpec, load
 from bittrue.api.run_op import run_prepared
 from bittrue.limits import Limits
 from bittrue.memory import charged_to
 from bittrue.ops import built_in_operators, slicing
 from bittrue.ops.examples import codes, int8, plain
 from bittrue.runtime.catalog import default_catalog
+from bittrue.runtime.lru_cache import LruCache
 from bittrue.runtime.thread_pool import WorkerPool
 from support.cases.extreme_cases import Request, ordinary_requests, stretched
+from support.models.graphs import GraphBuilder
 
 resource = pytest.importorskip("resource")
 
@@ -162,3 +164,45 @@ def test_temporaries_do_not_grow_with_the_output(tiny):
     meter = measured(lambda: results.extend(run(tiny, Limits(2**26, 2**33))))
     assert results[0].size >= 3_000_000
     assert meter.excess <= UNDECLARED and meter.peak <= results[0].nbytes + 64 * MIB
+
+
+def zeros(*shape, dtype="int8"):
+    values = np.zeros(shape, dtype)
+    return codes(values) if dtype == "int8" else Tensor(values)
+
+
+LARGE_REQUESTS = [
+    Request("Gather", [zeros(4096, 1024), plain([1, 2])], [], {}, None),
+    Request("Concatenation", [zeros(2048, 1024)] * 2, [int8()], {"axis": 0}, None),
+    Request("ArgMax", [zeros(4096, 1024), plain(1)], [TensorSpec("int64")], {}, None),
+    Request("Mean", [zeros(4096, 1024), plain([1])], [int8()], {}, None),
+    Request("NonZero", [zeros(4096, 1024), plain(8)], [TensorSpec("int64")], {}, None),
+]
+
+
+@pytest.mark.parametrize("large", LARGE_REQUESTS, ids=lambda request: request.op)
+def test_what_is_only_read_is_not_declared_many_times_over(large):
+    results = []
+    meter = measured(lambda: results.extend(run(large, Limits(2**26, 2**33))))
+    assert results and meter.excess <= UNDECLARED and meter.peak <= 48 * MIB
+
+
+def test_a_branch_declares_nothing_for_its_operands():
+    shape, g = (2048, 1024), GraphBuilder()
+    branch = g.graph(g.node("Relu", [g.input("x", shape)], "y", shape))
+    g = GraphBuilder()
+    inputs = g.input("go", (1,), dtype="bool", quantization=None), g.input("x", shape)
+    g.control("If", inputs, [y := g.tensor("y", shape)], branch, branch)
+    model, results = load(g.model(y)), {}
+    feeds = {"go": np.ones(1, bool), "x": np.full(shape, 3, np.int8)}
+    meter = measured(lambda: results.update(model.run(feeds)))
+    assert (results["y"] == 3).all() and meter.peak <= 16 * MIB
+
+
+def test_a_heavy_plan_takes_the_place_of_many_in_a_cache():
+    cache = LruCache(10, weight=lambda value: value)
+    for weight in (1, 2, 3, 6):
+        cache.put(weight, weight)
+    assert [cache.get(key) for key in (1, 2, 3, 6)] == [None, None, 3, 6]
+    cache.put("huge", 50)
+    assert (len(cache), cache.get("huge")) == (1, 50)

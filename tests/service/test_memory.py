@@ -1,5 +1,6 @@
 """--max-memory: what is refused, with which status, and what is given back."""
 
+import base64
 import io
 import sys
 import threading
@@ -18,6 +19,7 @@ from bittrue_service.scheduling import memory_budget
 from bittrue_service.scheduling.memory_budget import MemoryBudget
 from support.harness.server import Server, assert_refused, serving, wait_for, with_binary
 from support.models.graphs import GraphBuilder, weighing_model, weighing_request, write_repository
+from support.models.unfolding import folded_many_times, packed_many_times, stretching
 
 MIB = 2**20
 UNIT = {"scale": 1, "zero_point": 0}
@@ -90,6 +92,58 @@ def test_what_cannot_fit_gets_413_and_what_must_wait_gets_503(small):
     assert "bittrue_memory_reserved_bytes 0.0" in small.get("/metrics").text
 
 
+def test_a_requests_own_body_makes_it_too_large_and_not_too_early(small):
+    count, binary = 20 * MIB, {"binary_data_size": 20 * MIB}
+    body = {"inputs": [{"datatype": "UINT8", "shape": [count], "parameters": binary}]}
+    body["parameters"] = {"binary_data_output": True}
+    reply = small.post("/v2/ops/Identity/infer", **with_binary(body, bytes(count)))
+    assert_refused(reply, 413, "--max-memory")
+
+
+@pytest.mark.slow
+def test_the_tables_of_a_long_axis_count(resident, tmp_path):
+    files = {"asked.onnx": stretching(), "fixed.onnx": stretching(10**6)}
+    values = {"name": "x", "datatype": "FP32", "shape": [4], "data": [5] * 4}
+
+    def inputs(length):
+        return [values, {"name": "sizes", "datatype": "INT64", "shape": [1], "data": [length]}]
+
+    with serving(write_repository(tmp_path, files), max_memory="64MiB") as client:
+        assert_refused(client.get("/v2/models/fixed"), 413, "--max-memory")
+        reply = client.post("/v2/models/asked/infer", json={"inputs": inputs(4)})
+        assert reply.json()["outputs"][0]["data"] == [5]
+        native = {"attributes": {"axes": [0], "mode": "cubic"}, "parameters": {"backend": "native"}}
+        native["parameters"]["binary_data_output"] = True
+        for route, fields in (("models/asked", {}), ("ops/Interpolate", native)):
+            reply = client.post(f"/v2/{route}/infer", json={"inputs": inputs(10**6), **fields})
+            assert_refused(reply, 413, "--max-memory")
+
+
+def test_an_upload_in_ascii_needs_little_more_than_its_size(resident, tmp_path):
+    file = base64.b64encode(weighing_model() + bytes(6 * MIB)).decode()
+    with serving(tmp_path, max_memory="64MiB", model_control=True) as client:
+        body = {"parameters": {"config": "{}", "file:1/model.tflite": file}}
+        assert client.post("/v2/repository/models/m/load", json=body).status_code == 200
+
+
+@on_linux
+@pytest.mark.slow
+def test_a_small_file_that_unfolds_is_refused_and_leaves_nothing(tmp_path):
+    limit, packed = 192 * MIB, packed_many_times(300, side=2048)
+    write_repository(tmp_path, {"a.tflite": packed, "m.tflite": weighing_model()})
+    with Server(tmp_path, "--model-control", "--max-memory", limit, "--threads", 2) as server:
+        before = server.until_ready().memory("RssAnon")
+        assert_refused(server.http.get("/v2/models/a"), 413, "--max-memory")
+        file = base64.b64encode(folded_many_times(150)).decode()
+        body = {"parameters": {"config": "{}", "file:1/model.tflite": file}}
+        reply = server.http.post("/v2/repository/models/m/load", json=body)
+        assert_refused(reply, 413, "--max-memory", "still serves")
+        reply = server.http.post("/v2/models/m/infer", json=weighing_request([1, 2]))
+        assert reply.json()["outputs"][0]["data"] == [11]
+        assert server.memory("VmHWM") - server.memory("RssFile") < limit
+        assert server.memory("RssAnon") < before + 20 * MIB
+
+
 def test_a_small_photo_of_many_pixels_is_refused_before_it_is_decoded(small):
     Image.new("1", (3000, 3000)).save(file := io.BytesIO(), "PNG")
     headers = {"Content-Type": "image/png"}
@@ -153,6 +207,24 @@ def test_what_nobody_declared_counts_and_so_do_other_processes(resident):
         take(first, 300)
     resident[0] = 100 * MIB
     take(first, 300)
+
+
+def test_a_lone_job_that_grows_until_nothing_is_left_gets_413(resident):
+    resident[0] = 100 * MIB
+    budget = MemoryBudget(800 * MIB, SharedState())
+    resident[0] += 20 * MIB
+    with pytest.raises(LimitExceeded), budget.charging():
+        for _ in range(800):
+            memory.claim(MIB)
+
+
+def test_a_load_is_charged_with_what_it_has_kept(resident):
+    budget = MemoryBudget(80 * MIB, SharedState())
+    with pytest.raises(LimitExceeded), budget.charging(is_load=True):
+        for _ in range(100):
+            memory.require_room()
+            resident[0] += MIB
+    assert resident[0] == 70 * MIB
 
 
 def test_threads_never_hold_more_than_the_limit(resident):

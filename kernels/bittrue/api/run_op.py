@@ -22,6 +22,8 @@ from bittrue.tensor import Array, Tensor, TensorSpec
 # With no profile named, the first of these that has the operator, or else the only one that does.
 _NEUTRAL_PROFILES = ("litert", "onnxruntime")
 _COMPILER_BYTES = 2**25
+# A reference kernel reads these only when it runs.
+_DATA_ROLES = ("input", "a", "b")
 
 
 def run_op(
@@ -60,7 +62,7 @@ def prepare_op(
         call = _call(operator, inputs, outputs or (), attributes or {})
         if profile is None:
             profile = vendor_profile or _neutral_profile(operator, call)
-        claim(kept := _prepared_bytes(operator, call))
+        claim(kept := _prepared_bytes(operator, call, _DATA_ROLES))
         with reserved(2 * kept):
             step = prepare_step(operator, call, select(profile, backend), limits)
         for spec, output in zip(outputs or (), step.call.outputs, strict=False):
@@ -85,10 +87,10 @@ def run_prepared(step: Step, pool: WorkerPool) -> tuple[list[Tensor], str]:
     return [Tensor(values[i][0, ...], x.quantization) for i, x in outputs], backend.name
 
 
-def _prepared_bytes(operator: Operator, call: Call) -> int:
+def _prepared_bytes(operator: Operator, call: Call, but: Sequence[str] = ()) -> int:
     """Any input but the main one may be weights to widen and pack, or a list to go through."""
     others = (x for position, x in enumerate(call.inputs) if position != operator.main_input)
-    return 8 * sum(each.size for each in others)
+    return 8 * sum(each.size for each in others if each.role not in but)
 
 
 @cache

@@ -11,6 +11,7 @@ import numpy as np
 from flatbuffers.table import Table
 
 from bittrue.errors import InvalidModel, LimitExceeded
+from bittrue.memory import require_room
 from bittrue.tensor import Array
 
 Item = TypeVar("Item")
@@ -79,6 +80,7 @@ class Access:
             raise LimitExceeded(
                 f"{owner}: decoding shared buffers takes over {_COPIES} times the file's size"
             )
+        require_room(size)
 
     def _value(self, table: Table, at: int, kind: Any, name: str) -> Any:
         if _is_number(kind):

@@ -21,6 +21,7 @@ from pathlib import Path
 import llvmlite
 import numpy as np
 
+from bittrue.memory import require_room
 from bittrue.native.arena import aligned_bytes
 
 _MAX_BYTES = 2**30
@@ -55,6 +56,7 @@ def _sections(file: io.BufferedReader, name: str, length: int) -> list[memoryvie
     sizes = [int.from_bytes(table[at : at + 8], "little") for at in range(0, len(table), 8)]
     if file.tell() + sum(sizes) != length:
         return None
+    require_room(length)
     sections = [aligned_bytes(size).data for size in sizes]
     for section in sections:
         file.readinto(section)

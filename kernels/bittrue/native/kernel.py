@@ -8,6 +8,7 @@ from typing import Any
 from bittrue.call import Call
 from bittrue.discovery import table_of
 from bittrue.errors import Unsupported
+from bittrue.memory import require_room
 from bittrue.native.builder import Builder
 from bittrue.native.driver import MAX_OPERANDS
 from bittrue.native.isa import Isa
@@ -39,6 +40,7 @@ def generate(
 ) -> Source:
     if len(call.inputs) + len(call.outputs) > MAX_OPERANDS:
         raise Unsupported(f"a native kernel takes at most {MAX_OPERANDS} operands")
+    require_room()
     builder = Builder(call)
     for _ in builder.when_nonnegative(sum(output.size for output in call.outputs) - 1):
         write(builder, isa, reference, call)

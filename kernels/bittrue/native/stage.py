@@ -10,6 +10,7 @@ import numpy as np
 from bittrue.backend import Step, Workers, allocate
 from bittrue.call import Operand
 from bittrue.errors import prefixed
+from bittrue.memory import require_room
 from bittrue.native.compiled_graph import Entry
 from bittrue.native.jit import MachineCode
 from bittrue.native.kernel import lowerings
@@ -108,6 +109,7 @@ def _resident(values: Array) -> Array:
     """What a kernel reads in every run must not wait for the disk."""
     if not is_spilled(values):
         return values
+    require_room(values.nbytes)
     kept = shared_constants(values.reshape(-1).view(np.uint8).data)
     release(values)
     return kept

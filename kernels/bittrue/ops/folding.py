@@ -11,6 +11,7 @@ import numpy as np
 
 from bittrue.call import Call, Operand
 from bittrue.errors import InvalidInput
+from bittrue.memory import require_room
 from bittrue.ops.elementwise.base import broadcast_sizes
 from bittrue.ops.operator import Operator
 from bittrue.ops.reduction.reduce import reduced_axes
@@ -46,6 +47,8 @@ def fold(operator: Operator, call: Call, kernel: Kernel, max_elements: int) -> l
 
 def _computed(call: Call, kernel: Kernel) -> list[Array]:
     task = kernel.resize(call)
+    # A result may be made apart, and then copied.
+    require_room(2 * sum(each.nbytes for each in call.outputs))
     outputs = [np.empty(each.shape, each.dtype) for each in call.outputs]
     task.run(list(map(_values_or_blank, call.inputs)), outputs, range(task.parts))
     return outputs

@@ -8,7 +8,7 @@ import numpy as np
 
 from bittrue.arithmetic.rules import Rule
 from bittrue.call import Call
-from bittrue.ops.slicing import BYTES_PER_ELEMENT, Box, Sliced, Slicing, operand_elements
+from bittrue.ops.slicing import BYTES_PER_ELEMENT, Box, Sliced, Slicing
 from bittrue.registry import Task
 from bittrue.tensor import Array
 
@@ -18,6 +18,8 @@ class ReferenceKernel(ABC):
 
     # Bounds the temporaries of `compute`, for each element of its operands.
     bytes_per_element = BYTES_PER_ELEMENT
+    # The same for its inputs, if a kernel that is not sliced needs less for those.
+    bytes_per_input_element: int | None = None
 
     def __init__(self, call: Call, rule: Rule) -> None:  # noqa: B027
         """Checks the call's quantization, and derives constants from the rule."""
@@ -39,7 +41,9 @@ class ReferenceKernel(ABC):
 
     def working_bytes(self, call: Call) -> int:
         """The most that `compute` allocates. Override it where that outgrows the operands."""
-        return self.bytes_per_element * operand_elements(call)
+        per_input = self.bytes_per_input_element or self.bytes_per_element
+        read, written = (sum(x.size for x in side) for side in (call.inputs, call.outputs))
+        return per_input * read + self.bytes_per_element * written
 
     @abstractmethod
     def compute(self, call: Call, *inputs: Array) -> Array | Sequence[Array]:

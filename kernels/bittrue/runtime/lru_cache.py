@@ -10,10 +10,13 @@ Value = TypeVar("Value")
 
 
 class LruCache(Generic[Key, Value]):
-    """`get_or_make` makes one value at a time. Look-ups take no lock."""
+    """`get_or_make` makes one value at a time. Look-ups take no lock.
 
-    def __init__(self, size: int) -> None:
-        self._size, self._making = size, threading.Lock()
+    A value counts as `weight` of the `size` entries. The newest is kept whatever it weighs.
+    """
+
+    def __init__(self, size: int, weight: Callable[[Value], int] | None = None) -> None:
+        self._size, self._weight, self._making = size, weight, threading.Lock()
         self._values: OrderedDict[Key, Value] = OrderedDict()
 
     def __len__(self) -> int:
@@ -36,5 +39,9 @@ class LruCache(Generic[Key, Value]):
 
     def put(self, key: Key, value: Value) -> None:
         self._values[key] = value
-        while len(self._values) > self._size:
+        while len(self._values) > 1 and self._total() > self._size:
             self._values.popitem(last=False)
+
+    def _total(self) -> int:
+        # The list is made in one step, since other threads reorder the values.
+        return sum(map(self._weight, list(self._values.values()))) if self._weight else len(self)

@@ -44,12 +44,17 @@ class Entry:
 
 
 def attempt(
-    name: str, version: str, load: Callable[[], ServedModel], memory: MemoryBudget, size: int | None
+    name: str,
+    version: str,
+    load: Callable[[], ServedModel],
+    memory: MemoryBudget,
+    size: int | None,
+    body: int = 0,
 ) -> Entry:
     """With the file's `size`, it first reserves memory, and raises Unavailable if that is taken."""
     started, fields = time.perf_counter(), {"model": name, "version": version}
     try:
-        with memory.charging():
+        with memory.charging(is_load=True, body=body):
             claim(int(_COPIES_OF_A_FILE * (size or 0)))
             served = load()
     except Error as error:

@@ -195,7 +195,7 @@ class ServedModel:
 
     def _compile(self, selection: Selection, traced: bool) -> None:
         try:
-            with self._memory.charging() if self._memory else nullcontext():
+            with self._memory.charging(is_load=True) if self._memory else nullcontext():
                 # Each compilation packs the weights anew.
                 claim(2 * sum(each.nbytes for each in self.default.graph.constants.values()))
                 if (executor := self._existing(selection)) is None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from bittrue import InvalidInput, InvalidModel
+from bittrue import InvalidInput, InvalidModel, LimitExceeded
 from bittrue.formats import SUFFIXES
 from bittrue.memory import free_spare_arenas
 from bittrue.runtime.thread_pool import WorkerPool
@@ -145,7 +145,10 @@ class Repository:
             for name, sources in by_name.items():
                 if self._stopping:
                     return
-                self._publish(name, self._from_disk(sources, Overrides()))
+                self._publish(name, entries := self._from_disk(sources, Overrides()))
+                if any(entry.refusal is LimitExceeded for entry in entries):
+                    return_freed_memory()
+                self._memory.note_new_floor()
         self._changed()
         self.started = True
 
@@ -159,15 +162,25 @@ class Repository:
         try:
             with listed_once():
                 self._replace(self._own_name(name), overrides)
+        except Unavailable as error:
+            # Its context holds all that was built of the model, which must go with this collection.
+            error.__context__ = None
+            raise
         finally:
             self._changed()
 
     def _replace(self, name: str, overrides: Overrides) -> None:
         with self._changing:
             if overrides.files:
+                # They came as base64.
+                body = sum(map(len, overrides.files.values())) * 4 // 3
                 entries = [
                     self._attempt(
-                        name, x, partial(from_upload, name, x, overrides, self._pool), len(file)
+                        name,
+                        x,
+                        partial(from_upload, name, x, overrides, self._pool),
+                        len(file),
+                        body,
                     )
                     for x, file in overrides.files.items()
                 ]
@@ -253,10 +266,10 @@ class Repository:
         ]
 
     def _attempt(
-        self, name: str, version: str, load: Callable[[], ServedModel], size: int
+        self, name: str, version: str, load: Callable[[], ServedModel], size: int, body: int = 0
     ) -> Entry:
-        # At start-up no other model is at stake, so a load that might fit is tried.
-        return attempt(name, version, load, self._memory, size if self.started else None)
+        # At start-up a load that might fit is tried, and stopped only once it does not.
+        return attempt(name, version, load, self._memory, size if self.started else None, body)
 
 
 def _is_listed_early(source: Source) -> bool:

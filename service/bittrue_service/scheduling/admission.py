@@ -146,7 +146,7 @@ class Ticket:
             self._release()
             wait.end(_DONE)
 
-        job = self._job = Job(item, work, finished, kind, share, delay)
+        job = self._job = Job(item, work, finished, kind, share, delay, self._bytes)
         dispatcher.add(job)
         self._holders += 1
         wait.until(self.seconds_left)

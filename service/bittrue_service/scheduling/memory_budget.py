@@ -27,6 +27,7 @@ _FREE_BYTES = 4 * _MIB
 _HEADROOM = 1 / 8
 # A job of this size leaves enough in the heap to be worth a collection.
 _LARGE_BYTES = 16 * _MIB
+_NEARLY_ALL = 0.9
 _IDLE_SECONDS = 5
 _FRESH_SECONDS = 0.1
 _STATM = Path("/proc/self/statm")
@@ -69,9 +70,15 @@ class MemoryBudget:
         self.note_new_floor()
 
     @contextmanager
-    def charging(self, is_shared: bool = False) -> Iterator[None]:
-        """Runs a job on an account of its own. One that `is_shared` may fit once it is split."""
-        account = _Account(self, is_shared)
+    def charging(
+        self, is_shared: bool = False, is_load: bool = False, body: int = 0
+    ) -> Iterator[None]:
+        """Runs a job on an account of its own. One that `is_shared` may fit once it is split.
+
+        What a load keeps is known only once it exists, so it is charged with the measured growth.
+        The job's own `body` is counted elsewhere, but would be there on an idle server too.
+        """
+        account = _Account(self, is_shared, is_load, body)
         try:
             with charged_to(account):
                 yield
@@ -96,17 +103,27 @@ class MemoryBudget:
             if more >= _MIB or time.monotonic() - self._measured_at > _FRESH_SECONDS:
                 self._measure()
             if in_all > (most := self._usable - self._floors.total()):
-                return LimitExceeded(
-                    f"the request needs at least {in_all:,} bytes of memory, but only "
-                    f"{max(most, 0):,} of the server's {self.limit:,} can go to it (--max-memory)"
-                )
+                return self._too_large(in_all, most)
             if self.free() < more <= most - self.reserved:
                 self._make_room()
             if more <= self.free():
                 return None
+            # One that grows step by step runs out just short of `most`, with nobody else to blame.
+            if in_all > _NEARLY_ALL * most and self.reserved <= in_all - more:
+                return self._too_large(in_all, in_all - more + self.free())
         return Unavailable(
             f"the request needs at least {in_all:,} bytes of memory, which others hold now"
         )
+
+    def refusal_of_load(self, more: int, held: int) -> Error | None:
+        why = None
+        # The growth may be garbage, so a refusal stands only after a collection.
+        for prepare in (self._measure, self._make_room):
+            prepare()
+            in_all = held + self._undeclared - self._floors.own
+            if in_all <= _FREE_BYTES or not (why := self.refusal(max(more, 0), in_all)):
+                return None
+        return why
 
     def require(self, more: int, in_all: int) -> None:
         if refusal := self.refusal(more, in_all):
@@ -147,6 +164,12 @@ class MemoryBudget:
             return_freed_memory()
             self.note_new_floor()
 
+    def _too_large(self, in_all: int, most: int) -> LimitExceeded:
+        return LimitExceeded(
+            f"the request needs at least {in_all:,} bytes of memory, but only "
+            f"{max(most, 0):,} of the server's {self.limit:,} can go to it (--max-memory)"
+        )
+
     def _make_room(self) -> None:
         free_spare_arenas()
         # A collection stops every thread, so refusals in a row do not each make one.
@@ -168,18 +191,19 @@ class MemoryBudget:
 
 
 class _Account:
-    def __init__(self, budget: MemoryBudget, is_shared: bool) -> None:
-        self._budget, self._is_shared = budget, is_shared
-        self._held = self._counted = 0
+    def __init__(self, budget: MemoryBudget, is_shared: bool, is_load: bool, body: int) -> None:
+        self._budget, self._is_shared, self._is_load = budget, is_shared, is_load
+        self._body, self._held, self._counted = body, 0, 0
         self._is_closed = False
         self.refusal: Error | None = None
 
     def take(self, size: int, is_resident: bool = False) -> None:
         with self._budget.lock:
-            in_all = self._held + size
-            more = in_all - _FREE_BYTES - self._counted
+            in_all = self._body + self._held + size
+            more = self._held + size - _FREE_BYTES - self._counted
+            check = self._budget.refusal_of_load if self._is_load else self._budget.refusal
             # A spare arena that is reused adds nothing to the process.
-            if more > 0 and not is_resident and (why := self._budget.refusal(more, in_all)):
+            if (more > 0 or self._is_load) and not is_resident and (why := check(more, in_all)):
                 self.refusal = Unavailable(str(why)) if self._is_shared else why
                 raise NoRoom(str(why))
             self._change(size)

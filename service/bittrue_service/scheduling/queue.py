@@ -37,6 +37,7 @@ class Job:
     kind: Hashable = None
     share: float = 1
     delay: float = 0
+    body_bytes: int = 0
     # These are the dispatcher's to set.
     queued: float = field(default_factory=time.perf_counter)
     batch: "_Batch | None" = None
@@ -166,7 +167,7 @@ def _filled(jobs: list[Job]) -> float:
 def _run(jobs: list[Job], memory: MemoryBudget) -> None:
     # An error's traceback holds this frame, so no local name may hold an outcome in turn.
     try:
-        with memory.charging(is_shared=len(jobs) > 1):
+        with memory.charging(is_shared=len(jobs) > 1, body=jobs[0].body_bytes):
             _assign(jobs, jobs[0].work([job.item for job in jobs]))
     except BaseException as failure:
         _assign(jobs, [failure] * len(jobs))

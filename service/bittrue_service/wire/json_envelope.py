@@ -31,7 +31,7 @@ _MAX_FIELDS = 256
 _MAX_VALUES = 2**18
 _VALUE_BYTES = 400
 # A character may take four bytes, both in the document and in the string parsed from it.
-_TEXT_COPIES = 10
+_TEXT_COPIES, _ASCII_COPIES = 10, 3
 _NOT_TEXT = (
     f"the body is not JSON text. Binary tensors need the header {HEADER_LENGTH}, "
     "and a compressed body needs Content-Encoding"
@@ -108,7 +108,8 @@ def _parse(envelope: bytes, arrays: list[ArrayText], max_depth: int) -> Any:
             f"the JSON has over {_MAX_VALUES:,} values beside its tensors' data{_FIXED}"
         )
 
-    claim(_TEXT_COPIES * len(envelope) + _VALUE_BYTES * values)
+    is_ascii = envelope.isascii() and b"\\u" not in envelope
+    claim((_ASCII_COPIES if is_ascii else _TEXT_COPIES) * len(envelope) + _VALUE_BYTES * values)
 
     def restore(fields: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(fields) > _MAX_FIELDS:

@@ -15,6 +15,7 @@ from bittrue.errors import InvalidInput, LimitExceeded, Unsupported
 from bittrue.formats.onnx.calls import checked_call, kernel_of
 from bittrue.formats.onnx.values import Order, Stored, Value, plain_order
 from bittrue.graph import Graph
+from bittrue.memory import require_room
 from bittrue.ops import built_in_operators
 from bittrue.ops.folding import MAX_SYMBOLIC_ELEMENTS, fold, is_foldable
 from bittrue.sizes import Assumptions, Undecided, estimate, is_fixed
@@ -104,6 +105,7 @@ class Builder:
     def emit_many(
         self, op: str, inputs: Sequence[Input], outputs: Sequence[TensorSpec], **attributes: Any
     ) -> list[Value]:
+        require_room()
         operator = built_in_operators()[op]
         values = (self._value(each) for each in inputs)
         operands = tuple(self.plain(each).stored if each else None for each in values)

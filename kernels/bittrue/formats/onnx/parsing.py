@@ -26,6 +26,7 @@ from bittrue.formats.onnx.source import (
     with_subgraphs,
 )
 from bittrue.limits import MODEL_LIMITS
+from bittrue.memory import require_room
 from bittrue.spill import release, spilled
 from bittrue.tensor import Array, DType, as_array
 
@@ -271,6 +272,7 @@ def _external_bytes(label: str, where: dict[str, str], size: int, folder: Path |
             raise InvalidModel(f"{kept}, which is missing")
         if (length := int(where.get("length", size))) != size:
             raise InvalidModel(f"{kept} with length {length:,}; its shape needs {size:,} bytes")
+        require_room(min(size, path.stat().st_size))
         with path.open("rb") as file:
             file.seek(int(where.get("offset", 0)))
             return file.read(size)

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from bittrue.call import Call, Operand
 from bittrue.errors import Unsupported
+from bittrue.memory import require_room
 from bittrue.native.arena import aligned_size
 from bittrue.native.builder.buffer import Buffer
 from bittrue.native.builder.code import Code
@@ -72,6 +73,7 @@ class Builder:
         start = aligned_size(len(self.constants))
         self.constants += bytes(start - len(self.constants))
         for piece in pieces:
+            require_room(piece.nbytes)
             self.constants += piece.ravel().view(np.uint8).data
         size = (len(self.constants) - start) // dtype.itemsize
         return self._region("%constants", start, dtype, size)

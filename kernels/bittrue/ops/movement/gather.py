@@ -57,6 +57,11 @@ class GatherKernel(ReferenceKernel):
     @abstractmethod
     def lookup(self, call: Call) -> Lookup: ...
 
+    def working_bytes(self, call: Call) -> int:
+        """The table is only read, however large it is."""
+        rows = self.bytes_per_element * call.output.size if self.formula else 2 * call.output.nbytes
+        return self.bytes_per_element * call.inputs[self.indexes].size + rows
+
     def positions(self, call: Call, indexes: Array) -> Array:
         """Raises on an index outside the table."""
         at = self.lookup(call)

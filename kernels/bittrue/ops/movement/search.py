@@ -28,6 +28,8 @@ def _padded(values: Array, length: int) -> Array:
 class NonZero(ReferenceKernel):
     """The coordinates of the first `count`, with a row for each axis. Any that lack are zero."""
 
+    bytes_per_element, bytes_per_input_element = 24, 10
+
     def compute(self, call: Call, *inputs: Array) -> Array:
         count, shape = call.output.shape[1], call.input.shape
         positions = _padded(np.flatnonzero(inputs[0])[:count], count)

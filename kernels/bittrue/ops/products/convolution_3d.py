@@ -46,6 +46,8 @@ def volume_window(call: Call) -> tuple[Axis, Window]:
 
 
 class Conv3D(ReferenceKernel):
+    bytes_per_element, bytes_per_input_element = 36, 24
+
     def compute(self, call: Call, *inputs: Array) -> Array:
         (depth, plane), acc = volume_window(call), np.zeros(call.output.shape, np.float64)
         volume, weights = (each.astype(np.float64) for each in inputs[:2])

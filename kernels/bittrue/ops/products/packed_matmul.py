@@ -4,6 +4,7 @@ The weights are unsigned, with a row of bytes for each output column, filled up 
 Signed weights are stored `2^(bits - 1)` higher, which is also the default zero point.
 """
 
+import math
 from typing import Annotated, Literal
 
 import numpy as np
@@ -40,7 +41,18 @@ def block_size_of(call: Call) -> int:
     return int(call.attributes.block_size or call.input.shape[-1])
 
 
-class PackedMatMul(ReferenceKernel):
+class _InColumns(ReferenceKernel):
+    def working_bytes(self, call: Call) -> int:
+        """Only one slice of the weights is unpacked at a time."""
+        weights, scales = call.inputs[1:3]
+        depth = weights.shape[1] * (8 // call.attributes.bits)
+        unpacked = min(weights.shape[0], max(_SLICE // call.input.shape[-1], packed.LANES)) * depth
+        rows = math.prod(call.input.shape[:-1]) * depth
+        elements: int = rows + unpacked + call.output.size
+        return self.bytes_per_element * elements + 4 * scales.nbytes
+
+
+class PackedMatMul(_InColumns):
     def compute(self, call: Call, *inputs: Array) -> Array:
         given = dict(zip((each.role for each in call.inputs), inputs, strict=True))
         options, depth, block_size = call.attributes, call.input.shape[-1], block_size_of(call)
@@ -70,7 +82,7 @@ class PackedMatMul(ReferenceKernel):
         return result.reshape(call.output.shape)
 
 
-class HybridPackedMatMul(ReferenceKernel):
+class HybridPackedMatMul(_InColumns):
     """It always quantizes the rows, so it reads neither `int8_rows` nor `depth_block`."""
 
     def __init__(self, call: Call, rule: HybridBlocks) -> None:

@@ -40,6 +40,8 @@ def first_extreme(values: Array, axis: int, largest: bool) -> Array:
 
 
 class ArgExtreme(ReferenceKernel):
+    bytes_per_input_element = 2
+
     def compute(self, call: Call, *inputs: Array) -> Array:
         return first_extreme(inputs[0], searched_axis(call), largest=call.op == "ArgMax")
 

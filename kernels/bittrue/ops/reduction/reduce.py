@@ -51,6 +51,8 @@ def _as_rows(call: Call, values: Array) -> Array:
 class QuantizedSum(ReferenceKernel):
     """Mean and Sum of quantized values."""
 
+    bytes_per_input_element = 8
+
     def __init__(self, call: Call, rule: Reduce) -> None:
         self._rule = rule
         self.zero_point = call.input.zero_point
@@ -85,6 +87,8 @@ class PlainSum(OrderedReduction):
 class Float32Sum(ReferenceKernel):
     """Mean and Sum of float32."""
 
+    bytes_per_input_element = 16
+
     def __init__(self, call: Call, rule: Float32Reduction) -> None:
         self.rule = rule
 
@@ -95,6 +99,8 @@ class Float32Sum(ReferenceKernel):
 
 class Extreme(ReferenceKernel):
     """Starts from `initial`, and takes each value that is strictly beyond the one it holds."""
+
+    bytes_per_input_element = 20
 
     def __init__(self, call: Call, rule: Move) -> None:
         source, output = call.input, call.output

@@ -42,6 +42,8 @@ class Control:
     bindings: tuple[Binding, ...]
     routines: list[Subroutine] = field(default_factory=list)
     parts: int = 1
+    # The subgraphs' own nodes declare what they take.
+    working_bytes: int = 0
 
     def resize(self, call: Call) -> "Control":
         return self

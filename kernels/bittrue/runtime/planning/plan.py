@@ -25,6 +25,7 @@ from bittrue.tensor import Array, Shape
 
 # A subgraph runs on the thread that reached its node. This pool never starts another.
 _SAME_THREAD = WorkerPool(1)
+_BYTES_PER_PLACE = 2**18
 
 
 class Plan:
@@ -104,6 +105,9 @@ class SizedPlan:
         self.plan, self._symbols, self.work = plan, symbols, work
         self.nodes = plan.inferred.steps.keys()
         self.stages = [stage.sized(symbols) for stage in plan.stages]
+        tables = (x for each in self.stages if each.program for x in each.program.sized_arrays)
+        # How many ordinary plans it stands for in a cache. A long axis has long tables.
+        self.places = 1 + sum(each.nbytes for each in tables) // _BYTES_PER_PLACE
         # The best time seen. It decides how work is shared out, and never changes a result.
         self.seconds_per_sample = math.inf
 

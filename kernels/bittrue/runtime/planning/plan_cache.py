@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from operator import attrgetter
 from typing import TypeAlias
 
 from bittrue.errors import Error, InvalidInput, InvalidModel
@@ -76,7 +77,7 @@ class PlanCache:
         self.plan = self._compile(for_tracing=False)
         self.tracing: Plan | None = None
         self._compiling = threading.Lock()
-        self._sized: LruCache[Shapes, SizedPlan] = LruCache(MAX_SIZED_PLANS)
+        self._sized: LruCache[Shapes, SizedPlan] = LruCache(MAX_SIZED_PLANS, attrgetter("places"))
         self._by_reference: LruCache[Shapes, SizedPlan] = LruCache(MAX_REFERENCE_PLANS)
         self.stored = self._size(self.plan, self.stored_shapes)
 

@@ -8,6 +8,7 @@ from bittrue.call import Call, Operand
 from bittrue.errors import Error, InvalidInput, InvalidModel, Unsupported
 from bittrue.graph import Graph, Node
 from bittrue.limits import MAX_RANK, MODEL_LIMITS
+from bittrue.memory import require_room
 from bittrue.ops.folding import fold, is_foldable
 from bittrue.ops.operator import Operator
 from bittrue.registry import Key
@@ -73,6 +74,7 @@ class PreparedGraph:
             except _RefusedNodes as refusal:
                 refusals |= {f"{each}, in the graph of CallOnce": [] for each in refusal.reasons}
         for index, node in graph.numbered_nodes():
+            require_room()
             try:
                 self._advance(state, index, node)
                 continue

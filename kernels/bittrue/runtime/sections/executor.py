@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from bittrue.graph import Graph
 from bittrue.limits import MODEL_LIMITS
+from bittrue.memory import claim
 from bittrue.runtime import budget
 from bittrue.runtime.executor import Cost, Executor
 from bittrue.runtime.planning.inferred import Inferred
@@ -59,6 +60,7 @@ class _SectionedExecutor(Executor):
     def run(self, inputs: Mapping[str, ArrayLike], states: bool = False) -> dict[str, Array]:
         values, flat = self._begin(inputs)[1], self._chain.graph
         results = self._chain.call(self._pool, [values[index] for index in flat.inputs])
+        claim(sum(each.nbytes for each in results))
         values = {index: each.copy() for index, each in zip(flat.outputs, results, strict=True)}
         outputs = {flat.tensors[i].name: values[i][0, ...] for i in self.graph.outputs}
         return outputs | self.states.final(values, 1) if states else outputs

@@ -8,7 +8,7 @@ import numpy as np
 
 from bittrue.errors import InvalidInput
 from bittrue.limits import MODEL_LIMITS
-from bittrue.memory import empty, reserved
+from bittrue.memory import SMALL_BYTES, empty, reserved
 from bittrue.runtime import budget
 from bittrue.tensor import Array, Shape, TensorSpec
 
@@ -45,7 +45,7 @@ def run_loop(
             for rows, row in zip(collected, results[1 + carried :], strict=True):
                 rows.add(row)
                 # The row as an object. Small arrays are not counted where they are made.
-                unreserved += _ARRAY_BYTES + row.nbytes
+                unreserved += _ARRAY_BYTES + row.nbytes * (row.nbytes < SMALL_BYTES)
             if unreserved > _RESERVED_AT_ONCE:
                 memory.enter_context(reserved(unreserved))
                 unreserved = 0

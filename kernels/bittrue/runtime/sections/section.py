@@ -5,6 +5,7 @@ import threading
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,9 @@ class Section:
         self._known = [
             i for i, x in zip(graph.inputs, outlines, strict=True) if x.values is not None
         ]
-        self._sized: LruCache[Hashable, _Fitted] = LruCache(MAX_SIZED_PLANS)
+        self._sized: LruCache[Hashable, _Fitted] = LruCache(
+            MAX_SIZED_PLANS, attrgetter("plan.places")
+        )
         self._by_reference: LruCache[Hashable, _Fitted] = LruCache(MAX_REFERENCE_PLANS)
         self._is_quiet = selection.backends == (REFERENCE,)
         self._compiling = threading.Lock()

@@ -69,7 +69,7 @@ async def _envelope(
     text = b"{}" if not body.json or body.json.isspace() else body.json
 
     def parse() -> Envelope:
-        with service_of(request).memory.charging():
+        with service_of(request).memory.charging(body=len(text)):
             return validate(schema, parse_document(text, settings.max_json_depth, limit))
 
     return await asyncio.to_thread(parse)

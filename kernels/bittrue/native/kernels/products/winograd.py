@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bittrue.memory import require_room
 from bittrue.native.builder import Buffer, Position, least
 from bittrue.native.kernels.products.gemm.accumulator import Accumulator
 from bittrue.native.kernels.products.gemm.channels import Block
@@ -52,6 +53,8 @@ class WinogradConvolution:
         self._patches, channels = tiling.band_rows * self._across, tiling.channels
         self._epilogue = layer.epilogue(weights.reshape(count, -1), self._dot, channels, b.output)
         self._stager = Stager(layer, self._dot, self._geometry, self._height)
+        # As 16-bit values, once transformed and once packed.
+        require_room(4 * count * depth * places)
         runs = Filters(schemes.of_filters(weights, geometry))
         self._weights = PackedWeights(b, runs, [(0, 0)] * places, 0, self._dot, channels)
         # Both are [place][patch][channel]. A gap keeps the places out of each other's cache sets.

@@ -11,6 +11,7 @@ from bittrue.arithmetic.reduction.interpolate import taps
 from bittrue.arithmetic.reduction.interpolate_fixed import FRACTION_BITS, fixed_taps
 from bittrue.call import Call
 from bittrue.errors import Unsupported
+from bittrue.memory import reserved
 from bittrue.native.builder import Buffer, Builder, Position, Vec, traced
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
@@ -19,6 +20,9 @@ from bittrue.ops.reduction.interpolate import NEIGHBOURS, Interpolate, changed_a
 from bittrue.ops.reduction.interpolate_fixed import FixedPointInterpolate
 from bittrue.sizes import estimate, is_fixed, provably
 from bittrue.tensor import Array
+
+# While an axis's tables are made, for each neighbour of each output position.
+_BYTES_PER_TAP = 64
 
 
 def _resized_axes(call: Call) -> list[int]:
@@ -36,15 +40,16 @@ def _tables(kernel: Any, call: Call) -> Sequence[Array]:
     is_fixed_point = isinstance(kernel, FixedPointInterpolate)
     changed, tables = changed_axes(call), []
     for axis in _named_axes(call):
-        size = call.input.shape[axis]
-        found = (fixed_taps if is_fixed_point else taps)(
-            call.attributes, size, *changed.get(axis, (size, np.float32(1)))
-        )
-        positions, weights = (np.stack(each, 1) for each in zip(*found, strict=True))
-        tables += [
-            positions.astype(np.int32),
-            weights.astype(np.int32 if is_fixed_point else np.float32),
-        ]
+        size, count = call.input.shape[axis], NEIGHBOURS[call.attributes.mode]
+        with reserved(_BYTES_PER_TAP * count * call.output.shape[axis]):
+            found = (fixed_taps if is_fixed_point else taps)(
+                call.attributes, size, *changed.get(axis, (size, np.float32(1)))
+            )
+            positions, weights = (np.stack(each, 1) for each in zip(*found, strict=True))
+            tables += [
+                positions.astype(np.int32),
+                weights.astype(np.int32 if is_fixed_point else np.float32),
+            ]
     return tables
 
 

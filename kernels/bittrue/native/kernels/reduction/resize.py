@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 import numpy as np
 
 from bittrue.arithmetic.reduction.resize import Bilinear, Taps, in_16_bits, nearest_positions
 from bittrue.call import Call
+from bittrue.memory import reserved
 from bittrue.native.builder import Buffer, Builder, Index, Position, traced
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
 from bittrue.native.kernels.common.byte_vectors import saturated
 from bittrue.ops.reduction.resize import ResizeBilinear, ResizeNearestNeighbor
+from bittrue.ops.slicing import BYTES_PER_ELEMENT
 from bittrue.sizes import estimate, is_fixed, maximum
 from bittrue.tensor import Array
 
@@ -26,8 +29,9 @@ def write_bilinear(b: Builder, isa: Isa, kernel: ResizeBilinear, call: Call) -> 
     images, height, width, depth = call.input.shape
     _, output_height, output_width, _ = call.output.shape
     example, length = call.with_sizes(estimate), width * depth
-    top_at, bottom_at, row_weights = _taps(b, rule.taps(example, 1), output_height, height)
-    columns = _taps(b, rule.taps(example, 2), output_width, width)
+    with _making_tables(example):
+        top_at, bottom_at, row_weights = _taps(b, rule.taps(example, 1), output_height, height)
+        columns = _taps(b, rule.taps(example, 2), output_width, width)
     # Many output pixels share a column of the source, so its terms are worked out once a row.
     blank = np.zeros(1, source.dtype)
     terms = [
@@ -130,11 +134,17 @@ def _positions(b: Builder, example: Array, count: int, size: int) -> Callable[[P
 
 
 def _bilinear_tables(kernel: ResizeBilinear, call: Call) -> Sequence[Array]:
-    return *kernel.rule.taps(call, 1), *kernel.rule.taps(call, 2)
+    with _making_tables(call):
+        return *kernel.rule.taps(call, 1), *kernel.rule.taps(call, 2)
 
 
 def _nearest_tables(_kernel: ResizeNearestNeighbor, call: Call) -> Sequence[Array]:
-    return nearest_positions(call, 1), nearest_positions(call, 2)
+    with _making_tables(call):
+        return nearest_positions(call, 1), nearest_positions(call, 2)
+
+
+def _making_tables(call: Call) -> AbstractContextManager[None]:
+    return reserved(BYTES_PER_ELEMENT * sum(call.output.shape[1:3]))
 
 
 LOWERINGS = (
