@@ -24,7 +24,7 @@ INT16_PROBABILITIES = spec(1 / 65536, -32768, "int16")
 COVERED = [(op, each) for op in DATATYPES if op != "DetectionPostProcess" for each in DATATYPES[op]]
 NATIVE = {
     **dict.fromkeys(("Mean", "Sum", "Softmax"), ("int8", "uint8", "int16")),
-    "ReduceMax": ("int8", "int64"),
+    "ReduceMax": ("int8", "int64", "float32"),
     "ReduceMin": ("uint8", "int16", "int32"),
     **dict.fromkeys(("ReduceAny", "ReduceAll"), ("bool",)),
     "ArgMax": ("int8", "uint8", "float32"),
@@ -81,6 +81,15 @@ def test_native_kernels(op, dtype):
     for seed in (0, 1):
         case = MAKERS[op](seed, dtype)
         assert_every_engine_gives(case, litert.run_case(case))
+
+
+@pytest.mark.parametrize("axes", [[1], [0], [0, 1]])
+@pytest.mark.parametrize("first", [-0.0, np.nan])
+def test_native_extremes_of_zeros_and_nan(axes, first):
+    values = np.full((2, 40), -1.0)
+    values[0, [0, 7, 16]], values[1, [0, 3, 17]] = (first, 0, -0.0), (0, np.nan, -0.0)
+    case = Case("ReduceMax", [reals(values), Tensor(np.int32(axes))], FLOAT32)
+    assert_same(case.run(backend="native"), litert.run_case(case))
 
 
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])

@@ -11,7 +11,7 @@ from bittrue.errors import Unsupported
 from bittrue.native.builder import Buffer, Builder, Variable, Vec, least, traced
 from bittrue.native.isa import Isa
 from bittrue.native.kernel import Lowering
-from bittrue.native.kernels.common.lanes import folded
+from bittrue.native.kernels.common.lanes import folded, higher, lower
 from bittrue.native.kernels.common.strided import (
     Dimension,
     advanced,
@@ -64,10 +64,21 @@ def write_plain_sum(b: Builder, isa: Isa, _kernel: PlainSum, call: Call) -> None
 
 
 def write_extreme(b: Builder, isa: Isa, kernel: Extreme, call: Call) -> None:
+    def of_floats(held: Vec, new: Vec) -> Vec:
+        # Between 0 and -0 the order would decide.
+        b.fall_back_if((held == new) & (held.view(np.int32) != new.view(np.int32)))
+        return (higher if kernel.largest else lower)(held, new)
+
+    fold: Callable[..., Any] = np.maximum if kernel.largest else np.minimum
     if call.input.dtype.kind == "f":
-        raise Unsupported(f"there is no native kernel for {call.input.dtype}")
-    initial = kernel.initial.astype(comparable(b.input()).dtype)
-    _reduce(b, isa, call, initial, np.maximum if kernel.largest else np.minimum, lambda x: x)
+        if call.input.dtype != np.float32:
+            raise Unsupported(f"there is no native kernel for {call.input.dtype}")
+        fold = of_floats
+        if len(reduced_axes(call)) == len(call.input.shape):
+            # The runtime then starts from the first value, which shows unless that is finite.
+            for _ in b.when_nonnegative(call.input.size - 1):
+                b.fall_back_if(~(traced(np.abs, b.input().load(0)) < np.inf))
+    _reduce(b, isa, call, kernel.initial.astype(comparable(b.input()).dtype), fold, lambda x: x)
 
 
 def comparable(buffer: Buffer) -> Buffer:
@@ -85,7 +96,12 @@ def fold_row(b: Builder, isa: Isa, fold: Callable[..., Any], row: Buffer) -> Vec
 
 
 def _reduce(
-    b: Builder, isa: Isa, call: Call, initial: Any, fold: np.ufunc, finish: Callable[[Vec], Vec]
+    b: Builder,
+    isa: Isa,
+    call: Call,
+    initial: Any,
+    fold: Callable[..., Any],
+    finish: Callable[[Vec], Vec],
 ) -> None:
     """`initial` is the fold's identity, and the order of folding must not matter."""
     source, output = comparable(b.input()), comparable(b.output)
