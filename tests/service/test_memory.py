@@ -5,6 +5,7 @@ import io
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,6 +16,7 @@ from bittrue import LimitExceeded, memory
 from bittrue.ops.elementwise.base import ElementwiseKernel
 from bittrue_service.errors import Unavailable
 from bittrue_service.processes.shared_state import SharedState
+from bittrue_service.repository.overrides import Overrides
 from bittrue_service.scheduling import memory_budget
 from bittrue_service.scheduling.memory_budget import MemoryBudget
 from support.harness.server import Server, assert_refused, serving, wait_for, with_binary
@@ -184,6 +186,22 @@ def test_a_load_that_does_not_fit_leaves_the_old_model(resident, tmp_path):
         assert_refused(client.post("/v2/repository/models/m/load"), 413, "--max-memory", "still")
         reply = client.post("/v2/models/m/infer", json=weighing_request([1, 2]))
         assert reply.json()["outputs"][0]["data"] == [11]
+
+
+def test_a_load_that_must_wait_leaves_nothing_of_its_model(small, monkeypatch):
+    built = []
+
+    def half_built(*_):
+        built.append(weakref.ref(weights := np.ones(3)))
+        memory.claim(30 * MIB)
+        return weights
+
+    monkeypatch.setattr("bittrue_service.repository.store.from_disk", half_built)
+    with small.service.memory.charging():
+        memory.claim(40 * MIB)
+        with pytest.raises(Unavailable) as refusal:
+            small.service.repository.load("m", Overrides())
+    assert "others hold" in str(refusal.value) and built[0]() is None
 
 
 def test_what_nobody_declared_counts_and_so_do_other_processes(resident):

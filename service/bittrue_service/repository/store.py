@@ -163,11 +163,13 @@ class Repository:
             with listed_once():
                 self._replace(self._own_name(name), overrides)
         except Unavailable as error:
-            # Its context holds all that was built of the model, which must go with this collection.
-            error.__context__ = None
-            raise
+            # Its traceback holds all that was built of the model, which this collection must free.
+            refusal = str(error)
+        else:
+            return
         finally:
             self._changed()
+        raise Unavailable(refusal)
 
     def _replace(self, name: str, overrides: Overrides) -> None:
         with self._changing:
