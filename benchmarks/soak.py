@@ -105,7 +105,7 @@ class Soak:
 
     def control(self, replica: Server, action: str, model: str) -> None:
         request = post(f"/v2/repository/models/{model}/{action}", {})
-        allowed = (200, 404) if model == "sent" else (200, 503)
+        allowed = (200, 404, 503) if model == "sent" else (200, 503)
         self.attempt(action, request, allowed, address=f"{HOST}:{replica.port}")
 
     def loading_client(self) -> None:

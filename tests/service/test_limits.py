@@ -14,6 +14,7 @@ import pytest
 import uvicorn
 
 from bittrue.runtime.executor import Executor
+from bittrue_service.errors import Unavailable
 from bittrue_service.http.app import create_app
 from bittrue_service.http.fair_start import FairStart
 from bittrue_service.service import Service
@@ -172,6 +173,18 @@ def test_bytes_in_flight(models, monkeypatch):
         assert_try_again(service.post().result(), "15,000 bytes")
         service.release.set()
         assert first.result().status_code == service.post().result().status_code == 200
+
+
+def test_replies_past_the_limit_leave_small_requests_their_room(models):
+    scheduler = Service(Settings(models=models, max_bytes_in_flight=16_000)).scheduler
+    with scheduler.admit(None) as large:
+        large.hold_reply(100_000)
+        for _ in range(2):
+            with scheduler.admit(None) as first, scheduler.admit(None) as second:
+                first.hold(1_500)
+                second.hold(500)
+                with pytest.raises(Unavailable, match="16,000 bytes"):
+                    second.hold(1)
 
 
 def test_an_abandoned_request_leaves_the_queue(models, monkeypatch):

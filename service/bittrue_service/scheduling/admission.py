@@ -41,6 +41,7 @@ class Scheduler:
         self.dispatcher = Dispatcher(pool, memory)
         self.max_queue = place.share_of(settings.max_queue)
         self.held = place.bytes_held
+        self.room_for_small = place.share_of(settings.max_bytes_in_flight // 8)
 
     @property
     def bytes_held(self) -> int:
@@ -64,7 +65,7 @@ class Ticket:
         self.idle_timeout = self.settings.idle_timeout
         self._waited = 0.0
         self._job: Job | None = None
-        self._bytes = 0
+        self._bytes = self._bytes_of_small_room = 0
         # The request, and a job that outlives it, both keep the body alive.
         self._holders = 1
 
@@ -91,15 +92,20 @@ class Ticket:
                 f"the body needs more than all {limit:,} bytes allowed in flight "
                 "(--max-bytes-in-flight)"
             )
-        # Small requests have some room of their own, so that large ones cannot shut them out.
-        spare = limit // 8 if self._bytes + size <= _SMALL_REQUEST_BYTES else 0
-        if self._scheduler.held.total() + size > limit + spare:
+        if not self._fits_small_room(size) and self._scheduler.held.total() + size > limit:
             raise Unavailable(
                 f"the server already holds its {limit:,} bytes of requests and replies"
             )
         if (held := self._bytes + size) > _UNCOUNTED_BODY_BYTES:
             # Its pieces are joined, which takes as much again.
             self._scheduler.memory.require(held + size, 2 * held)
+
+    def _fits_small_room(self, size: int) -> bool:
+        """Small requests have room of their own, so that large ones cannot shut them out.
+
+        It is counted apart, because replies cannot be refused and so can pass the limit.
+        """
+        return size <= min(_SMALL_REQUEST_BYTES - self._bytes, self._scheduler.room_for_small)
 
     def check_queue(self) -> None:
         limit = self._scheduler.max_queue
@@ -108,6 +114,9 @@ class Ticket:
 
     def hold(self, size: int) -> None:
         self.check_room(size)
+        if self._fits_small_room(size):
+            self._bytes_of_small_room += size
+            self._scheduler.room_for_small -= size
         self._bytes += size
         self._scheduler.held.add(size)
 
@@ -194,6 +203,7 @@ class Ticket:
         self._holders -= 1
         if not self._holders:
             self._scheduler.held.add(-self._bytes)
+            self._scheduler.room_for_small += self._bytes_of_small_room
 
 
 _DONE, _LEFT, _LATE = "done", "left", "late"
