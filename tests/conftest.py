@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -34,9 +35,34 @@ def pytest_runtest_setup(item):
         slow()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--passed", metavar="FILE", help="leave out the tests it lists, and add to it")
+
+
+def _list_of_passed(config):
+    name = config.getoption("passed")
+    return name and config.rootpath / name
+
+
+def pytest_collection_modifyitems(config, items):
+    if (file := _list_of_passed(config)) and file.exists():
+        passed = set(file.read_text().splitlines())
+        config.hook.pytest_deselected(items=[item for item in items if item.nodeid in passed])
+        items[:] = [item for item in items if item.nodeid not in passed]
+
+
+def pytest_collection_finish():
+    # Each load and unload collects garbage, which need not walk thousands of tests every time.
+    gc.freeze()
+
+
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    return _failing_skips((yield))
+def pytest_runtest_makereport(item):
+    report = _failing_skips((yield))
+    if (file := _list_of_passed(item.config)) and report.when == "call" and report.passed:
+        with file.open("a") as lines:
+            lines.write(f"{item.nodeid}\n")
+    return report
 
 
 @pytest.hookimpl(wrapper=True)

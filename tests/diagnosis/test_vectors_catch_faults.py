@@ -17,6 +17,8 @@ from support.case import assert_informative, assert_same
 from support.harness.server import serving
 from support.oracles.faulty_device import FAULTS, Layer
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(25 if os.environ.get("BITTRUE_TEST_THOROUGH") else 1)
 ROUNDING = {x for x in FAULTS if x.startswith(("ties", "truncate"))} - {"ties_away"}
 RESCALING = ROUNDING | {"single_rounding", "wrap", "wrap, activation lost"}
@@ -61,7 +63,6 @@ def specs(case):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("op", CAN_AFFECT)
-@pytest.mark.slow
 def test_every_fault_is_caught(cases_of, op, seed):
     cases, caught = cases_of(op, seed), set()
     assert len(cases) == 20

@@ -137,6 +137,7 @@ def test_every_case_passes_or_is_refused():
     assert passed >= 930
 
 
+@pytest.mark.slow
 def test_a_case_that_differs_gives_the_runtimes_result():
     for case in (each for each in cases() if listed(DIFFERENT, each)):
         feeds = {case.model.graph.input[0].name: case.data_sets[0][0][0]}

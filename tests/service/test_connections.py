@@ -9,6 +9,8 @@ import pytest
 from support.harness.server import Server, wait_for
 from support.models.graphs import weighing_request
 
+pytestmark = pytest.mark.slow
+
 BODY = json.dumps(weighing_request([1, 2]))
 CLOSE = "Connection: close\r\n"
 

@@ -32,6 +32,7 @@ def test_live_while_loading_and_ready_once_warm(monkeypatch):
         wait_for(lambda: client.get("/v2/health/ready").status_code == 200, "readiness")
 
 
+@pytest.mark.slow
 def test_sigterm_turns_readiness_off_finishes_what_was_accepted_and_exits_0(tmp_path):
     write_repository(tmp_path, {"m.tflite": weighing_model()})
     body = json.dumps(weighing_request([1, 2]))

@@ -23,6 +23,8 @@ from support.harness.server import Server, assert_refused, serving, wait_for, wi
 from support.models.graphs import GraphBuilder, weighing_model, weighing_request, write_repository
 from support.models.unfolding import folded_many_times, packed_many_times, stretching
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 UNIT = {"scale": 1, "zero_point": 0}
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -102,7 +104,6 @@ def test_a_requests_own_body_makes_it_too_large_and_not_too_early(small):
     assert_refused(reply, 413, "--max-memory")
 
 
-@pytest.mark.slow
 def test_the_tables_of_a_long_axis_count(resident, tmp_path):
     files = {"asked.onnx": stretching(), "fixed.onnx": stretching(10**6)}
     values = {"name": "x", "datatype": "FP32", "shape": [4], "data": [5] * 4}
@@ -129,7 +130,6 @@ def test_an_upload_in_ascii_needs_little_more_than_its_size(resident, tmp_path):
 
 
 @on_linux
-@pytest.mark.slow
 def test_a_small_file_that_unfolds_is_refused_and_leaves_nothing(tmp_path):
     limit, packed = 192 * MIB, packed_many_times(300, side=2048)
     write_repository(tmp_path, {"a.tflite": packed, "m.tflite": weighing_model()})
@@ -265,7 +265,6 @@ def test_threads_never_hold_more_than_the_limit(resident):
 
 
 @on_linux
-@pytest.mark.slow
 def test_memory_is_given_back_when_idle_and_on_unload(tmp_path):
     write_repository(tmp_path, {"wide.tflite": widening_model()})
     with Server(tmp_path, "--model-control", "--threads", 2) as server:
@@ -285,7 +284,6 @@ def test_memory_is_given_back_when_idle_and_on_unload(tmp_path):
 
 
 @on_linux
-@pytest.mark.slow
 def test_tiny_requests_for_huge_results_take_little_more_than_those():
     sizes = {"datatype": "INT64", "shape": [1], "data": [12_000_000]}
     cubic = {

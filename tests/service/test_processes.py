@@ -19,7 +19,7 @@ from bittrue_service.settings import Settings
 from support.harness.server import Server, wait_for
 from support.models.graphs import weighing_model, weighing_request, write_repository
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
 BODY = json.dumps(weighing_request([1, 2]))
 INFER = "/v2/models/m/infer"

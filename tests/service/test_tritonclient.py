@@ -25,6 +25,8 @@ from support.public_models import (
     shared,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(repository):

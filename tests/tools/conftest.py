@@ -1,4 +1,3 @@
-import gc
 import shutil
 
 import pytest
@@ -37,11 +36,3 @@ def server(models):
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(autouse=True)
-def _quick_collections():
-    """Every load of a model collects garbage, which is slow among all of pytest's objects."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
