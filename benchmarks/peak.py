@@ -59,7 +59,7 @@ def multiply_adds(model: bittrue.Model, inputs: dict[str, Array]) -> int:
 
 def _products(call: Call) -> int:
     match call.op:
-        case "Conv2D" | "FullyConnected":
+        case "Conv2D" | "ConvInteger" | "FullyConnected":
             return call.output.size * math.prod(call.inputs[1].shape[1:])
         case "DepthwiseConv2D":
             return call.output.size * math.prod(call.inputs[1].shape[1:3])
